@@ -1,0 +1,58 @@
+"""What the names in a header usually mean."""
+
+import re
+from collections.abc import Sequence
+
+# Best first. A name may go on with "node", "id" and the like: FromNodeId, :START_ID, source_name.
+_PAIRS = [
+    ("src|source", "dst|dest|destination|target|tgt|trg"),
+    ("from", "to"),
+    ("head", "tail"),
+    ("subject", "object"),
+    ("sender", "receiver|recipient"),
+    ("origin", "dest|destination"),
+    ("start", "end"),
+    ("u", "v"),
+]
+_SUFFIX = "(node|vertex)?(id|idx|index|key|name)?"
+_ATTRIBUTES = "weight|rating|score|time|timestamp|date|relation|rel|predicate|type|label|edgeid|index|"
+_HEADER_WORDS = (
+    "id|name|node|vertex|user|item|person|friend|follower|followee|account|customer|product|parent|child|"
+    "author|paper|gene|protein|page|src|dst|source|target|from|to|weight|relation|type|label|col|column"
+)
+
+
+def plain(name: str) -> str:
+    """A name without its case, punctuation or Neo4j id space."""
+    return re.sub(r"\(\w*\)|[\W_]", "", name).casefold()
+
+
+def known_pair(names: Sequence[str]) -> tuple[list[int], list[int]] | None:
+    """The columns named like a source and those named like its destination, if there are both."""
+    words = [plain(name) for name in names]
+    for pair in _PAIRS:
+        # Bare 'start' and 'end', or 'u' and 'v', are as often times or measurements, unless they lead.
+        bare_limit = 2 if pair[0] in ("start", "u") else len(words)
+        src, dst = (
+            [
+                column
+                for column, word in enumerate(words)
+                if re.fullmatch(f"(node)?({side}){_SUFFIX}", word)
+                and (column < bare_limit or not re.fullmatch(side, word))
+            ]
+            for side in pair
+        )
+        if src and dst:
+            return src, dst
+    return None
+
+
+def is_misplaced(name: str, side: int) -> bool:
+    """Whether a name says that its column is not the source (side 0), or not the destination (side 1)."""
+    other_side = "|".join(pair[1 - side] for pair in _PAIRS[:2])
+    return bool(re.fullmatch(f"{_ATTRIBUTES}|({other_side}){_SUFFIX}", plain(name)))
+
+
+def is_header_word(name: str) -> bool:
+    common = re.fullmatch(f"({_HEADER_WORDS})s?{_SUFFIX}[012ab]?", plain(name))
+    return bool(common or re.search(r"(?i)[_ ](id|name)$", name))

@@ -1,0 +1,60 @@
+"""Cells of text in columns, and the patterns that say what a cell holds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fanin.errors import InvalidArgument, quote
+
+# Each pattern is valid for both `re` and Arrow.
+INTEGER = r"[+-]?\d+"
+NUMBER = r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?"
+# A number in any locale's spelling, such as 1.234,5.
+NUMERAL = "[+\u2212-]?[.,]?\\d[\\d.,' \u00a0\u202f\u2019]*([eE][+-]?\\d+)?"
+MISSING = r"(?i:|na|n/a|nan|null|none|nil|<na>|\\n|-+|\?|\.|#n/a|#[a-z/0]+[!?])"
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: list[pa.Array]  # Trimmed strings, never null.
+    names: list[str] | None  # The header.
+    lines: np.ndarray  # Each row's line in the file, from 1.
+    delimiter: str
+    notes: list[str]  # How the file was read, for the summary.
+    doubtful_comment: tuple[int, str] | None  # The line and text of a comment that has the shape of a row.
+
+    def label(self, column: int) -> str:
+        return quote(self.names[column]) if self.names and self.names[column] else f"column {column}"
+
+    def error(self, row: int, column: int, problem: str) -> InvalidArgument:
+        value = quote(self.columns[column][row].as_py())
+        return InvalidArgument(f"line {self.lines[row]}: {self.label(column)} is {value}, {problem}")
+
+    def refuse(self, bad: np.ndarray, column: int, problem: str) -> None:
+        """Raise for the first row that is `bad`, if any is."""
+        if bad.any():
+            raise self.error(int(bad.argmax()), column, problem)
+
+
+def to_numpy(array: pa.Array) -> np.ndarray:
+    return array.to_numpy(zero_copy_only=False, writable=True)
+
+
+def matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    """Which cells match `pattern` from end to end."""
+    return to_numpy(pc.match_substring_regex(cells, f"^(?:{pattern})$"))
+
+
+def to_int64(cells: pa.Array) -> np.ndarray | None:
+    """The cells as integers, or None if one is anything else or does not fit."""
+    # Arrow's cast alone would accept 0x1f and refuse +1.
+    if not to_numpy(pc.ascii_is_decimal(cells)).all():
+        if not matches(cells, INTEGER).all():
+            return None
+        cells = pc.ascii_ltrim(cells, "+")
+    try:
+        return to_numpy(cells.cast(pa.int64()))
+    except pa.ArrowInvalid:
+        return None

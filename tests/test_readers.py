@@ -1,0 +1,251 @@
+"""Edge files are read as they were meant, or refused with the cause."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from fanin.errors import InvalidArgument, NotFound, ResourceExhausted
+from fanin.readers import read_edges
+
+DATA = Path(__file__).parents[2] / "shared" / "data"
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the real graphs in ../shared/data are absent")
+
+CSV = "src,dst,weight\n0,1,0.5\n2,0,1.5\n"
+INTEGERS = "".join(f"{node},{node + 1}\n" for node in range(300))
+FRIENDS = "ann,bob\nbob,cy\ncy,di\ndi,ann\nann,cy\n"
+
+
+def read(content, **options):
+    return read_edges(content.encode() if isinstance(content, str) else content, **options)
+
+
+def edges(table):
+    """The edges by the file's own ids."""
+    keys = range(1000) if table.keys is None else table.keys
+    return [(keys[src], keys[dst]) for src, dst in zip(table.src, table.dst, strict=True)]
+
+
+def fields(table):
+    return {name: values.tolist() for name, values in table.fields.items()}
+
+
+SAME_GRAPH = {
+    "plain": CSV,
+    "no header or last newline": "0,1,0.5\n2,0,1.5",
+    "tabs": CSV.replace(",", "\t"),
+    "semicolons and decimal commas": "sep=;\nsrc;dst;weight\n0;1;0,5\n2;0;1,5\n",
+    "decimal commas without a header": "0;1;0,5\n2;0;1,5\n",
+    "runs of spaces": "  0   1  0.5\n  2   0  1.5  \n",
+    "spaces and decimal commas": "0 1 0,5\n2 0 1,5\n",
+    "tabs mixed with spaces": "0 1\t0.5\n2\t0 1.5\n",
+    "padding": 'src, dst, weight\n0, "1" , 0.5\n2, 0, 1.5\n',
+    "quotes": '"src","dst","weight"\n"0","1","0.5"\n"2","0","1.5"\n',
+    "crlf and bom": "\ufeff" + CSV.replace("\n", "\r\n"),
+    "carriage returns": CSV.replace("\n", "\r"),
+    "utf-16": CSV.encode("utf-16"),
+    "utf-16 without a bom": CSV.encode("utf-16-be"),
+    "comments": '# a 5" disk\n% more\n0 1 0.5 # first\n#9 9 9\n2 0 1.5\n',
+    "latin-1 comment": b"# J\xe9r\xf4me\n" + CSV.encode(),
+    "blank lines": "\nsrc,dst,weight\n\n0,1,0.5\n,,\n  \n2,0,1.5\n\n",
+    "title rows": "Trips from A to B\nExported today\nBy Ann\nDraft,,\n\n" + CSV,
+    "title without a header": "Trips\n0,1,0.5\n2,0,1.5\n",
+    "title above spaces": "Trips from A to B\n" + CSV.replace(",", " "),
+    "trailing delimiter": CSV.replace("\n", ",\n"),
+    "columns in another order": "weight,Target,SOURCE\n0.5,1,0\n1.5,0,2\n",
+    "header in a comment": "# ToNodeId\tFromNodeId\tweight\n1\t0\t0.5\n0\t2\t1.5\n",
+    "unknown header": "rater,ratee,weight\n0,1,0.5\n2,0,1.5\n",
+    "ids saved as floats": "0.0,1.000000000000000000e+00,0.5\n2.0,0.0,1.5\n",
+    "cell over two lines": 'src,dst,weight,note\n0,1,0.5,"a,\n\n# ""b"""\n2,0,1.5,c\n',
+    "gzip": gzip.compress(CSV.encode()),
+    "memoryview": memoryview(CSV.encode()),
+}
+
+
+@pytest.mark.parametrize("form", SAME_GRAPH)
+def test_every_ordinary_form_gives_the_same_graph(form):
+    table = read(SAME_GRAPH[form])
+
+    assert (table.src.tolist(), table.dst.tolist(), table.keys.tolist()) == ([0, 2], [1, 0], [0, 1, 2])
+    assert table.src.dtype == table.dst.dtype == table.keys.dtype == np.int64
+    assert fields(table) == {"weight": [0.5, 1.5]}
+
+
+def test_gzip_is_found_by_content_not_by_name(tmp_path):
+    (tmp_path / "packed.csv").write_bytes(gzip.compress(b"0,1\n"))
+    (tmp_path / "plain.gz").write_bytes(b"0,1\n")
+
+    assert edges(read_edges(tmp_path / "packed.csv")) == [(0, 1)]
+    assert edges(read_edges(str(tmp_path / "plain.gz"))) == [(0, 1)]
+
+
+def test_a_missing_file_is_not_found(tmp_path):
+    with pytest.raises(NotFound, match="absent.csv"):
+        read_edges(tmp_path / "absent.csv")
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_max_bytes_bounds_the_decompressed_size(pack):
+    content = pack(b"0,1\n" * 1000)
+
+    assert len(read(content, max_bytes=4000).src) == 1000
+    with pytest.raises(ResourceExhausted, match="3,999"):
+        read(content, max_bytes=3999)
+
+
+def test_integer_keys_are_numbered_in_numeric_order():
+    table = read("10,9\n-1,9007199254740993\n")
+
+    assert table.keys.tolist() == [-1, 9, 10, 9007199254740993]
+    assert (table.src.tolist(), table.dst.tolist(), table.num_nodes) == ([2, 0], [1, 3], 4)
+
+
+def test_other_keys_are_numbered_as_strings():
+    table = read("10,9\n9,Zoë\n")
+
+    assert table.keys == ["10", "9", "Zoë"]
+    assert (table.src.tolist(), table.dst.tolist(), table.num_nodes) == ([0, 1], [1, 2], 3)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("node1 node2\nnode2 node3\n", [("node1", "node2"), ("node2", "node3")]),
+        ("u,v\nv,w\n", [("u", "v"), ("v", "w")]),
+        ("from,to\nto,be\n", [("to", "be")]),
+        ("user,item\nuser1,item1\n", [("user1", "item1")]),
+        ("person,friend\nann,bob\n", [("ann", "bob")]),
+        ("from,to\nNA,ZA\nZA,BW\nBW,NA\n", [("NA", "ZA"), ("ZA", "BW"), ("BW", "NA")]),
+        ("New York,Los Angeles\n", [("New York", "Los Angeles")]),
+        ("Li, Jo;Wu, Al\n", [("Li, Jo", "Wu, Al")]),
+        ('"New York"  Oslo\n"#1" "a ""b"""\n', [("New York", "Oslo"), ("#1", 'a "b"')]),
+        ("10.0.0.1 10.0.0.2\n", [("10.0.0.1", "10.0.0.2")]),
+        ("0x1f,0x20\n", [("0x1f", "0x20")]),
+        ("18446744073709551615,1\n", [("18446744073709551615", "1")]),
+    ],
+)
+def test_text_keys_are_kept_as_written(content, expected):
+    assert edges(read(content)) == expected
+
+
+def test_num_nodes_makes_ids_positions():
+    table = read("7,3\n", num_nodes=10)
+
+    assert (edges(table), table.num_nodes, table.keys) == ([(7, 3)], 10, None)
+    assert read("1,4\n", num_nodes=(2, 5)).num_nodes == (2, 5)
+    assert edges(read("src,dst\n", num_nodes=3)) == []
+
+
+def test_columns_choose_the_ends_by_name_or_index():
+    assert edges(read("a,b,c\n1,2,3\n", columns=("c", 0))) == [(3, 1)]
+    assert edges(read("ann\tknows\tbob\n", columns=(0, 2))) == [("ann", "bob")]
+    assert edges(read("payer,payee\n" + FRIENDS, columns=("payee", "payer")))[0] == ("bob", "ann")
+    assert edges(read("ed,flo\n" + FRIENDS, columns=(0, 1)))[0] == ("ed", "flo")
+    assert edges(read(INTEGERS + "root,0\n", columns=(0, 1)))[-1] == ("root", "0")
+
+
+def test_undirected_appends_reversed_edges_and_keeps_a_self_loop_once():
+    table = read("0,1,5\n2,2,6\n1,2,7\n", undirected=True)
+
+    assert edges(table) == [(0, 1), (2, 2), (1, 2), (1, 0), (2, 1)]
+    assert fields(table) == {"weight": [5, 6, 7, 5, 7]}
+
+
+def test_fields_lose_no_precision():
+    table = read("0,1,0.1,9007199254740993,\u22121\n1,0,2,1700000001,+2\n")
+
+    assert fields(table) == {
+        "weight": [0.1, 2],
+        "column3": [9007199254740993, 1700000001],
+        "column4": [-1, 2],
+    }
+    assert [values.dtype for values in table.fields.values()] == [np.float64, np.int64, np.int64]
+
+
+def test_the_summary_says_what_was_understood():
+    table = read("Trips\nto;from;mode;km\nb;a;bus;\nc;b;car;2\n")
+
+    assert_array_equal(table.fields["km"], [np.nan, 2])
+    assert table.summary == (
+        "semicolon-separated; title skipped above line 2; header on line 2; edges from 'from' to 'to'; "
+        "ids are text keys; fields: 'km' (float64, 1 missing as NaN); left out as not numeric: 'mode'"
+    )
+
+
+REFUSED = [
+    ("%%MatrixMarket matrix coordinate real general\n3 3 1\n1 2 0.5\n", {}, "Matrix Market"),
+    ('{"src": [0, 1], "dst": [1, 2]}', {}, "JSON"),
+    (b"PK\x03\x04\x14\x00", {}, "zip archive"),
+    (np.arange(8).tobytes(), {}, "binary"),
+    (b"0,1\n1,2\n\0\0\0", {}, "line 3 has the byte 0x00"),
+    (gzip.compress(INTEGERS.encode(), mtime=0)[:-20], {}, "gzip file is truncated"),
+    (b"ann,Zo\xeb\n", {}, "line 1: .*not UTF-8"),
+    ("# nothing\n", {}, "no edges"),
+    ("src,dst\n", {}, "no edges"),
+    ("1\n2\n", {}, "line 1 is '1'"),
+    ("% sym unweighted\n1 2\n", {}, "undirected=True"),
+    ("% bip unweighted\n1 1\n", {}, "num_src, num_dst"),
+    ("ann\tknows\tbob\n", {}, r"line 1 .*columns=\(0, 2\)"),
+    ("1 knows 2\n", {}, "head relation tail"),
+    ("weight,a,b\n5,0,1\n", {}, "'columns'"),
+    ("src,source,dst\n0,1,2\n", {}, "both 'src' and 'source'"),
+    ("payer,payee\n" + FRIENDS, {}, "line 1 may be a header"),
+    ("ann,bob\n#python,ann\n", {}, "line 2 is '#python,ann'"),
+    ("# one\n\n" + INTEGERS + "7\n", {}, "line 303 is '7', with 1 .* line 3 has 2"),
+    ("0 1\n1 2 3\n2 0\n", {}, "line 2 is '1 2 3'"),
+    ("3 2\n0 1 5\n1 2 6\n", {}, "line 1 has 2"),
+    ("ann\n" + FRIENDS, {}, "line 1 has 1"),
+    ('src,dst\n0,"1\n2,3\n', {}, "line 2 has a stray or unclosed quote"),
+    ("src,dst\n0,1\n2,\n", {}, "line 3: 'dst' is '', so an id is missing"),
+    ("0\t1\t5\n2\t\t6\n", {}, "line 2: column 1 is ''"),
+    ("0,1\n2,NULL\n", {}, "line 2: column 1 is 'NULL'"),
+    ("0,1\n#N/A,2\n", {}, "line 2: column 0 is '#N/A'"),
+    ("0,1\n1.5,2\n", {}, "line 2: column 0 is '1.5'"),
+    ("5;1.000\n", {}, "'1.000'"),
+    ("5,1.23457E+11\n", {}, r"'1.23457E\+11'"),
+    ("7,1\n007,2\n", {}, "line 2: column 0 is '007'"),
+    ("Zo\u00eb,ann\nann,Zoe\u0308\n", {}, "line 1: .*accents"),
+    (INTEGERS + "Total,300\n", {}, "line 301: column 0 is 'Total'"),
+    ("src,dst\nann,bob\nsrc,dst\nbob,cy\n", {}, "line 3: .*header is repeated"),
+    ("0,1,5\n1,2,6\n2,0,five\n", {}, "line 3: column 2 is 'five'"),
+    ("0;1;1,234\n", {}, "line 1: .*thousands or a decimal"),
+    ("0;1;1.234\n", {}, "line 1: .*thousands or a decimal"),
+    ("0,1,0.5\n1,2,9007199254740993\n", {}, "line 2: .*lose digits"),
+    ("# one\n0,1\n1,3\n", {"num_nodes": 3}, "line 3: column 1 is '3'"),
+    ("0,1\n-1,0\n", {"num_nodes": 3}, "line 2: column 0 is '-1'"),
+    ("1,4\n2,0\n", {"num_nodes": (2, 5)}, "line 2: column 0 is '2'.* below 2"),
+    ("0,1\n1,bob\n", {"num_nodes": 3}, "line 2: column 1 is 'bob', not an integer"),
+    ("0,99999999999999999999\n", {"num_nodes": 3}, "line 1: .*too large"),
+    (CSV, {"num_nodes": -1}, "'num_nodes' is -1"),
+    (CSV, {"num_nodes": (3, 3), "undirected": True}, "bipartite"),
+    (CSV, {"columns": "ab"}, "'columns' is 'ab'"),
+    (CSV, {"columns": ("src", "payee")}, "'payee'"),
+    (CSV, {"columns": (0, 3)}, "0 to 2"),
+    (CSV, {"columns": ("src", 0)}, "twice"),
+]
+
+
+@pytest.mark.parametrize(("content", "options", "message"), REFUSED, ids=[case[2] for case in REFUSED])
+def test_what_is_ambiguous_or_damaged_is_refused_with_the_cause(content, options, message):
+    with pytest.raises(InvalidArgument, match=message):
+        read(content, **options)
+
+
+@needs_data
+@pytest.mark.parametrize(
+    ("path", "columns", "num_nodes", "num_edges", "weight"),
+    [
+        ("cora/edges.csv", None, 2708, 10556, 0),
+        ("slashdot/soc-Slashdot0902.txt.gz", None, 82168, 948464, 0),
+        ("wn18rr/train.tsv", (0, 2), 40714, 86835, 0),
+        ("formats/soc-sign-bitcoinotc.csv", None, 5881, 35592, 36020),
+        ("formats/foodweb-baydry.konect", None, 128, 2137, 2326.912928),
+    ],
+)
+def test_real_graphs_load_with_their_published_counts(path, columns, num_nodes, num_edges, weight):
+    table = read_edges(DATA / path, columns=columns)
+
+    assert (table.num_nodes, len(table.src)) == (num_nodes, num_edges)
+    assert np.sum(table.fields.get("weight", 0)) == pytest.approx(weight)
