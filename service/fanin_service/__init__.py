@@ -1,0 +1,1 @@
+"""Fanin's engine, and the service and command line around it."""

@@ -1,0 +1,184 @@
+"""Collects the graphs, fields and arrays that a program refers to, and gives each a slot."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from fanin import arrays, commands
+from fanin.arrays import Array
+from fanin.commands import Binding, FieldRef, Frame, GraphRef
+from fanin.errors import InvalidArgument, NotFound, quote
+from fanin.ir import Node, build, make, rewrite
+
+if TYPE_CHECKING:
+    from fanin.client import Client
+    from fanin.graphs import Graph
+
+
+class Expression:
+    """A node, and what the slots of its leaves stand for."""
+
+    __slots__ = ("bindings", "client", "node")
+
+    def __init__(self, node: Node, bindings: tuple[Binding, ...], client: "Client | None") -> None:
+        self.node, self.bindings, self.client = node, bindings, client
+
+
+@dataclass(frozen=True)
+class FieldName:
+    """An operand that is whichever field has this name, among the rows that the operator needs."""
+
+    name: str
+
+
+class Builder:
+    """Slots are numbered as they are met, so the same call always builds the same interned program."""
+
+    def __init__(self, client: "Client | None" = None) -> None:
+        self.client = client
+        self.bindings: list[Binding] = []
+        self.lazy = False  # whether an operand was a Value
+        self._slots: dict[Hashable, int] = {}
+        self._borrowed: list[int] = []
+
+    def slot(self, binding: Binding) -> int:
+        key = binding if isinstance(binding, int | GraphRef | FieldRef) else (id(binding),)
+        slot = self._slots.setdefault(key, len(self.bindings))
+        if slot == len(self.bindings):
+            self.bindings.append(binding)
+        return slot
+
+    def graph(self, graph: "Graph") -> Node:
+        self._use(graph.client)
+        return make("graph", slot=self.slot(graph.ref))
+
+    def frame(self, graph: "Graph", frame: Frame) -> Node:
+        if isinstance(frame, str):
+            return make("nodes", self.graph(graph), ntype=frame)
+        return make("edges", self.graph(graph), etype=frame)
+
+    def rows(self, count: int, label: str) -> Node:
+        commands.check_count(count, label)
+        return make("rows", slot=self.slot(count))
+
+    def field(self, domain: Node, name: str, label: str, *, pinned: bool) -> Node:
+        """A stored field. Unless pinned, it is whatever has that name when the program runs."""
+        assert self.client is not None
+        graph, frame = self.bindings[domain.args[0].attrs["slot"]], frame_of(domain)
+        assert isinstance(graph, GraphRef)
+        stored = fields_of(self.client.send(commands.DescribeGraph(graph)), frame)
+        if name not in stored:
+            kind = "node" if isinstance(frame, str) else "edge"
+            raise NotFound(f"there is no {kind} field {quote(name)}; there are {quote(list(stored))}")
+        found = stored[name]
+        slot = self.slot(FieldRef(graph, frame, name, found["version"] if pinned else None))
+        return make(
+            "input", domain, slot=slot, shape=tuple(found["shape"][1:]), dtype=found["dtype"], label=label
+        )
+
+    def adopt(self, expression: Expression) -> Node:
+        """The expression's node, with its leaves renumbered into this builder's slots."""
+        self.lazy = True
+        self._use(expression.client)
+        slots = [self.slot(binding) for binding in expression.bindings]
+        if slots == list(range(len(slots))):
+            return expression.node
+
+        def renumber(node: Node, args: list[Node]) -> Node:
+            return node.with_args(
+                args, **({"slot": slots[node.attrs["slot"]]} if "slot" in node.attrs else {})
+            )
+
+        return rewrite([expression.node], renumber)[0]
+
+    def operand(self, x: Any, label: str, domain: Node | None = None) -> Node:
+        """A Value or an array, with one row for each member of `domain`, or with rows of its own."""
+        if isinstance(x, FieldName) and domain is not None and domain.op in ("nodes", "edges"):
+            self.lazy = True
+            return self.field(domain, x.name, label, pinned=False)
+        if isinstance(x, Expression):
+            return self.with_rows(self.adopt(x), label, domain)
+        array = arrays.as_array(x, label)
+        if array.ndim == 0:
+            raise InvalidArgument(f"{label} is a single number; pass an array with one row each")
+        domain = domain or self.rows(len(array), f"the length of {label}")
+        return self._input(array, (domain,), tuple(array.shape[1:]), label)
+
+    def ids(self, x: Any, label: str, domain: Node | None = None) -> Node:
+        return self.operand(
+            x if isinstance(x, Expression | FieldName) else arrays.as_ids(x, label), label, domain
+        )
+
+    def parameter(self, x: Any, label: str) -> Node:
+        """A Value or an array, whole, to be shared by all rows."""
+        if isinstance(x, Expression):
+            return self.as_parameter(self.adopt(x))
+        array = arrays.as_array(x, label)
+        return self._input(array, (), tuple(array.shape), label)
+
+    def as_parameter(self, x: Node) -> Node:
+        return make("as_parameter", x, count=self.count(x.domain)) if x.domain else x
+
+    def with_rows(self, x: Node, label: str, domain: Node | None = None) -> Node:
+        if x.domain is None:
+            if not x.shape:
+                raise InvalidArgument(f"{label} is a single number; pass a value with one row each")
+            return make("as_rows", x, domain or self.rows(x.shape[0], f"the length of {label}"), label=label)
+        if domain is None:
+            return x
+        if {x.domain.op, domain.op} == {"nodes", "edges"} and x.domain.args == domain.args:
+            raise InvalidArgument(
+                f"{label} has a row for each of the {x.domain.op}, but needs the {domain.op}"
+            )
+        return build.align(x, domain, label)
+
+    def count(self, domain: Node) -> int:
+        """How many rows a domain has now. For a stored graph, this asks the engine."""
+        if domain.op == "one_row":
+            return 1
+        bound = self.bindings[(domain.args[0] if domain.args else domain).attrs["slot"]]
+        if isinstance(bound, int):
+            return bound
+        assert self.client is not None and isinstance(bound, GraphRef)
+        return count_of(self.client.send(commands.DescribeGraph(bound)), frame_of(domain))
+
+    def kept_bindings(self) -> tuple[Binding, ...]:
+        """The bindings of a lazy result. The caller's arrays are copied, since they may change before it runs."""
+        while self._borrowed:
+            slot = self._borrowed.pop()
+            self.bindings[slot] = arrays.snapshot(self.bindings[slot])
+        return tuple(self.bindings)
+
+    def _input(self, array: Array, domain: Sequence[Node], shape: tuple[int, ...], label: str) -> Node:
+        known = len(self.bindings)
+        slot = self.slot(array)
+        if slot == known:
+            self._borrowed.append(slot)
+        return make("input", *domain, slot=slot, shape=shape, dtype=arrays.dtype_of(array), label=label)
+
+    def _use(self, client: "Client | None") -> None:
+        if self.client is None:
+            self.client = client
+        elif (
+            client is not None
+            and client is not self.client
+            and (not client.url or client.url != self.client.url)
+        ):
+            raise InvalidArgument(
+                "the operands live on different engines; fetch one with .numpy() or .torch()"
+            )
+
+
+def frame_of(domain: Node) -> Frame:
+    return domain.attrs["ntype" if domain.op == "nodes" else "etype"]
+
+
+def count_of(description: commands.Document, frame: Frame) -> int:
+    if isinstance(frame, str):
+        return next(entry["num_nodes"] for entry in description["node_types"] if entry["ntype"] == frame)
+    return next(entry["num_edges"] for entry in description["relations"] if tuple(entry["etype"]) == frame)
+
+
+def fields_of(description: commands.Document, frame: Frame) -> dict[str, commands.Document]:
+    key, wanted = ("ntype", frame) if isinstance(frame, str) else ("etype", list(frame))
+    return {field["name"]: field for field in description["fields"] if field.get(key) == wanted}

@@ -1,0 +1,117 @@
+"""What a client can ask of an engine. Every transport carries these, and replies with a document:
+a dict of JSON values and arrays."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fanin.arrays import Array
+from fanin.errors import InvalidArgument, ResourceExhausted, quote
+from fanin.ir import Node
+from fanin.ir.rules import EdgeType
+
+Document = dict[str, Any]
+Frame = str | EdgeType  # whose rows a field has: a node type's or a relation's
+
+HOMOGENEOUS: EdgeType = ("_N", "_E", "_N")
+BIPARTITE: EdgeType = ("_U", "_E", "_V")
+UNNAMED_PREFIX = "~"
+MAX_NAME_LENGTH = 200
+MAX_COUNT = 2**31 - 1
+
+EDGE_ARRAYS = {"coo": ("src", "dst"), "csr": ("indptr", "indices"), "csc": ("indptr", "indices")}
+
+
+@dataclass(frozen=True)
+class GraphRef:
+    name: str
+    id: str | None = None  # if given, a graph that has since taken the name is a Conflict
+
+
+@dataclass(frozen=True)
+class FieldRef:
+    graph: GraphRef
+    frame: Frame
+    name: str
+    version: int | None = None  # if given, a field that has since been reassigned is a Conflict
+
+
+Binding = Array | GraphRef | FieldRef | int
+
+
+@dataclass(frozen=True)
+class Edges:
+    """One relation to upload. `arrays` are those that EDGE_ARRAYS names for the format."""
+
+    format: str
+    arrays: tuple[Array, Array]
+    data: Mapping[str, Array] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CreateGraph:
+    name: str | None
+    relations: Mapping[EdgeType, Edges]
+    num_nodes: Mapping[str, int]  # a type left out has as many nodes as its ids need
+    keys: Array | Sequence[str] | None = None
+    replace: bool = False
+
+
+@dataclass(frozen=True)
+class DescribeGraph:
+    graph: GraphRef
+
+
+@dataclass(frozen=True)
+class ReadKeys:
+    graph: GraphRef
+
+
+@dataclass(frozen=True)
+class DeleteGraph:
+    graph: GraphRef
+
+
+@dataclass(frozen=True)
+class DeleteField:
+    field: FieldRef
+
+
+@dataclass(frozen=True)
+class ListGraphs:
+    pass
+
+
+@dataclass(frozen=True)
+class DescribeService:
+    pass
+
+
+@dataclass(frozen=True)
+class Run:
+    """Evaluate a program. The last `len(store)` outputs are kept as fields, together; the rest come back."""
+
+    outputs: tuple[Node, ...]
+    bindings: Sequence[Binding]
+    store: Sequence[str] = ()
+    explain: str | None = None  # "text": describe the plan and run nothing
+
+
+Command = (
+    CreateGraph | DescribeGraph | ReadKeys | DeleteGraph | DeleteField | ListGraphs | DescribeService | Run
+)
+
+
+def check_name(name: Any, what: str) -> None:
+    """Names are free text, but must survive as one segment of a URL."""
+    if not isinstance(name, str) or not name.isprintable() or not 0 < len(name) <= MAX_NAME_LENGTH:
+        raise InvalidArgument(
+            f"the {what} name is {quote(name)}; use 1 to {MAX_NAME_LENGTH} printable characters"
+        )
+    if name in (".", "..") or (what == "graph" and "/" in name):
+        raise InvalidArgument(f"the {what} name is {quote(name)}; it cannot be a path")
+
+
+def check_count(count: int, what: str) -> None:
+    if count > MAX_COUNT:
+        raise ResourceExhausted(f"{what} is {count:,}, but the limit is {MAX_COUNT:,} (2^31 - 1)")

@@ -1,0 +1,54 @@
+"""Running a built program, and handing its results back as the caller's kind of array."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from fanin import arrays, commands
+from fanin.arrays import Array
+from fanin.builder import Builder
+from fanin.errors import InvalidArgument
+from fanin.ir import Node
+
+if TYPE_CHECKING:
+    from fanin.client import Client
+
+
+def client_of(builder: Builder) -> "Client":
+    """The builder's client, or else the embedded engine nearest to its arrays."""
+    if builder.client is not None:
+        return builder.client
+    from fanin.client import default_client  # that module is built on this one
+
+    device = torch_device(builder)
+    return default_client(str(device) if device is not None and device.type == "cuda" else "cpu")
+
+
+def torch_device(builder: Builder) -> Any:
+    return next((binding.device for binding in builder.bindings if arrays.is_torch(binding)), None)
+
+
+def evaluate(builder: Builder, outputs: Sequence[Node], device: Any = None) -> list[Array]:
+    """Torch results if an input is torch or a `device` is given; else NumPy."""
+    device = torch_device(builder) or device
+    results = client_of(builder).send(commands.Run(tuple(outputs), builder.bindings))["out"]
+    if device is None:
+        return [arrays.to_numpy(result) for result in results]
+    return [arrays.to_torch(result).to(device) for result in results]
+
+
+def store(builder: Builder, fields: Sequence[tuple[str, Node]]) -> None:
+    """Keep the nodes as fields of their domains, all or none."""
+    names, outputs = zip(*fields, strict=True)
+    if any(arrays.is_torch(binding) and binding.requires_grad for binding in builder.bindings):
+        import torch
+
+        if torch.is_grad_enabled():
+            raise InvalidArgument(
+                f"the field {names[0]!r} would come from a tensor that requires grad, and a stored field has no "
+                "gradient; set it inside `with g.local_scope():`, or detach the tensor"
+            )
+    client_of(builder).send(commands.Run(outputs, builder.bindings, names))
+
+
+def explain(builder: Builder, outputs: Sequence[Node], form: str) -> str:
+    return client_of(builder).send(commands.Run(tuple(outputs), builder.bindings, explain=form))["explain"]

@@ -1,0 +1,205 @@
+"""A handle on a stored graph."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fanin import arrays, commands, evaluation, values
+from fanin.arrays import Array, DType
+from fanin.builder import Builder, count_of
+from fanin.commands import Document, Frame, GraphRef
+from fanin.errors import InvalidArgument, NotFound, quote
+from fanin.frames import Fields
+from fanin.ir import Node, build, make
+from fanin.ir.rules import EdgeType
+
+if TYPE_CHECKING:
+    from fanin.client import Client
+
+
+class Graph:
+    """Holds no data, so it is cheap to make. Counts and fields are read from the engine as they are now.
+
+    A handle belongs to one graph: if another replaces it under the same name, calls raise `Conflict`.
+    """
+
+    def __init__(self, client: "Client", description: Document, torch_device: Any = None) -> None:
+        self.client = client
+        self.ref = GraphRef(description["name"], description["id"])
+        self.ntypes: list[str] = [entry["ntype"] for entry in description["node_types"]]
+        self.canonical_etypes: list[EdgeType] = [tuple(entry["etype"]) for entry in description["relations"]]
+        self.idtype = DType(description["id_dtype"])
+        self.is_keyed: bool = description["keyed"]
+        self._torch_device = torch_device
+
+    def __repr__(self) -> str:
+        return (
+            f"<fanin.Graph {self.name or 'unnamed'}: {self.num_nodes():,} nodes, {self.num_edges():,} edges>"
+        )
+
+    @property
+    def name(self) -> str | None:
+        return None if self.ref.name.startswith(commands.UNNAMED_PREFIX) else self.ref.name
+
+    def info(self) -> Document:
+        """Its counts, fields, version, device and bytes."""
+        return self.client.send(commands.DescribeGraph(self.ref))
+
+    def delete(self) -> None:
+        self.client.send(commands.DeleteGraph(self.ref))
+
+    # Types.
+
+    @property
+    def etypes(self) -> list[str]:
+        return [name for _, name, _ in self.canonical_etypes]
+
+    @property
+    def srctypes(self) -> list[str]:
+        return sorted({src for src, _, _ in self.canonical_etypes})
+
+    @property
+    def dsttypes(self) -> list[str]:
+        return sorted({dst for _, _, dst in self.canonical_etypes})
+
+    def to_ntype(self, ntype: str | None = None) -> str:
+        return _only([each for each in self.ntypes if ntype in (None, each)], ntype, self.ntypes, "node type")
+
+    def to_canonical_etype(self, etype: str | EdgeType | None = None) -> EdgeType:
+        matches = [each for each in self.canonical_etypes if etype in (None, each, each[1])]
+        return _only(matches, etype, self.canonical_etypes, "relation")
+
+    def relation(self, builder: Builder, etype: str | EdgeType | None = None) -> Node:
+        return make("relation", builder.graph(self), etype=self.to_canonical_etype(etype))
+
+    # Counts.
+
+    def num_nodes(self, ntype: str | None = None) -> int:
+        return self._count(self.ntypes if ntype is None else [self.to_ntype(ntype)])
+
+    def num_src_nodes(self, ntype: str | None = None) -> int:
+        return self._count(self.srctypes if ntype is None else [self.to_ntype(ntype)])
+
+    def num_dst_nodes(self, ntype: str | None = None) -> int:
+        return self._count(self.dsttypes if ntype is None else [self.to_ntype(ntype)])
+
+    def num_edges(self, etype: str | EdgeType | None = None) -> int:
+        return self._count(self.canonical_etypes if etype is None else [self.to_canonical_etype(etype)])
+
+    def _count(self, frames: list[Any]) -> int:
+        description = self.info()
+        return sum(count_of(description, frame) for frame in frames)
+
+    # Fields.
+
+    @property
+    def ndata(self) -> Fields:
+        return Fields(self, list(self.ntypes))
+
+    @property
+    def srcdata(self) -> Fields:
+        return Fields(self, list(self.srctypes))
+
+    @property
+    def dstdata(self) -> Fields:
+        return Fields(self, list(self.dsttypes))
+
+    @property
+    def edata(self) -> Fields:
+        return Fields(self, list(self.canonical_etypes))
+
+    def fetch(self, *lazy: values.Value) -> list[Array]:
+        """Compute values as this graph's kind of array: torch if it was made from torch, else NumPy."""
+        builder = Builder()
+        return evaluation.evaluate(builder, [builder.adopt(each) for each in lazy], self._torch_device)
+
+    # Structure.
+
+    @property
+    def nodes(self) -> "_Members":
+        """`g.nodes()` lists the positions; `g.nodes[type].data` holds one type's fields."""
+        return _Members(self, self._node_ids, self.to_ntype)
+
+    @property
+    def edges(self) -> "_Members":
+        """`g.edges()` is `(src, dst)` in upload order; `g.edges[relation].data` holds one relation's fields."""
+        return _Members(self, self._endpoints, self.to_canonical_etype)
+
+    def in_degrees(self, v: Any = None, etype: str | EdgeType | None = None, *, lazy: bool = False) -> Any:
+        """The in-degree of each node, or of the nodes `v`. With `lazy`, a float32 Value read at run time."""
+        return self._degrees("dst", v, etype, lazy)
+
+    def out_degrees(self, u: Any = None, etype: str | EdgeType | None = None, *, lazy: bool = False) -> Any:
+        """The out-degree of each node, or of the nodes `u`. With `lazy`, a float32 Value read at run time."""
+        return self._degrees("src", u, etype, lazy)
+
+    @property
+    def keys(self) -> np.ndarray | list[str] | None:
+        """Each node's id in the file that it came from, or None if ids were positions."""
+        return self.client.send(commands.ReadKeys(self.ref))["keys"] if self.is_keyed else None
+
+    def positions(self, nodes: Any, label: str = "'nodes'") -> Array:
+        """The positions of some nodes, which on a keyed graph are named by key."""
+        keys = self.keys
+        if keys is None:
+            return arrays.as_ids(nodes, label)
+        wanted = nodes.tolist() if arrays.is_array(nodes) else nodes
+        if not isinstance(wanted, list | tuple):
+            raise InvalidArgument(f"{label} is {quote(nodes)}; pass a list of keys")
+        position = {key: i for i, key in enumerate(keys if isinstance(keys, list) else keys.tolist())}
+        for i, key in enumerate(wanted):
+            if not isinstance(key, str | int | np.integer) or key not in position:
+                raise NotFound(f"{label}[{i}] is {quote(key)}, which is the key of no node")
+        return np.array([position[key] for key in wanted], np.int64)
+
+    def _node_ids(self, ntype: str | None = None) -> Array:
+        return self._as_ours(np.arange(self.num_nodes(self.to_ntype(ntype)), dtype=self.idtype.name))
+
+    def _endpoints(self, form: str = "uv", *, etype: str | EdgeType | None = None) -> Any:
+        if form not in ("uv", "eid", "all"):
+            raise InvalidArgument(f"edges: 'form' is {quote(form)}; use uv, eid or all")
+        builder = Builder()
+        relation = self.relation(builder, etype)
+        ends = [build.cast(make("endpoints", relation, side=side), self.idtype.name) for side in build.SIDES]
+        src, dst = evaluation.evaluate(builder, ends, self._torch_device)
+        if form == "uv":
+            return src, dst
+        ids = self._as_ours(np.arange(len(src), dtype=self.idtype.name))
+        return ids if form == "eid" else (src, dst, ids)
+
+    def _degrees(self, side: str, nodes: Any, etype: str | EdgeType | None, lazy: bool) -> Any:
+        builder = Builder()
+        degrees = make("degree", self.relation(builder, etype), side=side)
+        one = nodes is not None and np.ndim(nodes) == 0
+        if nodes is not None:
+            degrees = build.take(
+                degrees, builder.ids(self.positions([nodes] if one else nodes), "'nodes'"), "'nodes'"
+            )
+        if lazy:
+            return values.lazy(builder, build.cast(degrees, "float32"))
+        (counts,) = evaluation.evaluate(builder, [build.cast(degrees, self.idtype.name)], self._torch_device)
+        return int(counts[0]) if one else counts
+
+    def _as_ours(self, array: np.ndarray) -> Array:
+        return array if self._torch_device is None else arrays.to_torch(array).to(self._torch_device)
+
+
+class _Members:
+    def __init__(self, graph: Graph, listing: Callable[..., Any], resolve: Callable[[Any], Frame]) -> None:
+        self._graph, self._listing, self._resolve = graph, listing, resolve
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._listing(*args, **kwargs)
+
+    def __getitem__(self, key: Any) -> SimpleNamespace:
+        return SimpleNamespace(data=Fields(self._graph, [self._resolve(key)]))
+
+
+def _only(matches: list[Any], wanted: Any, known: list[Any], what: str) -> Any:
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise InvalidArgument(f"name one {what} of {quote(matches)}")
+    raise NotFound(f"the graph has no {what} {quote(wanted)}; it has {quote(known)}")

@@ -1,0 +1,6 @@
+"""The typed DAG that every computation becomes. The SDK builds it, and the engine runs it."""
+
+from fanin.ir import rules as rules  # fills the table of type rules
+from fanin.ir.node import Kind, Node, make, postorder, rewrite
+
+__all__ = ["Kind", "Node", "make", "postorder", "rewrite"]

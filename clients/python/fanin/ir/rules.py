@@ -1,0 +1,359 @@
+"""Every op, as its type rule. Programs from the wire pass through the same rules."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from fanin.errors import InvalidArgument
+from fanin.ir import dtypes, functions
+from fanin.ir.node import TYPE_RULES, Kind, Node, Shape, Type, make
+
+EdgeType = tuple[str, str, str]
+Rule = TypeVar("Rule", bound=Callable[..., Type])
+
+MAX_RANK = 16
+
+
+def rule(function: Rule) -> Rule:
+    TYPE_RULES[function.__name__.lstrip("_")] = function
+    return function
+
+
+def broadcast(*shapes: Shape) -> Shape | None:
+    rank = max(map(len, shapes))
+    axes = [set(sizes) - {1} for sizes in zip(*(pad(shape, rank) for shape in shapes), strict=True)]
+    return None if any(len(sizes) > 1 for sizes in axes) else tuple(max(sizes, default=1) for sizes in axes)
+
+
+def pad(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def resize(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def _check(holds: Any, problem: str) -> None:
+    if not holds:
+        raise InvalidArgument(problem)
+
+
+def _are(kind: Kind, *nodes: Node) -> None:
+    _check(nodes and all(node.kind is kind for node in nodes), f"expected a {kind.value}")
+
+
+def _tensor(domain: Node | None, shape: Shape, dtype: str) -> Type:
+    if domain is not None:
+        _are(Kind.DOMAIN, domain)
+    _check(len(shape) < MAX_RANK, f"a tensor has {len(shape) + 1} axes, but the limit is {MAX_RANK}")
+    return Type(Kind.TENSOR, domain, shape, dtype)
+
+
+def _end(relation: Node, side: str) -> Node:
+    _are(Kind.RELATION, relation)
+    _check(side == "dst" or relation.src is not None, "this relation has no sources")
+    return relation.end(side)
+
+
+def _lives_on(x: Node, domain: Node | None) -> None:
+    _are(Kind.TENSOR, x)
+    _check(x.domain is domain, "an operand has the wrong domain")
+
+
+def _has_axis(x: Node, axis: int) -> None:
+    _are(Kind.TENSOR, x)
+    _check(axis < len(x.shape), f"a row of shape {x.shape} has no axis {axis}")
+
+
+def _is_float(x: Node) -> None:
+    _check(x.dtype in dtypes.FLOATS, f"expected floats, not {x.dtype or x.kind.value}")
+
+
+def _are_ids(ids: Node, label: str) -> None:
+    _check(ids.dtype in dtypes.INTEGERS, f"{label} holds {ids.dtype}; pass integers")
+    _check(ids.domain and not ids.shape, f"{label} has {len(ids.shape) + bool(ids.domain)} axes; pass one")
+
+
+# Leaves. A slot is an index into the bindings that travel beside the program.
+
+
+@rule
+def _graph(*, slot: int) -> Type:
+    return Type(Kind.GRAPH)
+
+
+@rule
+def _rows(*, slot: int) -> Type:
+    return Type(Kind.DOMAIN)
+
+
+@rule
+def _input(domain: Node | None = None, *, slot: int, shape: Shape, dtype: str, label: str) -> Type:
+    return _tensor(domain, shape, dtype)
+
+
+@rule
+def _constant(*, number: str, dtype: str) -> Type:
+    # Held as text, because NaN is not equal to itself and -0.0 is equal to 0.0.
+    return _tensor(None, (), dtype)
+
+
+# Domains and relations.
+
+
+@rule
+def _nodes(graph: Node, *, ntype: str) -> Type:
+    _are(Kind.GRAPH, graph)
+    return Type(Kind.DOMAIN)
+
+
+@rule
+def _edges(graph: Node, *, etype: EdgeType) -> Type:
+    _are(Kind.GRAPH, graph)
+    return Type(Kind.DOMAIN)
+
+
+@rule
+def _one_row() -> Type:
+    return Type(Kind.DOMAIN)
+
+
+@rule
+def _relation(graph: Node, *, etype: EdgeType) -> Type:
+    src, dst = make("nodes", graph, ntype=etype[0]), make("nodes", graph, ntype=etype[2])
+    return Type(Kind.RELATION, make("edges", graph, etype=etype), src=src, dst=dst)
+
+
+@rule
+def _subset(relation: Node, edge_ids: Node, *, label: str) -> Type:
+    """Edge i is the relation's edge `edge_ids[i]`."""
+    _are(Kind.RELATION, relation)
+    _are_ids(edge_ids, label)
+    return Type(Kind.RELATION, edge_ids.domain, src=relation.src, dst=relation.dst)
+
+
+@rule
+def _index(ids: Node, domain: Node, *, label: str) -> Type:
+    """Edge i leads to row `ids[i]` of the domain."""
+    _are(Kind.DOMAIN, domain)
+    _are_ids(ids, label)
+    return Type(Kind.RELATION, ids.domain, dst=domain)
+
+
+@rule
+def _segments(bounds: Node, members: Node, segments: Node, *, offsets: bool, label: str) -> Type:
+    """Consecutive runs of `members`, by their lengths or their offsets, each lead to one segment."""
+    _are(Kind.DOMAIN, members, segments)
+    _are_ids(bounds, label)
+    return Type(Kind.RELATION, members, dst=segments)
+
+
+@rule
+def _whole(domain: Node) -> Type:
+    """Every member leads to the same row."""
+    _are(Kind.DOMAIN, domain)
+    return Type(Kind.RELATION, domain, dst=make("one_row"))
+
+
+# Between edges and their ends.
+
+
+@rule
+def _gather(x: Node, relation: Node, *, side: str) -> Type:
+    _lives_on(x, _end(relation, side))
+    return _tensor(relation.domain, x.shape, x.dtype)
+
+
+def _reduced(message: Node, relation: Node, side: str, dtype: str) -> Type:
+    _lives_on(message, relation.domain)
+    _is_float(message)
+    return _tensor(_end(relation, side), message.shape, dtype)
+
+
+@rule
+def _reduce(message: Node, relation: Node, *, side: str, reducer: str, empty: str) -> Type:
+    return _reduced(message, relation, side, message.dtype)
+
+
+@rule
+def _winner(message: Node, relation: Node, *, side: str, reducer: str) -> Type:
+    """The id of the edge that gives the max or min, or -1."""
+    _check(reducer in ("max", "min"), f"{reducer} has no winner")
+    return _reduced(message, relation, side, "int32")
+
+
+@rule
+def _softmax(score: Node, relation: Node, *, side: str) -> Type:
+    return _reduced(score, relation, side, score.dtype)._replace(domain=score.domain)
+
+
+@rule
+def _degree(relation: Node, *, side: str) -> Type:
+    return _tensor(_end(relation, side), (), "int32")
+
+
+@rule
+def _endpoints(relation: Node, *, side: str) -> Type:
+    _end(relation, side)
+    return _tensor(relation.domain, (), "int32")
+
+
+@rule
+def _lookup(ids: Node, table: Node) -> Type:
+    """`table[ids]` at every position, keeping -1."""
+    _check(ids.dtype == "int32" == table.dtype and table.domain and not table.shape, "expected int32 ids")
+    return _tensor(ids.domain, ids.shape, "int32")
+
+
+# Elementwise.
+
+
+def _elementwise(operands: Sequence[Node], dtype: str) -> Type:
+    _are(Kind.TENSOR, *operands)
+    domains = {x.domain for x in operands} - {None}
+    _check(len(domains) <= 1, "the operands have different domains")
+    _check(len({len(x.shape) for x in operands if x.op != "constant"}) <= 1, "the operands differ in rank")
+    shape = broadcast(*(x.shape for x in operands))
+    if shape is None:
+        raise InvalidArgument(
+            f"rows of shapes {' and '.join(str(x.shape) for x in operands)} do not broadcast"
+        )
+    return _tensor(next(iter(domains), None), shape, dtype)
+
+
+def _function(name: str, *operands: Node) -> Type:
+    _check(len(operands) == functions.ARITY[name], f"{name} takes {functions.ARITY[name]} operands")
+    allowed = ("bool",) if name in functions.LOGIC else dtypes.FLOATS
+    dtype = operands[0].dtype
+    _check(dtype in allowed and all(x.dtype == dtype for x in operands), f"{name} needs one of {allowed}")
+    return _elementwise(operands, "bool" if name in functions.COMPARISONS else dtype)
+
+
+TYPE_RULES.update({name: functools.partial(_function, name) for name in functions.ARITY})
+
+
+@rule
+def _where(condition: Node, a: Node, b: Node) -> Type:
+    _check(
+        condition.dtype == "bool" and a.dtype == b.dtype, "where takes a bool and two operands of one dtype"
+    )
+    return _elementwise((condition, a, b), a.dtype)
+
+
+@rule
+def _cast(x: Node, *, dtype: str) -> Type:
+    return _elementwise((x,), dtype)
+
+
+# Within a row. Axes count from 0 within `shape`.
+
+
+@rule
+def _sum(x: Node, *, axes: tuple[int, ...]) -> Type:
+    """Keeps the summed axes, with size 1."""
+    _is_float(x)
+    _check(axes and list(axes) == sorted(set(axes)), "sum takes distinct axes in rising order")
+    _has_axis(x, axes[-1])
+    return _tensor(x.domain, tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)), x.dtype)
+
+
+@rule
+def _expand(x: Node, domain: Node | None = None, *, shape: Shape) -> Type:
+    """Broadcasts to `shape`, and a parameter to every row of a domain."""
+    _are(Kind.TENSOR, x)
+    _check(x.domain in (None, domain), "an operand has the wrong domain")
+    same_rank = x.op == "constant" or len(x.shape) == len(shape)
+    _check(same_rank and broadcast(x.shape, shape) == shape, f"cannot expand {x.shape} to {shape}")
+    return _tensor(domain, shape, x.dtype)
+
+
+@rule
+def _reshape(x: Node, *, shape: Shape) -> Type:
+    _are(Kind.TENSOR, x)
+    _check(math.prod(shape) == math.prod(x.shape), f"cannot reshape rows of shape {x.shape} to {shape}")
+    return _tensor(x.domain, shape, x.dtype)
+
+
+@rule
+def _permute(x: Node, *, axes: tuple[int, ...]) -> Type:
+    _are(Kind.TENSOR, x)
+    _check(sorted(axes) == list(range(len(x.shape))), f"{axes} is not an order of the axes of {x.shape}")
+    return _tensor(x.domain, tuple(x.shape[axis] for axis in axes), x.dtype)
+
+
+@rule
+def _slice(x: Node, *, axis: int, start: int, stop: int, step: int) -> Type:
+    _has_axis(x, axis)
+    _check(
+        start <= stop <= x.shape[axis] and step > 0, f"{start}:{stop}:{step} is no slice of {x.shape[axis]}"
+    )
+    return _tensor(x.domain, resize(x.shape, axis, len(range(start, stop, step))), x.dtype)
+
+
+@rule
+def _cat(first: Node, *others: Node, axis: int) -> Type:
+    for x in (first, *others):
+        _has_axis(x, axis)
+        _lives_on(x, first.domain)
+        _check(x.dtype == first.dtype, "cat takes operands of one dtype")
+        _check(
+            resize(x.shape, axis, 0) == resize(first.shape, axis, 0),
+            f"cannot join rows of shapes {first.shape} and {x.shape}",
+        )
+    size = sum(x.shape[axis] for x in (first, *others))
+    return _tensor(first.domain, resize(first.shape, axis, size), first.dtype)
+
+
+@rule
+def _matmul(x: Node, weight: Node) -> Type:
+    """The last axis of `x` times a parameter matrix."""
+    _is_float(x)
+    _lives_on(weight, None)
+    _check(x.dtype == weight.dtype, "matmul takes operands of one dtype")
+    _check(
+        len(weight.shape) == 2 and x.shape[-1:] == weight.shape[:1],
+        f"cannot multiply rows of shape {x.shape} by a matrix of shape {weight.shape}",
+    )
+    return _tensor(x.domain, (*x.shape[:-1], weight.shape[1]), x.dtype)
+
+
+# Between domains. Row counts are compared when the program runs.
+
+
+@rule
+def _align(x: Node, domain: Node, *, label: str) -> Type:
+    """The same rows, read as another domain's."""
+    _check(x.kind is Kind.TENSOR and x.domain, "expected a tensor with rows")
+    return _tensor(domain, x.shape, x.dtype)
+
+
+@rule
+def _as_parameter(x: Node, *, count: int) -> Type:
+    _check(x.kind is Kind.TENSOR and x.domain, "expected a tensor with rows")
+    return _tensor(None, (count, *x.shape), x.dtype)
+
+
+@rule
+def _as_rows(x: Node, domain: Node, *, label: str) -> Type:
+    _lives_on(x, None)
+    _has_axis(x, 0)
+    return _tensor(domain, x.shape[1:], x.dtype)
+
+
+# What the compiler splits `softmax` into. These never travel.
+
+INTERNAL = frozenset(["softmax_peak", "softmax_scale", "softmax_weight"])
+
+
+@rule
+def _softmax_peak(score: Node, relation: Node, *, side: str) -> Type:
+    return _reduced(score, relation, side, dtypes.accumulated_in(score.dtype))
+
+
+TYPE_RULES["softmax_scale"] = _softmax_peak
+
+
+@rule
+def _softmax_weight(score: Node, peak: Node, scale: Node) -> Type:
+    return _elementwise((score, peak, scale), score.dtype)

@@ -1,0 +1,15 @@
+"""An engine in this process. The SDK imports the service here and nowhere else."""
+
+from fanin.errors import Unavailable
+from fanin.transport import Transport
+
+
+def start_engine(device: str) -> Transport:
+    try:
+        from fanin_service.engine import Engine
+    except ModuleNotFoundError as error:
+        raise Unavailable(
+            f"running embedded needs the full `fanin` distribution, but {error.name} is not installed; "
+            "install it, or pass a service's URL to fanin.connect"
+        ) from error
+    return Engine.on_device(device)

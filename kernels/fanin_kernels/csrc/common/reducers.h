@@ -1,0 +1,90 @@
+// Running reductions, written once for both devices.
+//
+// After `start`, each can `add` one message and `merge` another's state, so a long row may be cut anywhere.
+#pragma once
+
+namespace fanin {
+
+constexpr Real kLowest = sizeof(Real) == 4 ? Real(-3.4028234663852886e38) : Real(-1.7976931348623157e308);
+
+// What a new score does to the sums that its softmax weighs.
+struct Rescale {
+  Value earlier, latest;
+};
+
+struct Sum {
+  Value total;
+
+  FANIN_INLINE void start() { total = splat(0); }
+  FANIN_INLINE void add(Value x) { total += x; }
+  FANIN_INLINE void add(Value a, Value b) { total = mul_add(a, b, total); }
+  FANIN_INLINE void add(Rescale by, Value x) { total = mul_add(total, by.earlier, by.latest * x); }
+  FANIN_INLINE void merge(const Sum& other) { add(other.total); }
+  FANIN_INLINE void merge(Rescale by, const Sum& other) { add(by, other.total); }
+};
+
+template <bool kMax>
+struct Extreme {
+  Value best;
+
+  FANIN_INLINE void start() { best = splat(kMax ? -infinity() : infinity()); }
+  FANIN_INLINE void add(Value x) { best = kMax ? op::maximum(best, x) : op::minimum(best, x); }
+  FANIN_INLINE void merge(const Extreme& other) { add(other.best); }
+};
+
+// An extreme and the edge that gave it. A NaN beats every number, and the lowest edge id wins a tie.
+template <bool kMax>
+struct Winner {
+  static constexpr i32 kNoEdge = 0x7fffffff;
+
+  Value best;
+  Index edge;
+
+  FANIN_INLINE void start() { best = splat(kMax ? -infinity() : infinity()), edge = splat_index(kNoEdge); }
+
+  static FANIN_INLINE auto beats(Value a, Value b) { return (kMax ? a > b : a < b) | ((a != a) & (b == b)); }
+
+  // Edges arrive in rising id order, so a tie keeps the holder.
+  FANIN_INLINE void add(Value x, i32 id) { take(beats(x, best) | (edge == kNoEdge), x, splat_index(id)); }
+
+  FANIN_INLINE void merge(const Winner& other) {
+    take(beats(other.best, best) | (!beats(best, other.best) & (other.edge < edge)), other.best, other.edge);
+  }
+
+  template <class Mask>
+  FANIN_INLINE void take(Mask wins, Value x, Index id) {
+    best = wins ? x : best;
+    edge = wins ? id : edge;
+  }
+};
+
+// Online softmax, at one exponential a score. The peak starts finite, so that -inf scores weigh 0, not NaN.
+struct Softmax {
+  Value peak, mass;
+
+  FANIN_INLINE void start() { peak = splat(kLowest), mass = splat(0); }
+
+  FANIN_INLINE Rescale add(Value score) {
+    const Rescale by = raise(score);
+    mass = mul_add(mass, by.earlier, by.latest);
+    return by;
+  }
+
+  FANIN_INLINE Rescale merge(const Softmax& other) {
+    const Rescale by = raise(other.peak);
+    mass = mul_add(mass, by.earlier, by.latest * other.mass);
+    return by;
+  }
+
+  // 0 for a group that is all -inf; NaN for one that holds +inf, as in torch.
+  FANIN_INLINE Value scale() const { return mass == 0 ? splat(0) : 1 / mass + (peak - peak); }
+
+  FANIN_INLINE Rescale raise(Value score) {
+    const Value gap = exp_nonpositive(-op::abs(score - peak));
+    const auto higher = score > peak;
+    peak = higher ? score : peak;
+    return {higher ? gap : splat(1), higher ? splat(1) : gap};
+  }
+};
+
+}  // namespace fanin

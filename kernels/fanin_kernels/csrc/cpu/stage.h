@@ -1,0 +1,78 @@
+// Runs a stage on the CPU.
+//
+// Work: a task is one tile of one chunk of items. Chunks hold about equal edges, and threads take
+//       tasks as they come free. Tiles are the slower index, so one panel of the features stays cached.
+#pragma once
+
+#include "cpu/tile.h"
+
+namespace fanin {
+
+constexpr int kRowsAhead = 4;
+
+template <class Stage>
+struct Walk {
+  using State = typename Stage::State;
+
+  Edges<Stage> all;
+  i64 last_edge;
+  State* partials;
+  i64 tiles;
+
+  FANIN_INLINE bool leads() const { return true; }
+  FANIN_INLINE State* partial(i64 slot) const { return partials + slot * tiles; }
+  FANIN_INLINE void combine(const Stage&, State&) const {}
+
+  template <class Visit>
+  FANIN_INLINE void edges(const Stage& stage, const Item& item, Visit visit) const {
+    for (i64 position = item.begin; position < item.end; ++position) {
+      // Looks past the end of the row on purpose: most rows are shorter than the distance.
+      const i64 ahead = position + kPrefetchDistance;
+      stage.prefetch(all.at(ahead < last_edge ? ahead : last_edge));
+      const Edge edge = all.at(position);
+      visit(stage.fetch(edge), edge);
+    }
+  }
+};
+
+// Adjacent rows often write adjacent edge ids, so threads that ran them together would fight over cache lines.
+FANIN_INLINE i64 far_apart(i64 turn, i64 count) {
+  const i64 part = count / 4;
+  return turn < 4 * part ? turn % 4 * part + turn / 4 : turn;
+}
+
+template <class Stage>
+FANIN_INLINE void run_task(const Args& args, i64 task, i64 tasks) {
+  const i64 column_tiles = args.size[kColumnTilesAt], tiles = args.size[kHeadTilesAt] * column_tiles;
+  const i64 count = args.size[kCountAt];
+  const auto stage_of = [&](i64 tile) FANIN_LAMBDA {
+    return Stage(Tile(args, Stage::kOperands, tile / column_tiles, tile % column_tiles));
+  };
+  if constexpr (Stage::kWalksEdges) {
+    const i64 chunks = tasks / tiles, chunk = far_apart(task % chunks, chunks), tile = task / chunks;
+    const i32* bounds = tensor<i32>(args, kChunksAt);
+    const Stage stage = stage_of(tile);
+    const Walk<Stage> walk{Edges<Stage>(args), args.size[kEdgesAt] - 1,
+                           tensor<typename Stage::State>(args, kPartialsAt) + tile, tiles};
+    const i64 end = bounds[chunk + 1] < count ? bounds[chunk + 1] : count;
+    for (i64 index = bounds[chunk]; index < end; ++index) {
+      stage.prefetch_row(tensor<Item>(args, kItemsAt)[index + kRowsAhead < end ? index + kRowsAhead : index].row);
+      run_item(stage, walk, args, index);
+    }
+  } else {
+    // Nothing is gathered, so a task's few rows are read through before the next task's.
+    for (i64 tile = 0; tile < tiles; ++tile) {
+      const Stage stage = stage_of(tile);
+      for (i64 row = count * task / tasks, end = count * (task + 1) / tasks; row < end; ++row)
+        run_item(stage, nullptr, args, row);
+    }
+  }
+  finish_streaming();
+}
+
+}  // namespace fanin
+
+#define FANIN_STAGE_KERNEL(Stage)                                                                   \
+  extern "C" void fanin_kernel(const fanin::Args& __restrict args, fanin::i64 task, fanin::i64 tasks) { \
+    fanin::run_task<Stage>(args, task, tasks);                                                      \
+  }

@@ -1,0 +1,136 @@
+// Loads compiled kernels and launches them: on torch's thread pool, or on torch's current CUDA stream.
+//
+// The CUDA driver is opened at run time, so one binary serves CPU and CUDA builds of torch.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <string>
+
+#include "extension/tensors.h"
+
+namespace fanin {
+
+using CpuKernel = void(const Args&, i64 task, i64 tasks);
+
+inline void* open_library(const std::string& path) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  STD_TORCH_CHECK(library, "cannot load ", dlerror());
+  return library;
+}
+
+template <class Function>
+Function* find_symbol(void* library, const char* name) {
+  void* symbol = dlsym(library, name);
+  STD_TORCH_CHECK(symbol, "the library has no symbol ", name);
+  return reinterpret_cast<Function*>(symbol);
+}
+
+inline Args pack_args(const std::vector<Tensor>& reads, const std::vector<Tensor>& writes,
+                      const std::vector<int64_t>& sizes, const std::vector<double>& scalars, bool on_cuda) {
+  STD_TORCH_CHECK(reads.size() + writes.size() <= kMaxTensors && sizes.size() <= kMaxSizes &&
+                      scalars.size() <= kMaxScalars, "too many arguments for one kernel");
+  Args args{};
+  int position = 0;
+  for (const auto* tensors : {&reads, &writes}) {
+    for (const Tensor& tensor : *tensors) {
+      const bool used = tensor.numel() > 0;
+      STD_TORCH_CHECK(!used || (tensor.is_contiguous() && (on_cuda ? tensor.is_cuda() : tensor.is_cpu())),
+                      "kernel argument ", position, " must be contiguous and on the kernel's device");
+      args.tensor[position++] = used ? tensor.data_ptr() : nullptr;
+    }
+  }
+  std::copy(sizes.begin(), sizes.end(), args.size);
+  std::copy(scalars.begin(), scalars.end(), args.scalar);
+  return args;
+}
+
+inline int64_t load_cpu_kernel(std::string path) {
+  return reinterpret_cast<int64_t>(find_symbol<CpuKernel>(open_library(path), "fanin_kernel"));
+}
+
+inline void launch_cpu(int64_t kernel, std::vector<Tensor> reads, std::vector<Tensor> writes,
+                       std::vector<int64_t> sizes, std::vector<double> scalars, int64_t tasks) {
+  const Args args = pack_args(reads, writes, sizes, scalars, false);
+  run_tasks(tasks, [&](i64 task) { reinterpret_cast<CpuKernel*>(kernel)(args, task, tasks); });
+}
+
+// One GPU's primary context, which is the one torch uses.
+class CudaDevice {
+ public:
+  CudaDevice(const std::string& driver_path, int ordinal, bool has_own_memory)
+      : has_own_memory(has_own_memory), driver_(open_library(driver_path)), ordinal_(ordinal) {
+    int device;
+    check(find_symbol<int(unsigned)>(driver_, "cuInit")(0), "cuInit");
+    check(find_symbol<int(int*, int)>(driver_, "cuDeviceGet")(&device, ordinal), "cuDeviceGet");
+    check(find_symbol<int(void**, int)>(driver_, "cuDevicePrimaryCtxRetain")(&context_, device), "cuDevicePrimaryCtxRetain");
+    // A direct reference would stop this library from loading beside CPU torch.
+    if (has_own_memory)
+      current_stream_ = find_symbol<int32_t(int32_t, void**)>(open_library("libtorch_cuda.so"),
+                                                              "aoti_torch_get_current_cuda_stream");
+  }
+
+  void* load(const void* image) const {
+    const Current current(*this);
+    void *module, *function;
+    check(find_symbol<int(void**, const void*)>(driver_, "cuModuleLoadData")(&module, image), "cuModuleLoadData");
+    check(find_symbol<int(void**, void*, const char*)>(driver_, "cuModuleGetFunction")(&function, module, "fanin_kernel"),
+          "cuModuleGetFunction");
+    return function;
+  }
+
+  void launch(void* function, Args& args, unsigned blocks_x, unsigned blocks_y, unsigned threads) const {
+    void* stream = nullptr;
+    if (current_stream_) STD_TORCH_CHECK(current_stream_(ordinal_, &stream) == 0, "torch has no current CUDA stream");
+    const Current current(*this);
+    void* parameters[] = {&args};
+    check(launch_(function, blocks_x, blocks_y, 1, threads, 1, 1, 0, stream, parameters, nullptr), "cuLaunchKernel");
+  }
+
+  const bool has_own_memory;
+
+ private:
+  // Pushed and popped, so that the caller's current device is left as it was.
+  struct Current {
+    const CudaDevice& device;
+    explicit Current(const CudaDevice& device) : device(device) { device.check(device.push_(device.context_), "cuCtxPushCurrent"); }
+    ~Current() { void* popped; device.pop_(&popped); }
+  };
+
+  void check(int status, const char* call) const {
+    if (status == 0) return;
+    const char* text = nullptr;
+    find_symbol<int(int, const char**)>(driver_, "cuGetErrorString")(status, &text);
+    STD_TORCH_CHECK(false, "CUDA error ", status, " in ", call, ": ", text ? text : "unknown");
+  }
+
+  using Launch = int(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**, void**);
+
+  void* driver_;
+  int ordinal_;
+  void* context_ = nullptr;
+  int32_t (*current_stream_)(int32_t, void**) = nullptr;
+  int (*push_)(void*) = find_symbol<int(void*)>(driver_, "cuCtxPushCurrent_v2");
+  int (*pop_)(void**) = find_symbol<int(void**)>(driver_, "cuCtxPopCurrent_v2");
+  Launch* launch_ = find_symbol<Launch>(driver_, "cuLaunchKernel");
+};
+
+// Devices and kernels live as long as the process.
+inline int64_t open_cuda_device(std::string driver_path, int64_t ordinal, bool has_own_memory) {
+  return reinterpret_cast<int64_t>(new CudaDevice(driver_path, ordinal, has_own_memory));
+}
+
+inline int64_t load_cuda_kernel(int64_t device, Tensor image) {
+  return reinterpret_cast<int64_t>(reinterpret_cast<CudaDevice*>(device)->load(image.data_ptr()));
+}
+
+inline void launch_cuda(int64_t device, int64_t kernel, std::vector<Tensor> reads, std::vector<Tensor> writes,
+                        std::vector<int64_t> sizes, std::vector<double> scalars, int64_t blocks_x,
+                        int64_t blocks_y, int64_t threads) {
+  STD_TORCH_CHECK(blocks_x <= 0x7fffffff && blocks_y <= 65535, "the launch needs more blocks than CUDA allows");
+  const auto& gpu = *reinterpret_cast<CudaDevice*>(device);
+  Args args = pack_args(reads, writes, sizes, scalars, gpu.has_own_memory);
+  gpu.launch(reinterpret_cast<void*>(kernel), args, blocks_x, blocks_y, threads);
+}
+
+}  // namespace fanin

@@ -1,0 +1,24 @@
+// The torch extension: torch.ops.fanin, on the stable ABI, so that one build serves torch 2.10 and later.
+#include "extension/adjacency.h"
+#include "extension/launch.h"
+
+STABLE_TORCH_LIBRARY(fanin, m) {
+  m.def("group_edges(Tensor rows, Tensor others, int num_rows) -> (Tensor, Tensor, Tensor)");
+  m.def("schedule_rows(Tensor offsets, int max_edges, int window, int chunk_cost) -> (Tensor, Tensor, Tensor)");
+  m.def("load_cpu_kernel(str path) -> int");
+  m.def("launch_cpu(int kernel, Tensor[] reads, Tensor(a!)[] writes, int[] sizes, float[] scalars, int tasks) -> ()");
+  m.def("open_cuda_device(str driver_path, int ordinal, bool has_own_memory) -> int");
+  m.def("load_cuda_kernel(int device, Tensor image) -> int");
+  m.def("launch_cuda(int device, int kernel, Tensor[] reads, Tensor(a!)[] writes, int[] sizes, float[] scalars, "
+        "int blocks_x, int blocks_y, int threads) -> ()");
+}
+
+STABLE_TORCH_LIBRARY_IMPL(fanin, CompositeExplicitAutograd, m) {
+  m.impl("group_edges", TORCH_BOX(&fanin::group_edges));
+  m.impl("schedule_rows", TORCH_BOX(&fanin::schedule_rows));
+  m.impl("load_cpu_kernel", TORCH_BOX(&fanin::load_cpu_kernel));
+  m.impl("launch_cpu", TORCH_BOX(&fanin::launch_cpu));
+  m.impl("open_cuda_device", TORCH_BOX(&fanin::open_cuda_device));
+  m.impl("load_cuda_kernel", TORCH_BOX(&fanin::load_cuda_kernel));
+  m.impl("launch_cuda", TORCH_BOX(&fanin::launch_cuda));
+}

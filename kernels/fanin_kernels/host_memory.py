@@ -1,0 +1,91 @@
+"""Host memory for results: checked before it is taken, and reused once its tensor is gone.
+
+Fresh pages cost more than most kernels do, so large buffers are mapped as huge pages and pooled.
+"""
+
+import contextlib
+import math
+import mmap
+import os
+import re
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+DEFAULT_POOL_MB = 1024
+_POOLED_FROM = 2**18
+_CHECKED_FROM = 2**26
+_HUGE_PAGE = 2**21
+_MAX_IDLE_BUFFERS = 64
+
+# Finalizers append from any thread at any time, so this takes no lock: each deque call is atomic.
+_idle: deque[mmap.mmap] = deque()
+_pool_bytes = int(os.environ.get("FANIN_BUFFER_POOL_MB", DEFAULT_POOL_MB)) * 2**20
+
+
+def available() -> int:
+    """Bytes that this process can still take, within its container's limit."""
+    free = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+    with contextlib.suppress(OSError, ValueError):
+        free = _figure("/proc/meminfo", "MemAvailable:") * 1024
+        used = _figure("/sys/fs/cgroup/memory.stat", "anon")
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()) - used)
+    return free
+
+
+def require(nbytes: int, purpose: str) -> None:
+    """Refuse what cannot fit now, since Linux would grant it and then kill the process."""
+    if nbytes >= _CHECKED_FROM and nbytes > available():
+        _idle.clear()
+        if nbytes > (free := available()):
+            raise MemoryError(f"{purpose} needs {nbytes:,} bytes, but {free:,} are free")
+
+
+def empty(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    nbytes = math.prod(shape) * dtype.itemsize
+    if nbytes < _POOLED_FROM:
+        return torch.empty(shape, dtype=dtype, device="cpu")
+    buffer = _take(_size_class(nbytes), shape)
+    lease = np.frombuffer(buffer, np.uint8, nbytes)
+    weakref.finalize(lease, _give_back, buffer).atexit = False
+    # Detached, or autograd would treat the result as a view and forbid changing it in place.
+    return torch.frombuffer(lease, dtype=dtype).view(shape).detach()
+
+
+def _size_class(nbytes: int) -> int:
+    step = min(max(1 << (nbytes.bit_length() - 4), _HUGE_PAGE), 1 << (nbytes.bit_length() - 1))
+    return -(-nbytes // step) * step
+
+
+def _take(size: int, shape: Sequence[int]) -> mmap.mmap:
+    for buffer in reversed(list(_idle)):  # the latest is the likeliest to be in the cache
+        with contextlib.suppress(ValueError):
+            if len(buffer) == size:
+                _idle.remove(buffer)
+                return buffer
+    require(size, f"a tensor of shape {tuple(shape)}")
+    try:
+        buffer = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    except OSError as error:
+        raise MemoryError(
+            f"a tensor of shape {tuple(shape)} needs {size:,} bytes: {error.strerror}"
+        ) from error
+    with contextlib.suppress(AttributeError, OSError):
+        buffer.madvise(mmap.MADV_HUGEPAGE)
+    return buffer
+
+
+def _give_back(buffer: mmap.mmap) -> None:
+    _idle.append(buffer)
+    with contextlib.suppress(IndexError):
+        while len(_idle) > _MAX_IDLE_BUFFERS or sum(map(len, list(_idle))) > _pool_bytes:
+            _idle.popleft()
+
+
+def _figure(path: str, name: str) -> int:
+    match = re.search(rf"^{name} +(\d+)", Path(path).read_text(), re.MULTILINE)
+    return int(match[1] if match else "")

@@ -1,0 +1,130 @@
+"""A device, and the way to compile and launch kernels for it."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fanin_kernels.geometry import Geometry
+
+
+class Scheduling(NamedTuple):
+    """The arguments of `schedule_rows` in csrc/extension/adjacency.h."""
+
+    max_edges: int
+    window: int
+    chunk_cost: int
+
+
+@dataclass(frozen=True)
+class Functor:
+    """Generated code for the stage skeleton, with what a target must know to tile it."""
+
+    source: str
+    geometry: Geometry
+    double: bool  # computes in float64
+    itemsizes: tuple[int, ...]  # of each operand
+    wide_fetches: int  # per edge
+    wide_state: int  # Values that the reductions hold
+    narrow_state: int
+    walks_edges: bool
+    emits_after_reducing: bool
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A functor's width class on one device."""
+
+    constants: Mapping[str, int | bool]
+    heads_per_tile: int
+    column_tiles: int
+    state_bytes: int  # of one thread's partial result
+    column_lanes: int = 1  # CUDA threads that share out a tile's columns
+    edge_lanes: int = 1  # and its edges
+
+
+class Work(NamedTuple):
+    """The size of one launch of a stage."""
+
+    items: int
+    chunks: int
+    head_tiles: int
+
+
+class Target(ABC):
+    device: torch.device
+    folder: str  # in csrc
+    header_suffix: str
+
+    def __init__(self) -> None:
+        self._kernels: dict[str, int] = {}
+        self._locks: dict[str, threading.Lock] = {}
+
+    def kernel(self, source: str) -> int:
+        """A handle on the compiled `source`. Threads may compile different kernels at once."""
+        with self._locks.setdefault(source, threading.Lock()):
+            if source not in self._kernels:
+                self._kernels[source] = self._load(source)
+        return self._kernels[source]
+
+    def translation_unit(self, skeleton: str, double: bool, constants: Mapping[str, int | bool]) -> str:
+        lines = [f"using Real = {'double' if double else 'float'};"]
+        lines += [f"constexpr {type(v).__name__} {name} = {str(v).lower()};" for name, v in constants.items()]
+        include = f'#include "{self.folder}/{skeleton}{self.header_suffix}"'
+        return "\n".join(["namespace fanin {", *lines, "}", include, ""])
+
+    def put(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.device)
+
+    def as_operand(self, tensor: Tensor) -> Tensor:
+        """The tensor, laid out as kernels need it."""
+        return tensor if tensor.is_contiguous() else self.copy(tensor)
+
+    def copy(self, tensor: Tensor) -> Tensor:
+        return self.empty(tensor.shape, tensor.dtype).copy_(tensor)
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    @abstractmethod
+    def empty(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor: ...
+
+    @abstractmethod
+    def scheduling(self, num_edges: int) -> Scheduling: ...
+
+    @abstractmethod
+    def tile(self, functor: Functor) -> Tiling: ...
+
+    @abstractmethod
+    def grid(self, tiling: Tiling, work: Work, walks_edges: bool) -> tuple[int, ...]:
+        """The last arguments of `launch` for a stage."""
+
+    @abstractmethod
+    def launch(
+        self,
+        kernel: int,
+        reads: list[Tensor],
+        writes: list[Tensor],
+        sizes: list[int],
+        scalars: Sequence[float],
+        grid: tuple[int, ...],
+    ) -> None: ...
+
+    @abstractmethod
+    def _load(self, source: str) -> int: ...
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def floor_power_of_two(n: int) -> int:
+    return 1 << (n.bit_length() - 1)
+
+
+def ceil_power_of_two(n: int) -> int:
+    return 1 << (n - 1).bit_length()

@@ -1,0 +1,3 @@
+from fanin_service.cli import main
+
+main()

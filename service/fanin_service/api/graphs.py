@@ -1,0 +1,163 @@
+"""Routes that create, list, describe and delete graphs."""
+
+import dataclasses
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Response
+
+from fanin import Graph, arrays, commands, uploads
+from fanin.commands import EDGE_ARRAYS, CreateGraph, Edges, GraphRef
+from fanin.errors import InvalidArgument, quote
+from fanin.readers import read_edges
+from fanin_kernels import host_memory
+from fanin_service.api import json_tensors, schemas
+from fanin_service.api.messages import Body, BodyDep, ClientDep, EncoderDep, validate
+
+router = APIRouter(prefix="/v1/graphs", tags=["graphs"])
+
+_UPLOAD = schemas.request_body(schemas.reference(schemas.GraphUpload), takes_npy=True, takes_file=True)
+_FILE_EXPANSION = 8  # memory that parsing takes, per byte of text
+
+
+@dataclasses.dataclass
+class _FileOptions:
+    num_nodes: list[int] | None
+    undirected: bool | None
+    columns: list[str] | None
+
+
+async def _file_options(
+    num_nodes: Annotated[list[int] | None, Query(description="Give it twice for a bipartite graph.")] = None,
+    undirected: Annotated[
+        bool | None, Query(description="For an edge file: add each edge's reverse.")
+    ] = None,
+    columns: Annotated[
+        list[str] | None, Query(description="For an edge file: source, then destination.")
+    ] = None,
+) -> _FileOptions:
+    return _FileOptions(num_nodes, undirected, columns)
+
+
+async def _graph_ref(
+    graph: str,
+    id: Annotated[str | None, Query(description="Answer 409 unless the graph has this id.")] = None,
+) -> GraphRef:
+    return GraphRef(graph, id)
+
+
+RefDep = Annotated[GraphRef, Depends(_graph_ref)]
+
+
+async def _graph(ref: RefDep, client: ClientDep) -> Graph:
+    return Graph(client, client.send(commands.DescribeGraph(ref)))
+
+
+GraphDep = Annotated[Graph, Depends(_graph)]
+_OptionsDep = Annotated[_FileOptions, Depends(_file_options)]
+
+
+@router.get("")
+async def list_graphs(client: ClientDep, encode: EncoderDep) -> Response:
+    """Describe every named graph, under `graphs`."""
+    return encode(client.send(commands.ListGraphs()))
+
+
+@router.put("/{graph}", status_code=201, openapi_extra=_UPLOAD)
+def put_graph(
+    graph: str,
+    body: BodyDep,
+    options: _OptionsDep,
+    client: ClientDep,
+    encode: EncoderDep,
+    replace: bool = False,
+) -> Response:
+    """Store a graph from JSON, Arrow, a `(2, edges)` .npy array or an edge file. 409 if the name is taken."""
+    return encode(client.send(_upload(body, options, graph, replace)), 201)
+
+
+@router.post("", status_code=201, openapi_extra=_UPLOAD)
+def post_unnamed_graph(
+    body: BodyDep, options: _OptionsDep, client: ClientDep, encode: EncoderDep
+) -> Response:
+    """Store an unlisted graph under a generated name. The caller deletes it."""
+    return encode(client.send(_upload(body, options, None, False)), 201)
+
+
+@router.get("/{graph}")
+async def describe_graph(ref: RefDep, client: ClientDep, encode: EncoderDep) -> Response:
+    """Its counts, fields, version, device and bytes."""
+    return encode(client.send(commands.DescribeGraph(ref)))
+
+
+@router.get("/{graph}/keys")
+def read_keys(ref: RefDep, client: ClientDep, encode: EncoderDep) -> Response:
+    """Each node's id in the file that it came from, or null if ids were positions."""
+    return encode(client.send(commands.ReadKeys(ref)))
+
+
+@router.delete("/{graph}", status_code=204)
+def delete_graph(ref: RefDep, client: ClientDep) -> None:
+    client.send(commands.DeleteGraph(ref))
+
+
+def _upload(body: Body, options: _FileOptions, name: str | None, replace: bool) -> CreateGraph:
+    counts = options.num_nodes
+    if counts and len(counts) > 2:
+        raise InvalidArgument(f"'num_nodes' is {quote(counts)}; give one count, or two for a bipartite graph")
+    num_nodes = None if not counts else counts[0] if len(counts) == 1 else (counts[0], counts[1])
+    if not (body.is_json or body.is_arrow or body.is_npy):
+        names = [part for given in options.columns or () for part in given.split(",")]
+        table = read_edges(
+            body.data,
+            num_nodes=num_nodes,
+            undirected=options.undirected,
+            columns=[int(name) if name.isdecimal() else name for name in names] or None,
+            max_bytes=host_memory.available() // _FILE_EXPANSION,
+        )
+        return uploads.from_table(table, name, replace)
+    if options.undirected or options.columns:
+        raise InvalidArgument("'undirected' and 'columns' apply to edge files only")
+    if body.is_npy:
+        return CreateGraph(name, *uploads.describe(body.parse(), num_nodes), replace=replace)
+
+    document = body.document()
+    further = [
+        key
+        for key, x in document.items()
+        if arrays.is_array(x) and key not in schemas.GraphUpload.model_fields
+    ]
+    if further:  # of a plain Arrow table
+        document["edata"] = {key: document.pop(key) for key in further}
+    upload = validate(schemas.GraphUpload, document)
+    relations, known = uploads.describe(
+        _relations(upload), num_nodes if upload.num_nodes is None else upload.num_nodes
+    )
+    return CreateGraph(name, relations, known, _keys(upload.keys), replace)
+
+
+def _relations(upload: schemas.GraphUpload) -> Edges | dict[tuple[str, ...], Edges]:
+    if upload.relations is None:
+        return _edges(upload)
+    if both := sorted(upload.model_fields_set & set(schemas.EdgeSet.model_fields)):
+        raise InvalidArgument(f"{quote(both[0])} belongs inside each of 'relations'")
+    relations = {tuple(relation.etype): _edges(relation) for relation in upload.relations}
+    if len(relations) != len(upload.relations):
+        raise InvalidArgument("'relations' lists one 'etype' twice")
+    return relations
+
+
+def _edges(given: schemas.EdgeSet) -> Edges:
+    names = EDGE_ARRAYS[given.format]
+    present = tuple(name for name in ("src", "dst", "indptr", "indices") if getattr(given, name) is not None)
+    if present != names:
+        raise InvalidArgument(
+            f"the 'format' {given.format} takes {names[0]!r} and {names[1]!r}, but got {list(present)}"
+        )
+    first, second = (json_tensors.decode_ids(getattr(given, name), f"'{name}'") for name in names)
+    data = {name: json_tensors.decode(raw, f"the field {quote(name)}") for name, raw in given.edata.items()}
+    return Edges(given.format, (first, second), data)
+
+
+def _keys(raw: object) -> arrays.Array:
+    are_names = isinstance(raw, list) and all(isinstance(key, str) for key in raw)
+    return raw if raw is None or are_names else json_tensors.decode_ids(raw, "'keys'")

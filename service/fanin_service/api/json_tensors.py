@@ -1,0 +1,119 @@
+"""Tensors as JSON. No number changes on the way in without a refusal, beyond a float's rounding."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from fanin import arrays
+from fanin.arrays import Array
+from fanin.errors import InvalidArgument, quote
+from fanin.ir import dtypes
+from fanin.ir.rules import MAX_RANK
+
+NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+
+
+def decode_number(raw: Any) -> Any:
+    return NON_FINITE.get(raw, raw) if isinstance(raw, str) else raw
+
+
+def decode_ids(raw: Any, label: str) -> Array:
+    return decode(raw, label, "int64")
+
+
+def decode(raw: Any, label: str, dtype: str | None = None) -> Array:
+    """A nested list or `{"data": ..., "dtype": ..., "shape": ...}`. An array from a binary body passes through."""
+    shape = None
+    if isinstance(raw, dict):
+        if "data" not in raw or not raw.keys() <= {"data", "dtype", "shape"}:
+            raise InvalidArgument(
+                f"{label} has the keys {quote(list(raw))}; a tensor has data, and may have dtype and shape"
+            )
+        raw, dtype, shape = raw["data"], raw.get("dtype") or dtype, raw.get("shape")
+    if isinstance(raw, np.ndarray):
+        return raw
+    array = _from_lists(
+        raw, label, None if dtype is None else arrays.dtype_name(dtype, f"the 'dtype' of {label}")
+    )
+    if shape is None:
+        return array
+    try:
+        return array.reshape(shape)
+    except (ValueError, TypeError):
+        raise InvalidArgument(
+            f"{label} declares the shape {quote(shape)}, but holds {array.size} values"
+        ) from None
+
+
+def encode(array: Array) -> dict[str, Any]:
+    numbers = arrays.to_numpy(array)
+    if numbers.dtype.kind == "f" and not np.isfinite(numbers).all():
+        cells = numbers.astype(object)
+        for name, number in NON_FINITE.items():
+            cells[np.isnan(numbers) if name == "NaN" else numbers == number] = name
+        numbers = cells
+    return {"dtype": arrays.dtype_of(array), "shape": list(array.shape), "data": numbers.tolist()}
+
+
+def _flatten(raw: Any, label: str) -> tuple[list[Any], tuple[int, ...], set[type]]:
+    cells, shape = [raw], []
+    while list in (kinds := set(map(type, cells))):
+        if len(kinds) > 1 or len(set(map(len, cells))) > 1:
+            raise InvalidArgument(
+                f"{label} has rows of different lengths along axis {len(shape)}; pass equal rows"
+            )
+        shape.append(len(cells[0]))
+        if len(shape) > MAX_RANK:
+            raise InvalidArgument(f"{label} has more than {MAX_RANK} axes, which is the limit")
+        cells = cells[0] if len(cells) == 1 else [cell for row in cells for cell in row]
+    return cells, tuple(shape), kinds
+
+
+def _from_lists(raw: Any, label: str, dtype: str | None) -> np.ndarray:
+    cells, shape, kinds = _flatten(raw, label)
+
+    def refuse(position: int, problem: str) -> InvalidArgument:
+        index = "".join(f"[{i}]" for i in np.unravel_index(position, shape)) if shape else ""
+        return InvalidArgument(f"{label}{index} is {quote(cells[position])}, {problem}")
+
+    if str in kinds:
+        cells = list(map(decode_number, cells))
+        kinds = set(map(type, cells))
+    dtype = dtype or ("bool" if kinds == {bool} else "float32")
+    allowed = {bool, int} if dtype == "bool" else {int, float}
+    if not kinds <= allowed:
+        raise refuse(
+            next(i for i, cell in enumerate(cells) if type(cell) not in allowed), f"which is no {dtype}"
+        )
+
+    unfit = f"which {dtype} cannot hold" + "; name a 'dtype' that can" * (dtype != "int64")
+    if dtype not in dtypes.FLOATS:
+        low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if cells and (float in kinds or min(cells) < low or max(cells) > high):
+            for position, cell in enumerate(cells):
+                if not low <= cell <= high or cell != int(cell):
+                    raise refuse(position, unfit)
+        return np.array(cells, dtype).reshape(shape)
+
+    try:
+        exact = np.array(cells, np.float64)
+    except OverflowError:
+        raise refuse(
+            next(i for i, cell in enumerate(cells) if type(cell) is int and cell.bit_length() > 1023), unfit
+        ) from None
+    with np.errstate(over="ignore"):
+        rounded = (
+            arrays.to_carrier(torch.from_numpy(exact).bfloat16())
+            if dtype == "bfloat16"
+            else exact.astype(dtype)
+        )
+    held = arrays.to_numpy(rounded).astype(np.float64)
+    overflowed = np.isinf(held) & np.isfinite(exact)
+    for suspect in np.flatnonzero(
+        overflowed | (np.abs(exact) >= 2**53) | ((held != exact) & (exact == exact.round()))
+    ):
+        if overflowed[suspect] or (type(cells[suspect]) is int and cells[suspect] != float(held[suspect])):
+            raise refuse(int(suspect), unfit)
+    return rounded.reshape(shape)

@@ -1,0 +1,133 @@
+"""The shapes of request bodies. Routes validate with them, and OpenAPI is written from them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+
+from fanin import codec
+from fanin_service.api import npy
+
+_LISTS = {"type": "array", "items": {}, "description": "Nested lists of numbers"}
+_TYPED = {
+    "type": "object",
+    "required": ["data"],
+    "properties": {
+        "data": _LISTS,
+        "dtype": {"type": "string"},
+        "shape": {"type": "array", "items": {"type": "integer"}},
+    },
+}
+TENSOR_SCHEMA = {"anyOf": [_LISTS, _TYPED]}
+
+Tensor = Annotated[Any, WithJsonSchema(TENSOR_SCHEMA)]
+Ids = Annotated[Any, WithJsonSchema({"type": "array", "items": {"type": "integer", "minimum": 0}})]
+Counts = Annotated[
+    Any,
+    WithJsonSchema(
+        {"anyOf": [{"type": "integer"}, {"type": "array", "items": {"type": "integer"}}, {"type": "object"}]}
+    ),
+]
+EdgeType = Annotated[
+    list[str], Field(min_length=3, max_length=3, description="Source type, name, destination type")
+]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+
+class EdgeSet(Strict):
+    format: Literal["coo", "csr", "csc"] = "coo"
+    src: Ids = None
+    dst: Ids = None
+    indptr: Ids = Field(None, description="By source for csr, by destination for csc")
+    indices: Ids = None
+    edata: dict[str, Tensor] = {}
+
+
+class TypedEdgeSet(EdgeSet):
+    etype: EdgeType
+
+
+class GraphUpload(EdgeSet):
+    """One set of edges, or `relations`."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"src": [0, 1], "dst": [2, 2]}]})
+
+    relations: list[TypedEdgeSet] | None = None
+    num_nodes: Counts = Field(None, description="A count, [sources, destinations], or an object by node type")
+    keys: Annotated[Any, WithJsonSchema({"type": "array", "items": {"type": ["integer", "string"]}})] = None
+
+
+class OperatorCall(Strict):
+    """The operator's Python keywords, and these. A tensor may also be `{"field": name}`."""
+
+    model_config = ConfigDict(
+        extra="allow",
+        json_schema_extra={"examples": [{"op": "copy_lhs", "reduce_op": "sum", "lhs_data": [1, 2, 4]}]},
+    )
+
+    nodes: Ids = Field(None, description="Return only these nodes' rows")
+    store: str | None = Field(None, description="Keep the result as this field, and return nothing")
+    dtype: str | None = Field(None, description="For the tensors that name none; by default float32")
+
+
+class Program(Strict):
+    steps: list[dict[str, Any]]
+    outputs: list[int]
+
+
+class GraphInput(Strict):
+    graph: str | None = Field(None, description="By default the graph in the path")
+    id: str | None = None
+
+
+class FieldInput(GraphInput):
+    field: str
+    ntype: str | None = None
+    etype: EdgeType | None = None
+    version: int | None = None
+
+
+class RowsInput(Strict):
+    rows: int
+
+
+class ProgramRun(Strict):
+    program: Program
+    inputs: list[Any] = Field([], description="By slot: a tensor, {graph}, {field} or {rows}")
+    store: list[str] = Field(
+        [], description="Names for the last outputs, which are kept rather than returned"
+    )
+    explain: str | None = None
+
+
+class Problem(BaseModel):
+    """RFC 9457."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
+    code: str
+
+
+MODELS = (GraphUpload, OperatorCall, ProgramRun, Problem)
+BINARY = {"schema": {"type": "string", "format": "binary"}}
+
+
+def reference(model: type[BaseModel]) -> dict[str, str]:
+    return {"$ref": f"#/components/schemas/{model.__name__}"}
+
+
+def request_body(
+    json_schema: dict[str, Any], *, takes_npy: bool = False, takes_file: bool = False
+) -> dict[str, Any]:
+    """A route's `openapi_extra`. Routes read their own bodies, so that large ones are never copied."""
+    media = [codec.MEDIA_TYPE, *[npy.MEDIA_TYPE] * takes_npy, *["text/csv"] * takes_file]
+    return {
+        "requestBody": {
+            "required": True,
+            "content": {"application/json": {"schema": json_schema}, **dict.fromkeys(media, BINARY)},
+        }
+    }

@@ -1,0 +1,108 @@
+"""The `fanin` command. Commands import torch only if they need it, so the others start at once."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Table
+
+import fanin
+from fanin import commands, uploads
+
+app = typer.Typer(
+    help="Graph neural network aggregation on resident graphs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Url = Annotated[str, typer.Option(envvar="FANIN_URL", help="The service.")]
+Device = Annotated[str, typer.Option(envvar="FANIN_DEVICE", help="auto, cpu, cuda or cuda:N.")]
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+
+@app.command()
+def serve(
+    host: Annotated[str, typer.Option(envvar="FANIN_HOST", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(envvar="FANIN_PORT", min=0, max=65535, help="0 takes any free port.")
+    ] = 8000,
+    device: Device = "auto",
+) -> None:
+    """Run the service."""
+    from fanin_service.api import server
+
+    server.serve(host, port, device)
+
+
+@app.command()
+def demo(
+    edge_file: Annotated[Path | None, typer.Argument(help="By default, a generated graph.")] = None,
+    device: Device = "auto",
+) -> None:
+    """Start a service, aggregate a graph through it, and check the result against plain torch."""
+    from fanin_service.cli.demonstration import demonstrate
+
+    demonstrate(edge_file, device)
+
+
+@app.command()
+def load(
+    name: str,
+    file: Path,
+    url: Url = DEFAULT_URL,
+    num_nodes: Annotated[int | None, typer.Option(help="Read ids as positions, not as keys.")] = None,
+    undirected: Annotated[
+        bool | None, typer.Option("--undirected/--directed", help="Add each edge's reverse.")
+    ] = None,
+    columns: Annotated[str | None, typer.Option(help="SOURCE,DESTINATION, by name or from 0.")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Take the name from an existing graph.")] = False,
+) -> None:
+    """Upload an edge list in a text or CSV file."""
+    from fanin.readers import read_edges
+
+    chosen = [int(part) if part.isdecimal() else part for part in columns.split(",")] if columns else None
+    table = read_edges(file, num_nodes=num_nodes, undirected=undirected, columns=chosen)
+    with fanin.connect(url) as client:
+        graph = client.upload(uploads.from_table(table, name, replace))
+        print(f"{name}: {graph.num_nodes():,} nodes, {graph.num_edges():,} edges\n{table.summary}")
+
+
+@app.command()
+def graphs(
+    url: Url = DEFAULT_URL, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
+) -> None:
+    """List the stored graphs."""
+    with fanin.connect(url) as client:
+        listing = client.send(commands.ListGraphs())
+    if as_json:
+        print(json.dumps(listing))
+        return
+    table = Table("name", "nodes", "edges", "size", "device", "fields", box=None)
+    for column in table.columns:
+        column.overflow = "fold"
+    for graph in listing["graphs"]:
+        counts = f"{graph['num_nodes']:,}", f"{graph['num_edges']:,}", decimal(graph["bytes"])
+        table.add_row(
+            graph["name"], *counts, graph["device"], ", ".join(field["name"] for field in graph["fields"])
+        )
+    Console(markup=False, emoji=False, width=None if sys.stdout.isatty() else 10_000).print(table)
+
+
+@app.command()
+def doctor() -> None:
+    """Report the devices and compilers, and test each device."""
+    from fanin_service.cli.diagnosis import diagnose
+
+    raise typer.Exit(0 if diagnose() else 1)
+
+
+def main() -> None:
+    try:
+        app(prog_name="fanin")
+    except fanin.FaninError as error:
+        sys.exit(f"fanin: {error}")

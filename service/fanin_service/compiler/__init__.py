@@ -1,0 +1,1 @@
+"""From a program to a plan: simplify, fuse into stages, emit C++."""

@@ -1,0 +1,77 @@
+"""A plan, described for people."""
+
+import math
+from collections.abc import Callable
+
+from fanin.ir import Kind, Node, dtypes
+from fanin_service.compiler.plan import Plan, Stage, Step, inputs_of, results_of
+from fanin_service.compiler.terms import Role
+
+Count = Callable[[Node], int]  # the rows of a domain
+
+_SIDES = {"dst": "destination", "src": "source"}
+
+
+def as_text(plan: Plan, count: Count) -> str:
+    names = _names(plan)
+    lines = []
+    for step in plan.steps:
+        if isinstance(step, Stage):
+            lines.append(f"stage {sum(line.startswith('stage') for line in lines) + 1}: {_title(step)}")
+            lines += [f"    {line}" for line in _details(step, names, count)]
+        elif step.kind is Kind.TENSOR:
+            lines.append(f"{_declaration(step, names, count)} = {_expression(step, names)}")
+    return "\n".join([*lines, f"return {', '.join(names[node] for node in plan.outputs)}"])
+
+
+def _names(plan: Plan) -> dict[Node, str]:
+    tensors = [node for step in plan.steps for node in results_of(step) if node.kind is Kind.TENSOR]
+    return {node: f"%{i}" for i, node in enumerate(tensors)}
+
+
+def _declaration(node: Node, names: dict[Node, str], count: Count) -> str:
+    rows = [count(node.domain)] if node.domain else []
+    return f"{names[node]}: {node.dtype}{[*rows, *node.shape]}"
+
+
+def _expression(node: Node, names: dict[Node, str]) -> str:
+    if node.op == "input":
+        return node.attrs["label"]
+    return f"{node.op}({', '.join(names[arg] for arg in inputs_of(node) if arg in names)})"
+
+
+def _title(stage: Stage) -> str:
+    if stage.relation is None:
+        return "row-parallel, no edges"
+    passes = "two passes" if stage.functor.emits_after_reducing else "one pass"
+    return f"{_SIDES[stage.side]}-parallel, {passes} over the edges"
+
+
+def _details(stage: Stage, names: dict[Node, str], count: Count) -> list[str]:
+    own = _SIDES.get(stage.side, "row")
+    other = "source" if own == "destination" else "destination"
+    where = {
+        Role.ROW: f"by {own}",
+        Role.NEIGHBOUR: f"by {other}",
+        Role.EDGE: "by edge",
+        Role.SHARED: "shared",
+    }
+    return [
+        *(f"reads  {names[node]} {where[role]}" for node, role in stage.reads),
+        *(f"writes {_declaration(node, names, count)} {where[role]}" for node, role in stage.writes),
+        f"moves  about {estimated_bytes(stage, count):,} bytes",
+    ]
+
+
+def estimated_bytes(step: Step, count: Count) -> int:
+    """Bytes read and written, counting a gathered row once for each edge."""
+
+    def size(node: Node, rows: Node | None) -> int:
+        return (count(rows) if rows else 1) * math.prod(node.shape) * dtypes.itemsize(node.dtype)
+
+    if isinstance(step, Node):
+        return sum(size(node, node.domain) for node in (*inputs_of(step), step) if node.kind is Kind.TENSOR)
+    edges = step.relation.rows if step.relation else None
+    uses = (*step.reads, *step.writes)
+    indices = 4 * count(edges) * len({role for _, role in uses} & {Role.NEIGHBOUR, Role.EDGE}) if edges else 0
+    return indices + sum(size(node, edges if role is Role.NEIGHBOUR else node.domain) for node, role in uses)

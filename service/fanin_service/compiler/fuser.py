@@ -1,0 +1,145 @@
+"""Decides which step computes each node of a program.
+
+Reductions, and whatever torch computes, have one home. Elementwise work has none until its result
+must be in memory: until then every stage that uses it computes it again, in registers. A result joins
+an existing stage if it walks the same edges, fits the same kernel and makes no cycle.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from fanin.ir import Kind, Node, postorder
+from fanin_service.compiler.layout import is_small, lay_out
+from fanin_service.compiler.lowering import REDUCTIONS, Body, Use, can_inline, tensor_args
+from fanin_service.compiler.terms import Form, Role, Term
+
+
+@dataclass(eq=False)
+class Group:
+    """The nodes of one step: a stage's, or with no body, a single node that torch computes."""
+
+    body: Body | None
+    needs: set[Node] = field(default_factory=set)
+
+
+def step_args(node: Node) -> list[Node]:
+    """The arguments that are computed. Graphs and domains are only looked up."""
+    return [arg for arg in node.args if arg.kind in (Kind.TENSOR, Kind.RELATION)]
+
+
+def loaded_by(roots: Iterable[Term]) -> list[Node]:
+    return [term.source for term in postorder(roots) if term.form is Form.LOAD]
+
+
+def fuse(outputs: Sequence[Node], free_side: str) -> dict[Node, Group]:
+    """The step of every node that has one. A stage that could walk either side walks `free_side`."""
+    return _Fuser(outputs, free_side).homes
+
+
+class _Fuser:
+    def __init__(self, outputs: Sequence[Node], free_side: str) -> None:
+        self._free_side = free_side
+        self.homes: dict[Node, Group] = {}
+        self._stages: dict[Node, list[Group]] = defaultdict(list)  # by relation
+        order = postorder(outputs, step_args)
+        self._winners = {node for node in order if node.op == "winner"}
+        floating = {node for node in order if can_inline(node) or node.op in ("gather", "constant")}
+        stored = {
+            *outputs,
+            *(arg for n in order if n not in floating and n.op not in REDUCTIONS for arg in step_args(n)),
+        }
+        for node in order:
+            if node in stored or node not in floating:
+                self._place(node)
+
+    def _place(self, node: Node) -> None:
+        if node in self.homes:
+            return
+        if node.op in REDUCTIONS or (can_inline(node) and not _is_filled(node)):
+            self._place_in_stage(node)
+            return
+        for arg in step_args(node):
+            self._place(arg)
+        self.homes[node] = Group(None, set(step_args(node)))
+
+    def _place_in_stage(self, node: Node) -> None:
+        fresh, role, candidates = self._options(node)
+        if any(self._join(group, (node, each)) for group, each in candidates):
+            return
+        group = Group(fresh, {fresh.relation} if fresh.relation else set())
+        while not self._join(group, (node, role)):
+            self._place(self._cut(fresh, (node, role)))
+        if fresh.relation:
+            self._stages[fresh.relation].append(group)
+
+    def _options(self, node: Node) -> tuple[Body, Role, list[tuple[Group, Role]]]:
+        """The empty body that the node would start, its role there, and the stages that it might join instead."""
+        if node.op in REDUCTIONS:
+            relation, side = node.args[1], node.attrs["side"]
+            same_side = [group for group in self._stages[relation] if group.body and group.body.side == side]
+            return Body(node.rows, relation, side), Role.ROW, [(group, Role.ROW) for group in same_side[::-1]]
+
+        region = postorder([node], lambda n: tensor_args(n) if n not in self.homes and can_inline(n) else [])
+        # Sorting an index would cost more than gathering through it first.
+        gathers = [n for n in region if n.op == "gather" and n not in self.homes and n.args[1].op != "index"]
+        if gathers:
+            relation = gathers[0].args[1]
+            sides = {gather.attrs["side"] for gather in gathers if gather.args[1] is relation}
+            side = self._free_side if self._free_side in sides else sides.pop()
+            stages = [(group, Role.EDGE) for group in self._stages[relation][::-1]]
+            return Body(relation.end(side), relation, side), Role.EDGE, stages
+        producers = {
+            (group, role): None
+            for operand in reversed(region)
+            if (group := self.homes.get(operand)) and group.body
+            for role in (Role.ROW, Role.EDGE)
+            if (operand, role) in group.body.roots
+        }
+        return Body(node.rows), Role.ROW, list(producers)
+
+    def _join(self, group: Group, root: Use) -> bool:
+        while True:
+            assert group.body is not None
+            body = group.body.with_root(root, self.homes, self._winners)
+            if body is None or lay_out(body.roots) is None:
+                return False
+            needs = loaded_by([body.roots[root]])
+            homeless = [node for node in needs if node not in self.homes]
+            if not homeless:
+                break
+            for node in homeless:  # this can change the group, so the root is then lowered again
+                self._place(node)
+        if group.body.roots and group in postorder((self.homes[node] for node in needs), self._inputs):
+            return False
+        group.body = body
+        group.needs.update(needs)
+        self.homes[root[0]] = group
+        return True
+
+    def _inputs(self, group: Group) -> list[Group]:
+        return [self.homes[node] for node in group.needs]
+
+    def _cut(self, fresh: Body, root: Use) -> Node:
+        """The node to store first, so that the rest has a better chance to fit one kernel."""
+        body = fresh.with_root(root, self.homes, self._winners)
+        assert body is not None
+        inside = {
+            term: node
+            for (node, _), term in reversed(list(body.lowered.items()))
+            if term.form in (Form.CALL, Form.SUM) and node is not root[0]
+        }
+        terms = postorder([body.roots[root]])
+        if is_small(terms, 1):
+            return inside[next(t for t in reversed(terms) if t.form is Form.SUM and t in inside)]
+        best: list[Term] = []
+        for term in (term for term in terms if term in inside):
+            below = postorder([term])
+            if not is_small(below, 1, share=0.75):
+                break
+            best = max(best, below, key=len)
+        return inside[best[-1]]
+
+
+def _is_filled(node: Node) -> bool:
+    return node.op == "expand" and node.args[0].domain is None

@@ -1,0 +1,133 @@
+"""Turns a program's nodes into the terms of one stage."""
+
+import dataclasses
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+
+from fanin.ir import Kind, Node, build, dtypes, functions, postorder
+from fanin_service.compiler import terms
+from fanin_service.compiler.terms import Form, Level, Role, Term
+
+REDUCTIONS = frozenset(["reduce", "winner", "softmax_peak", "softmax_scale"])
+_INLINED = functions.ELEMENTWISE | {"sum", "expand"}
+
+Use = tuple[Node, Role]
+
+
+def can_inline(node: Node) -> bool:
+    """Whether a stage can compute the node wherever it is used. Kernels do no integer arithmetic."""
+    return node.op in _INLINED and node.domain is not None and node.dtype not in dtypes.INTEGERS
+
+
+def tensor_args(node: Node) -> list[Node]:
+    return [arg for arg in node.args if arg.kind is Kind.TENSOR]
+
+
+@dataclass(frozen=True)
+class Body:
+    """What one stage computes. It walks the edges of `relation` row by row, or without one, rows alone."""
+
+    rows: Node  # the domain that it is parallel over
+    relation: Node | None = None
+    side: str = ""
+    roots: Mapping[Use, Term] = dataclasses.field(default_factory=dict)  # what it can write
+    lowered: Mapping[Use, Term] = dataclasses.field(default_factory=dict)
+
+    def with_root(self, root: Use, placed: Container[Node], winners: Container[Node]) -> "Body | None":
+        """The body with one more result, or None if that would take a further pass of reductions.
+
+        Args:
+            placed: Nodes that some step computes already. They are loaded rather than computed again.
+            winners: The program's `winner` nodes. A max or min shares the state of its winner.
+        """
+        lowered = dict(self.lowered)
+
+        def operands(use: Use) -> list[Use]:
+            node, role = use
+            if use in lowered or (node in placed and use != root) or node.domain is None:
+                return []
+            if use == root and node.op in REDUCTIONS:
+                return [(node.args[0], Role.EDGE)]
+            if self._is_own_gather(use) and node.attrs["side"] == self.side:
+                return [(node.args[0], Role.ROW)]
+            return [(arg, role) for arg in tensor_args(node)] if can_inline(node) else []
+
+        for use in postorder([root], operands):
+            args = tuple(lowered[operand] for operand in operands(use))
+            if use == root and use[0].op in REDUCTIONS:
+                result = _reduction(use[0], args[0], winners)
+                if result is None:
+                    return None
+                if not result.is_index:  # ids are only ever read back from memory
+                    lowered[use] = result
+            else:
+                result = lowered[use] = lowered.get(use) or self._lower(use, args, use[0] in placed)
+        return dataclasses.replace(self, roots={**self.roots, root: result}, lowered=lowered)
+
+    def is_double(self) -> bool:
+        return any(node.dtype == "float64" for node, _ in self.lowered)
+
+    def _is_own_gather(self, use: Use) -> bool:
+        return use[0].op == "gather" and use[0].args[1] is self.relation and use[1] is Role.EDGE
+
+    def _lower(self, use: Use, args: tuple[Term, ...], placed: bool) -> Term:
+        node, role = use
+        if node.op == "constant":
+            return terms.constant(node.attrs["number"])
+        if node.domain is None:
+            return terms.load(node, Role.SHARED)
+        if self._is_own_gather(use) and not placed:
+            return args[0] if args else terms.load(node.args[0], Role.NEIGHBOUR)
+        if not args:
+            return terms.load(node, role)
+        if node.op == "sum":
+            return terms.column_sum(
+                args[0], node.shape, tuple(axis - len(node.shape) for axis in node.attrs["axes"])
+            )
+        if node.op == "cast":
+            return _cast(args[0], node.args[0].dtype, node.dtype)
+        if node.op == "expand":
+            return args[0] if args[0].shape == node.shape else terms.call(terms.IDENTITY, node.shape, *args)
+        return terms.call(terms.function_code(node.op, len(args)), node.shape, *args)
+
+
+def _cast(x: Term, old: str, new: str) -> Term:
+    if new == "bool":
+        return terms.call(terms.function_code("ne", 2), x.shape, x, terms.ZERO)
+    exact = new == "float64" or old == "bool" or (new == "float32" and old in dtypes.HALVES)
+    return x if exact else terms.call(f"round_to<{terms.C_TYPES[new]}>({{0}})", x.shape, x)
+
+
+def _reduction(node: Node, message: Term, winners: Container[Node]) -> Term | None:
+    shape, reducer = node.shape, node.attrs.get("reducer")
+    if reducer in ("sum", "mean"):
+        result = _sum(message, shape)
+        if result is None:
+            return None
+        if reducer == "mean":
+            result = terms.call("{0} / Real(degree)", shape, result)
+        elif node.attrs["empty"] == terms.ZERO.code:
+            return result
+    elif message.level >= Level.AFTER:
+        return None
+    elif reducer is None:
+        code = "{0}.peak" if node.op == "softmax_peak" else _SCALE
+        return terms.call(code, shape, terms.state(terms.SOFTMAX, shape, message))
+    else:
+        tracked = build.winner(node.args[0], node.args[1], reducer, node.attrs["side"]) in winners
+        state = terms.state(
+            f"{'Winner' if tracked else 'Extreme'}<{str(reducer == 'max').lower()}>", shape, message
+        )
+        if node.op == "winner":
+            return terms.call("degree ? {0}.edge : splat_index(-1)", shape, state, is_index=True)
+        result = terms.call("{0}.best", shape, state)
+    return terms.call("degree ? {0} : {1}", shape, result, terms.constant(node.attrs["empty"]))
+
+
+_SCALE = "{0}.scale()"
+
+
+def _sum(message: Term, shape: tuple[int, ...]) -> Term | None:
+    if message.level < Level.AFTER:
+        return terms.call("{0}.total", shape, terms.state("Sum", shape, message))
+    return None

@@ -1,0 +1,94 @@
+"""A program as an ordered list of steps. A plan serves any device, and graphs of any size."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fanin.errors import ResourceExhausted
+from fanin.ir import Kind, Node, postorder, wire
+from fanin_kernels.limits import MAX_ROW_WIDTH
+from fanin_kernels.target import Functor
+from fanin_service.compiler import emit, fuser
+from fanin_service.compiler.fuser import Group
+from fanin_service.compiler.layout import lay_out
+from fanin_service.compiler.lowering import Body, Use
+from fanin_service.compiler.simplify import simplify
+from fanin_service.compiler.terms import Role
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """One fused kernel, parallel over `rows`. With a relation, it walks each row's edges on that side."""
+
+    rows: Node
+    relation: Node | None
+    side: str
+    reads: tuple[Use, ...]
+    writes: tuple[Use, ...]
+    functor: Functor
+    scalars: tuple[float, ...]
+
+
+Step = Stage | Node  # a lone node is torch's to compute
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: tuple[Step, ...]
+    outputs: tuple[Node, ...]
+    frees: tuple[tuple[Node, ...], ...]  # after each step, what no later one reads
+
+
+def inputs_of(step: Step) -> list[Node]:
+    if isinstance(step, Node):
+        return fuser.step_args(step)
+    return [*(node for node, _ in step.reads), *([step.relation] if step.relation else [])]
+
+
+def results_of(step: Step) -> list[Node]:
+    return [step] if isinstance(step, Node) else [node for node, _ in step.writes]
+
+
+def make_plan(program: Sequence[Node], free_side: str = "dst") -> Plan:
+    wire.check_size(len(postorder(program)), max((node.depth for node in program), default=0))
+    outputs = simplify(program)
+    homes = fuser.fuse(outputs, free_side)
+
+    def needs(node: Node) -> list[Node]:
+        body = homes[node].body
+        if body is None:
+            return fuser.step_args(node)
+        term = body.roots.get((node, Role.ROW)) or body.roots[node, Role.EDGE]
+        return [*fuser.loaded_by([term]), *([body.relation] if body.relation else [])]
+
+    live = dict.fromkeys(postorder(outputs, needs))
+    step_of: dict[Group, Step] = {}
+    for node in live:
+        if (group := homes[node]) not in step_of:
+            step_of[group] = _stage(group.body, live) if group.body else node
+
+    # Relations come first, so that bad ids are refused before any kernel runs.
+    wanted = [*(node for node in live if node.kind is Kind.RELATION), *outputs]
+    groups = postorder(
+        (homes[n] for n in wanted), lambda group: [homes[n] for n in inputs_of(step_of[group])]
+    )
+    steps = tuple(step_of[group] for group in groups)
+
+    last_reader = {node: i for i, step in enumerate(steps) for node in inputs_of(step) if node not in outputs}
+    frees: list[list[Node]] = [[] for _ in steps]
+    for node, i in last_reader.items():
+        frees[i].append(node)
+    return Plan(steps, outputs, tuple(map(tuple, frees)))
+
+
+def _stage(body: Body, live: dict[Node, None]) -> Stage:
+    writes = {use: term for use, term in body.roots.items() if use[0] in live}
+    layout = lay_out(writes)
+    assert layout is not None
+    if (width := math.prod(layout.geometry.shape)) > MAX_ROW_WIDTH:
+        raise ResourceExhausted(
+            f"a row of shape {layout.geometry.shape} holds {width:,} numbers, but the limit is {MAX_ROW_WIDTH:,}"
+        )
+    functor, scalars = emit.emit(layout, body.is_double(), body.relation is not None)
+    reads = tuple((term.source, term.role) for term in layout.loads if term.role)
+    return Stage(body.rows, body.relation, body.side, reads, tuple(writes), functor, scalars)

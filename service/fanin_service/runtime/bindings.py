@@ -1,0 +1,111 @@
+"""What a program's slots stand for in one run, checked against the program."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from fanin import arrays
+from fanin.builder import frame_of
+from fanin.commands import MAX_COUNT, Binding, FieldRef, GraphRef
+from fanin.errors import Conflict, InvalidArgument
+from fanin.ir import Node
+from fanin_kernels.target import Target
+from fanin_service.store.catalog import Catalog
+from fanin_service.store.graph import StoredGraph
+from fanin_service.store.ingest import members
+
+
+class Bindings:
+    """Each graph is looked up once, so a run sees one version of it."""
+
+    def __init__(self, target: Target, catalog: Catalog, bindings: Sequence[Binding]) -> None:
+        self.target = target
+        self._catalog, self._bindings = catalog, bindings
+        self._graphs: dict[str, StoredGraph] = {}
+        self._counts: dict[Node, int] = {}
+
+    def graph(self, node: Node) -> StoredGraph:
+        return self._resolve(self._bound(node, GraphRef, "a graph"))
+
+    def count(self, domain: Node) -> int:
+        count = self._counts.get(domain)
+        if count is None:
+            count = self._counts[domain] = self._count(domain)
+        return count
+
+    def shape(self, node: Node) -> tuple[int, ...]:
+        return node.shape if node.domain is None else (self.count(node.domain), *node.shape)
+
+    def tensor(self, node: Node) -> Tensor:
+        """An input on the device. It is the caller's or the store's, and must not be changed or returned."""
+        bound = self._bound(node, object, "a tensor")
+        if isinstance(bound, FieldRef):
+            tensor = self._resolve(bound.graph).field(bound)
+        elif arrays.is_array(bound):
+            tensor = arrays.to_torch(bound)
+            tensor = self.target.put(tensor.detach() if tensor.requires_grad else tensor)
+        else:
+            raise InvalidArgument(f"input {node.attrs['slot']} must be a tensor or a field")
+
+        label, shape, dtype = node.attrs["label"], tuple(tensor.shape), arrays.dtype_of(tensor)
+        if (
+            dtype != node.dtype
+            or (shape[1:] if node.domain else shape) != node.shape
+            or (node.domain and not shape)
+        ):
+            error = Conflict if isinstance(bound, FieldRef) else InvalidArgument
+            wanted = [*(["rows"] if node.domain else []), *node.shape]
+            raise error(f"{label} is {dtype}{list(shape)}, but the program takes {node.dtype}{wanted}")
+        if node.domain:
+            self.require_rows(label, shape[0], node.domain)
+        return tensor
+
+    def require_rows(self, label: str, rows: int, domain: Node) -> None:
+        if rows != (count := self.count(domain)):
+            raise InvalidArgument(
+                f"{label} has {rows} rows, but there are {count} {members_of(domain)}; pass one row for each"
+            )
+
+    def _count(self, domain: Node) -> int:
+        if domain.op == "one_row":
+            return 1
+        if domain.op != "rows":
+            return self.graph(domain.args[0]).count(frame_of(domain))
+        count = self._bound(domain, int, "a row count")
+        if not 0 <= count <= MAX_COUNT:
+            raise InvalidArgument(f"input {domain.attrs['slot']} is {count} rows; pass 0 to {MAX_COUNT:,}")
+        return count
+
+    def _bound(self, leaf: Node, kind: type, what: str) -> Any:
+        slot = leaf.attrs["slot"]
+        if slot >= len(self._bindings) or not isinstance(self._bindings[slot], kind):
+            raise InvalidArgument(f"input {slot} must be {what}")
+        return self._bindings[slot]
+
+    def _resolve(self, ref: GraphRef) -> StoredGraph:
+        graph = self._graphs.get(ref.name)
+        if graph is None or ref.id not in (None, graph.id):
+            graph = self._graphs[ref.name] = self._catalog.get(ref)
+        return graph
+
+
+def members_of(domain: Node) -> str:
+    return members(frame_of(domain)) if domain.op in ("nodes", "edges") else "rows"
+
+
+def _check_count(bindings: Bindings, node: Node) -> None:
+    if (count := bindings.count(node.args[0].rows)) != node.attrs["count"]:
+        raise Conflict(
+            f"a value had {node.attrs['count']} rows when it was used as a parameter, and has {count} now"
+        )
+
+
+# What can be checked from the bindings alone, before any step runs.
+ROW_CHECKS: dict[str, Callable[[Bindings, Node], None]] = {
+    "align": lambda bound, node: bound.require_rows(
+        node.attrs["label"], bound.count(node.args[0].rows), node.rows
+    ),
+    "as_rows": lambda bound, node: bound.require_rows(node.attrs["label"], node.args[0].shape[0], node.rows),
+    "as_parameter": _check_count,
+}

@@ -1,0 +1,168 @@
+"""The steps that are not fused: building relations, views, and what torch does well already.
+
+Each takes the run's bindings, its node, and the values of the node's tensor and relation arguments.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from fanin.errors import InvalidArgument
+from fanin.ir import Node, functions
+from fanin_service.runtime.bindings import Bindings, members_of
+from fanin_service.store import ids
+from fanin_service.store.relation import Relation
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+STEPS: dict[str, Callable[..., Any]] = {}
+
+# Results that share memory with their first argument, and results that the run does not own.
+VIEWS = frozenset(["align", "as_parameter", "as_rows", "reshape"])
+BORROWED = frozenset(["input", "endpoints", "slice", "permute", "expand"])
+
+
+def step(function: Function) -> Function:
+    STEPS[function.__name__.lstrip("_")] = function
+    return function
+
+
+def dtype_of(node: Node) -> torch.dtype:
+    return getattr(torch, node.dtype)
+
+
+def empty(bound: Bindings, node: Node) -> Tensor:
+    return bound.target.empty(bound.shape(node), dtype_of(node))
+
+
+def _axis(node: Node, axis: int) -> int:
+    return axis + (node.domain is not None)
+
+
+@step
+def _constant(bound: Bindings, node: Node) -> Tensor:
+    number = torch.tensor(float(node.attrs["number"]), dtype=torch.float64, device="cpu")
+    return bound.target.put(number.to(dtype_of(node)))
+
+
+@step
+def _relation(bound: Bindings, node: Node) -> Relation:
+    return bound.graph(node.args[0]).relation(node.attrs["etype"])
+
+
+@step
+def _subset(bound: Bindings, node: Node, whole: Relation, edge_ids: Tensor) -> Relation:
+    chosen = bound.target.put(
+        ids.checked_ids(ids.on_host(edge_ids), whole.num_edges, node.attrs["label"], "edges")
+    )
+    endpoints = {side: whole.endpoints(side).index_select(0, chosen) for side in whole.counts}
+    return Relation.from_endpoints(bound.target, whole.counts, endpoints)
+
+
+@step
+def _index(bound: Bindings, node: Node, index: Tensor) -> Relation:
+    count = bound.count(node.end("dst"))
+    rows = ids.checked_ids(ids.on_host(index), count, node.attrs["label"], members_of(node.end("dst")))
+    return Relation.from_endpoints(bound.target, {"dst": count}, {"dst": rows})
+
+
+@step
+def _segments(bound: Bindings, node: Node, bounds: Tensor) -> Relation:
+    check = ids.checked_offsets if node.attrs["offsets"] else ids.offsets_of_lengths
+    offsets = check(ids.on_host(bounds), bound.count(node.rows), node.attrs["label"], members_of(node.rows))
+    if len(offsets) - 1 != (count := bound.count(node.end("dst"))):
+        raise InvalidArgument(
+            f"{node.attrs['label']} gives {len(offsets) - 1} segments, but {count} are needed"
+        )
+    return Relation.from_offsets(bound.target, offsets)
+
+
+@step
+def _whole(bound: Bindings, node: Node) -> Relation:
+    offsets = torch.tensor([0, bound.count(node.rows)], dtype=torch.int32, device="cpu")
+    return Relation.from_offsets(bound.target, offsets)
+
+
+@step
+def _gather(bound: Bindings, node: Node, x: Tensor, relation: Relation) -> Tensor:
+    out = empty(bound, node)
+    # Torch cannot index its wider unsigned types, but the bits move just as well as signed ones.
+    bits = getattr(torch, node.dtype.removeprefix("u"))
+    torch.index_select(x.view(bits), 0, relation.endpoints(node.attrs["side"]), out=out.view(bits))
+    return out
+
+
+@step
+def _degree(bound: Bindings, node: Node, relation: Relation) -> Tensor:
+    return relation.degrees(node.attrs["side"])
+
+
+@step
+def _endpoints(bound: Bindings, node: Node, relation: Relation) -> Tensor:
+    return relation.endpoints(node.attrs["side"])
+
+
+@step
+def _lookup(bound: Bindings, node: Node, positions: Tensor, table: Tensor) -> Tensor:
+    if not len(table):
+        return torch.full_like(positions, -1)
+    found = table.index_select(0, positions.clamp(0, len(table) - 1).flatten()).view(positions.shape)
+    return found.masked_fill_(positions < 0, -1)
+
+
+@step
+def _cast(bound: Bindings, node: Node, x: Tensor) -> Tensor:
+    return empty(bound, node).copy_(x)
+
+
+@step
+def _sum(bound: Bindings, node: Node, x: Tensor) -> Tensor:
+    return x.sum([_axis(node, axis) for axis in node.attrs["axes"]], keepdim=True)
+
+
+@step
+def _expand(bound: Bindings, node: Node, x: Tensor) -> Tensor:
+    return x.expand(bound.shape(node))
+
+
+@step
+def _reshape(bound: Bindings, node: Node, x: Tensor) -> Tensor:
+    return bound.target.as_operand(x).view(bound.shape(node))
+
+
+@step
+def _permute(bound: Bindings, node: Node, x: Tensor) -> Tensor:
+    return x.permute([0] * (node.domain is not None) + [_axis(node, axis) for axis in node.attrs["axes"]])
+
+
+@step
+def _slice(bound: Bindings, node: Node, x: Tensor) -> Tensor:
+    chosen = slice(node.attrs["start"], node.attrs["stop"], node.attrs["step"])
+    return x[(*[slice(None)] * _axis(node, node.attrs["axis"]), chosen)]
+
+
+@step
+def _cat(bound: Bindings, node: Node, *parts: Tensor) -> Tensor:
+    return torch.cat(parts, _axis(node, node.attrs["axis"]), out=empty(bound, node))
+
+
+@step
+def _matmul(bound: Bindings, node: Node, x: Tensor, weight: Tensor) -> Tensor:
+    out, rows = empty(bound, node), x.shape[:-1].numel()
+    # Autocast leaves alone a call that names its output.
+    torch.mm(x.reshape(rows, len(weight)), weight, out=out.view(rows, weight.shape[1]))
+    return out
+
+
+def _same(bound: Bindings, node: Node, x: Tensor) -> Tensor:
+    return x
+
+
+def _elementwise(bound: Bindings, node: Node, *operands: Tensor) -> Tensor:
+    return getattr(torch, node.op)(*operands)
+
+
+STEPS.update(dict.fromkeys(("align", "as_parameter", "as_rows"), _same))
+STEPS.update(dict.fromkeys((*functions.ARITY, "where"), _elementwise))
