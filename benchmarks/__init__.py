@@ -1,0 +1,1 @@
+"""Fanin beside its peers. Run `python -m benchmarks --help`."""

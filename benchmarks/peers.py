@@ -1,0 +1,49 @@
+"""The libraries that Fanin is measured against. One that is not installed is left out, and reported."""
+
+import ctypes
+import importlib
+import os
+import sys
+import types
+from importlib import metadata
+from typing import Any
+
+import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def spare_page_faults() -> None:
+    """Make glibc keep freed memory, as Fanin's buffer pool does, so that no peer pays for fresh pages."""
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_M_MMAP_MAX, 0)
+    mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def dgl(device: torch.device) -> Any:
+    if device.type != "cpu":  # its last wheel on PyPI has no CUDA kernels
+        return None
+    os.environ["DGLBACKEND"] = "pytorch"
+    sys.modules.setdefault("dgl.graphbolt", types.ModuleType("dgl.graphbolt"))  # has no binary for this torch
+    return _optional("dgl")
+
+
+def pyg() -> Any:
+    return _optional("torch_geometric")
+
+
+def versions() -> dict[str, str]:
+    installed = {
+        distribution.name.lower().replace("_", "-"): distribution.version
+        for distribution in metadata.distributions()
+    }
+    return {name: installed.get(name, "not installed") for name in ("torch", "dgl", "torch-geometric")}
+
+
+def _optional(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name != name:
+            raise
+        return None
