@@ -45,9 +45,7 @@ def main() -> None:
             timings.append(harness.measure(case, device, args.rounds))
             print(_row(timings[-1]), flush=True)
     if args.json:
-        args.json.write_text(
-            json.dumps({**setting, "cases": [dataclasses.asdict(t) for t in timings]}, indent=1)
-        )
+        args.json.write_text(json.dumps({**setting, "cases": [dataclasses.asdict(t) for t in timings]}, indent=1))
 
 
 def _row(timing: harness.Timing) -> str:

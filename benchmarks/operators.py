@@ -38,17 +38,11 @@ def _aggregation(work: Workload, width: int, reducer: str) -> Case:
     if work.dgl:
         peers["DGL"] = lambda: work.dgl.ops.gspmm(work.dgl_graph, "copy_lhs", reducer, x, None)
     expected = work.reduce(x.double()[work.src], torch_name)
-    return Case(
-        f"{reducer}, width {width}", expected, lambda: ops.gspmm(work.graph, "copy_lhs", reducer, x), peers
-    )
+    return Case(f"{reducer}, width {width}", expected, lambda: ops.gspmm(work.graph, "copy_lhs", reducer, x), peers)
 
 
 def _dot(work: Workload, width: int) -> Case:
-    x, y, matrix = (
-        work.random(work.num_nodes, width),
-        work.random(work.num_nodes, width),
-        work.matrix(torch.int64),
-    )
+    x, y, matrix = (work.random(work.num_nodes, width), work.random(work.num_nodes, width), work.matrix(torch.int64))
     peers: dict[str, Callable[[], Tensor]] = {
         "torch.sparse": lambda: torch.sparse.sampled_addmm(matrix, y, x.T, beta=0).values(),
         "gather, as in PyG": lambda: (x.index_select(0, work.src) * y.index_select(0, work.dst)).sum(-1),

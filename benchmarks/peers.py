@@ -34,8 +34,7 @@ def pyg() -> Any:
 
 def versions() -> dict[str, str]:
     installed = {
-        distribution.name.lower().replace("_", "-"): distribution.version
-        for distribution in metadata.distributions()
+        distribution.name.lower().replace("_", "-"): distribution.version for distribution in metadata.distributions()
     }
     return {name: installed.get(name, "not installed") for name in ("torch", "dgl", "torch-geometric")}
 

@@ -25,14 +25,7 @@ INSTRUCTION_SETS = {
 }
 
 # Contraction is off so that an expression has one value in every kernel; sums call mul_add themselves.
-_FLAGS = (
-    "-O2",
-    "-ffp-contract=off",
-    "-fno-math-errno",
-    "-fno-trapping-math",
-    "-fno-exceptions",
-    "-Wno-psabi",
-)
+_FLAGS = ("-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fno-exceptions", "-Wno-psabi")
 
 # The launch table.
 SCHEDULING = Scheduling(max_edges=1024, window=1, chunk_cost=4096)
@@ -121,6 +114,4 @@ class CpuTarget(Target):
         try:
             return int(ops.load_cpu_kernel(path))
         except RuntimeError as error:
-            raise KernelUnavailable(
-                f"cannot load the kernel {path}; delete it to rebuild: {error}"
-            ) from error
+            raise KernelUnavailable(f"cannot load the kernel {path}; delete it to rebuild: {error}") from error

@@ -20,7 +20,7 @@ LOAD_BYTES = 16
 SUM_LANES = 8  # per head, so that a sum takes three shuffles
 SUM_LANE_BYTES = 64  # of one wide value, before a head takes more lanes than that
 NARROW_GROUP = 8  # lanes that share out the edges of a narrow row
-BYTES_IN_FLIGHT = 128  # per lane
+BYTES_IN_FLIGHT = 64  # per lane
 MAX_UNROLL = 4
 
 
@@ -55,6 +55,8 @@ class CudaTarget(Target):
         columns, heads = geometry.columns, geometry.head_offsets[:, :, 0].size
         sizes = zip(functor.itemsizes, geometry.operands, strict=True)
         itemsize = max(2, min((size for size, shape in sizes if geometry.is_wide(shape)), default=real_bytes))
+        if functor.wide_state > 1:  # a full load of halves would double the registers that hold the state
+            itemsize = max(itemsize, real_bytes)
         width = 1 if geometry.rolled else math.gcd(columns, LOAD_BYTES // itemsize)
         row_packs = columns // width
 

@@ -25,9 +25,7 @@ def select_target(name: str) -> Target:
         raise ValueError(f"'device' is {name[:40]!r}; use auto, cpu, cuda or cuda:N")
     index = int(match[1] or 0)
     if index >= gpu_count():
-        raise KernelUnavailable(
-            f"'device' is {name!r}, but torch {torch.__version__} sees {gpu_count()} GPUs"
-        )
+        raise KernelUnavailable(f"'device' is {name!r}, but torch {torch.__version__} sees {gpu_count()} GPUs")
     return _target(index)
 
 

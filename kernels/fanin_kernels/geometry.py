@@ -37,9 +37,7 @@ class Geometry:
 
     @cached_property
     def head_axes(self) -> tuple[int, ...]:
-        return tuple(
-            axis for axis, size in enumerate(self.shape) if size > 1 and axis not in self.column_axes
-        )
+        return tuple(axis for axis, size in enumerate(self.shape) if size > 1 and axis not in self.column_axes)
 
     @cached_property
     def tabled(self) -> bool:

@@ -49,15 +49,11 @@ def build_library(source: str, flags: Sequence[str], headers: str, paths: Sequen
 
 def _run(arguments: list[str], source: str = "") -> str:
     try:
-        done = subprocess.run(
-            arguments, input=source, capture_output=True, text=True, timeout=TIMEOUT_SECONDS
-        )
+        done = subprocess.run(arguments, input=source, capture_output=True, text=True, timeout=TIMEOUT_SECONDS)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise KernelUnavailable(f"cannot run the C++ compiler {arguments[0]}: {error}") from error
     if done.returncode != 0:
         errors = [line for line in done.stderr.splitlines() if "error" in line] or [done.stderr]
         detail = "\n".join(errors[:5])[:1000].strip()
-        raise KernelUnavailable(
-            f"the C++ compiler {arguments[0]} failed with status {done.returncode}: {detail}"
-        )
+        raise KernelUnavailable(f"the C++ compiler {arguments[0]} failed with status {done.returncode}: {detail}")
     return done.stdout

@@ -71,9 +71,7 @@ def _take(size: int, shape: Sequence[int]) -> mmap.mmap:
     try:
         buffer = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     except OSError as error:
-        raise MemoryError(
-            f"a tensor of shape {tuple(shape)} needs {size:,} bytes: {error.strerror}"
-        ) from error
+        raise MemoryError(f"a tensor of shape {tuple(shape)} needs {size:,} bytes: {error.strerror}") from error
     with contextlib.suppress(AttributeError, OSError):
         buffer.madvise(mmap.MADV_HUGEPAGE)
     return buffer

@@ -11,8 +11,15 @@ import torch
 from fanin_kernels import cache
 from fanin_kernels.errors import KernelUnavailable
 
+_UNUSED_VARIABLE = 177  # not every stage needs every constant of its tiling
 # Without --fmad=false the compiler picks what to fuse, and two kernels can disagree on one expression.
-_OPTIONS = ("--std=c++17", "--device-as-default-execution-space", "--fmad=false", "--ptxas-options=-v")
+_OPTIONS = (
+    f"--diag-suppress={_UNUSED_VARIABLE}",
+    "--std=c++17",
+    "--device-as-default-execution-space",
+    "--fmad=false",
+    "--ptxas-options=-v",
+)
 
 
 class Compiled(NamedTuple):
@@ -56,9 +63,7 @@ def compile_cuda(source: str, architecture: str) -> Compiled:
         getattr(nvrtc, f"nvrtcGet{part}")(program, buffer)
         return buffer.raw
 
-    if status := nvrtc.nvrtcCreateProgram(
-        ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None
-    ):
+    if status := nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None):
         raise KernelUnavailable(f"NVRTC could not start, with status {status}")
     try:
         status = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))

@@ -39,9 +39,7 @@ class StageKernel:
         for shape, step in zip(geometry.operands, geometry.head_strides, strict=True):
             self._sizes += [math.prod(shape), step]
 
-    def over_rows(
-        self, rows: int, reads: list[Tensor], writes: list[Tensor], scalars: Sequence[float]
-    ) -> None:
+    def over_rows(self, rows: int, reads: list[Tensor], writes: list[Tensor], scalars: Sequence[float]) -> None:
         if rows:
             work = Work(rows, min(rows, ceil_div(rows * self._width, _CHUNK_NUMBERS)), self._head_tiles)
             tensors = [*_NO_ADJACENCY, self._offsets, NOTHING, *reads]
@@ -54,9 +52,7 @@ class StageKernel:
         tiling = self._tiling
         slot_bytes = tiling.state_bytes * tiling.column_lanes * tiling.column_tiles * self._head_tiles
         has_partials = slot_bytes > 0 and adjacency.num_slots > 0
-        partials = (
-            self._target.empty([adjacency.num_slots * slot_bytes], torch.uint8) if has_partials else NOTHING
-        )
+        partials = self._target.empty([adjacency.num_slots * slot_bytes], torch.uint8) if has_partials else NOTHING
         tensors = [*adjacency.tensors, self._offsets, partials, *reads]
 
         def launch(phase: int, stride: int, items: int, chunks: int) -> None:

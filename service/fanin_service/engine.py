@@ -85,9 +85,7 @@ class Engine:
                 self.catalog.get(field.graph).field(field)
                 self.catalog.commit({field.graph: {(field.frame, field.name): None}})
             case commands.ListGraphs():
-                return {
-                    "graphs": [graph.description for graph in self.catalog.all() if _is_named(graph.name)]
-                }
+                return {"graphs": [graph.description for graph in self.catalog.all() if _is_named(graph.name)]}
             case commands.DescribeService():
                 return self._describe()
         return {}
@@ -111,9 +109,7 @@ class Engine:
             self._commit(bound, run.store, run.outputs[returned:], results[returned:])
         return {"out": results[:returned]}
 
-    def _commit(
-        self, bound: Bindings, names: Sequence[str], nodes: Sequence[Node], tensors: list[Tensor]
-    ) -> None:
+    def _commit(self, bound: Bindings, names: Sequence[str], nodes: Sequence[Node], tensors: list[Tensor]) -> None:
         changes: dict[GraphRef, dict[Any, Tensor | None]] = defaultdict(dict)
         for name, node, tensor in zip(names, nodes, tensors, strict=True):
             graph = bound.graph(node.rows.args[0])
@@ -145,6 +141,4 @@ def _check_stores(names: Sequence[str], nodes: Sequence[Node]) -> None:
     for name, node in zip(names, nodes, strict=True):
         commands.check_name(name, "field")
         if node.domain is None or node.domain.op not in ("nodes", "edges"):
-            raise InvalidArgument(
-                f"the field {quote(name)} needs one row for each node or each edge of a graph"
-            )
+            raise InvalidArgument(f"the field {quote(name)} needs one row for each node or each edge of a graph")

@@ -72,9 +72,7 @@ class Builder:
             raise NotFound(f"there is no {kind} field {quote(name)}; there are {quote(list(stored))}")
         found = stored[name]
         slot = self.slot(FieldRef(graph, frame, name, found["version"] if pinned else None))
-        return make(
-            "input", domain, slot=slot, shape=tuple(found["shape"][1:]), dtype=found["dtype"], label=label
-        )
+        return make("input", domain, slot=slot, shape=tuple(found["shape"][1:]), dtype=found["dtype"], label=label)
 
     def adopt(self, expression: Expression) -> Node:
         """The expression's node, with its leaves renumbered into this builder's slots."""
@@ -85,9 +83,7 @@ class Builder:
             return expression.node
 
         def renumber(node: Node, args: list[Node]) -> Node:
-            return node.with_args(
-                args, **({"slot": slots[node.attrs["slot"]]} if "slot" in node.attrs else {})
-            )
+            return node.with_args(args, **({"slot": slots[node.attrs["slot"]]} if "slot" in node.attrs else {}))
 
         return rewrite([expression.node], renumber)[0]
 
@@ -105,9 +101,7 @@ class Builder:
         return self._input(array, (domain,), tuple(array.shape[1:]), label)
 
     def ids(self, x: Any, label: str, domain: Node | None = None) -> Node:
-        return self.operand(
-            x if isinstance(x, Expression | FieldName) else arrays.as_ids(x, label), label, domain
-        )
+        return self.operand(x if isinstance(x, Expression | FieldName) else arrays.as_ids(x, label), label, domain)
 
     def parameter(self, x: Any, label: str) -> Node:
         """A Value or an array, whole, to be shared by all rows."""
@@ -127,9 +121,7 @@ class Builder:
         if domain is None:
             return x
         if {x.domain.op, domain.op} == {"nodes", "edges"} and x.domain.args == domain.args:
-            raise InvalidArgument(
-                f"{label} has a row for each of the {x.domain.op}, but needs the {domain.op}"
-            )
+            raise InvalidArgument(f"{label} has a row for each of the {x.domain.op}, but needs the {domain.op}")
         return build.align(x, domain, label)
 
     def count(self, domain: Node) -> int:
@@ -159,14 +151,8 @@ class Builder:
     def _use(self, client: "Client | None") -> None:
         if self.client is None:
             self.client = client
-        elif (
-            client is not None
-            and client is not self.client
-            and (not client.url or client.url != self.client.url)
-        ):
-            raise InvalidArgument(
-                "the operands live on different engines; fetch one with .numpy() or .torch()"
-            )
+        elif client is not None and client is not self.client and (not client.url or client.url != self.client.url):
+            raise InvalidArgument("the operands live on different engines; fetch one with .numpy() or .torch()")
 
 
 def frame_of(domain: Node) -> Frame:

@@ -41,12 +41,7 @@ class Client:
         self._transport.close()
 
     def create_graph(
-        self,
-        edges: Any,
-        *,
-        num_nodes: uploads.NodeCounts = None,
-        name: str | None = None,
-        replace: bool = False,
+        self, edges: Any, *, num_nodes: uploads.NodeCounts = None, name: str | None = None, replace: bool = False
     ) -> Graph:
         """Upload a graph, which stays on the engine's device.
 
@@ -109,11 +104,7 @@ class Client:
 
 
 def connect(
-    url: str | None = None,
-    *,
-    api_key: str | None = None,
-    timeout: float | None = DEFAULT_TIMEOUT,
-    device: str = "auto",
+    url: str | None = None, *, api_key: str | None = None, timeout: float | None = DEFAULT_TIMEOUT, device: str = "auto"
 ) -> Client:
     """Connect to a service, or with no URL start an engine in this process, with a store of its own.
 
@@ -125,9 +116,7 @@ def connect(
     if url is None:
         return Client(embedded.start_engine(str(device)))
     if not isinstance(url, str) or not url.lower().startswith(("http://", "https://")):
-        raise InvalidArgument(
-            f"'url' is {quote(url)}; pass one like http://localhost:8000, or none to run embedded"
-        )
+        raise InvalidArgument(f"'url' is {quote(url)}; pass one like http://localhost:8000, or none to run embedded")
     from fanin.transport.rest import RestTransport  # embedded callers need not load httpx
 
     return Client(RestTransport(url, api_key, timeout), url)

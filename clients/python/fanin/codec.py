@@ -90,7 +90,8 @@ def decode(body: memoryview) -> Document:
         table.validate(full=True)
         header = json.loads((table.schema.metadata or {}).get(_HEADER_KEY, b"{}"))
         columns = {
-            field.name: _to_array(field, column) for field, column in zip(table.schema, table, strict=True)
+            field.name: _writable(_to_array(field, column), body)
+            for field, column in zip(table.schema, table, strict=True)
         }
         if not isinstance(header, dict) or len(columns) != table.num_columns:
             raise ValueError("its header must be an object, and its column names distinct")
@@ -125,27 +126,19 @@ def _to_array(field: pa.Field, column: pa.ChunkedArray) -> np.ndarray:
         declared, values = [len(values), *values.type.shape], values.storage
     else:
         declared = json.loads(metadata.get(b"shape", b"null"))
-    while not values.null_count and isinstance(
-        values.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType
-    ):
+    while not values.null_count and isinstance(values.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         lengths = np.unique(values.value_lengths().to_numpy())
         if len(lengths) > 1 and declared is None:
-            raise InvalidArgument(
-                f"{label} has lists of {lengths[0]} and of {lengths[1]} values; pass equal rows"
-            )
+            raise InvalidArgument(f"{label} has lists of {lengths[0]} and of {lengths[1]} values; pass equal rows")
         shape.append(int(lengths[0]) if len(lengths) else getattr(values.type, "list_size", 0))
         values = values.flatten()
     if values.null_count:
         raise InvalidArgument(f"{label} holds {values.null_count} nulls; fill or drop them")
-    if not any(
-        test(values.type) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
-    ):
+    if not any(test(values.type) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)):
         raise InvalidArgument(f"{label} holds {quote(str(values.type))}; pass numbers or booleans")
 
     shape = shape if declared is None else declared
-    valid = (
-        isinstance(shape, list) and len(shape) <= MAX_RANK and all(type(n) is int and n >= 0 for n in shape)
-    )
+    valid = isinstance(shape, list) and len(shape) <= MAX_RANK and all(type(n) is int and n >= 0 for n in shape)
     if not valid or math.prod(shape) != len(values):
         raise InvalidArgument(f"{label} declares the shape {quote(shape)}, but holds {len(values):,} values")
     flat = _flat_numpy(values)
@@ -154,9 +147,16 @@ def _to_array(field: pa.Field, column: pa.ChunkedArray) -> np.ndarray:
     return flat.reshape(shape).transpose([0, *(axis + 1 for axis in axes)]) if axes else flat.reshape(shape)
 
 
+def _writable(array: np.ndarray, body: memoryview) -> np.ndarray:
+    """Arrow's buffers are read-only, so an array inside the body is pointed at the body itself."""
+    offset = array.ctypes.data - np.frombuffer(body, np.uint8).ctypes.data
+    if array.flags.aligned and array.size and 0 <= offset < len(body):
+        return np.ndarray(array.shape, array.dtype, body, offset, array.strides)
+    return array.copy()
+
+
 def _flat_numpy(values: pa.Array) -> np.ndarray:
     if pa.types.is_boolean(values.type) or not len(values):
-        return np.array(values.to_numpy(zero_copy_only=False))
+        return values.to_numpy(zero_copy_only=False)
     dtype = np.dtype(values.type.to_pandas_dtype())
-    flat = np.frombuffer(values.buffers()[1], dtype, len(values), values.offset * dtype.itemsize)
-    return flat if flat.flags.aligned else flat.copy()
+    return np.frombuffer(values.buffers()[1], dtype, len(values), values.offset * dtype.itemsize)

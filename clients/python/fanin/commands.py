@@ -36,7 +36,7 @@ class FieldRef:
     version: int | None = None  # if given, a field that has since been reassigned is a Conflict
 
 
-Binding = Array | GraphRef | FieldRef | int
+Binding = Any  # an array, a GraphRef, a FieldRef or a row count
 
 
 @dataclass(frozen=True)
@@ -97,17 +97,13 @@ class Run:
     explain: str | None = None  # "text": describe the plan and run nothing
 
 
-Command = (
-    CreateGraph | DescribeGraph | ReadKeys | DeleteGraph | DeleteField | ListGraphs | DescribeService | Run
-)
+Command = CreateGraph | DescribeGraph | ReadKeys | DeleteGraph | DeleteField | ListGraphs | DescribeService | Run
 
 
 def check_name(name: Any, what: str) -> None:
     """Names are free text, but must survive as one segment of a URL."""
     if not isinstance(name, str) or not name.isprintable() or not 0 < len(name) <= MAX_NAME_LENGTH:
-        raise InvalidArgument(
-            f"the {what} name is {quote(name)}; use 1 to {MAX_NAME_LENGTH} printable characters"
-        )
+        raise InvalidArgument(f"the {what} name is {quote(name)}; use 1 to {MAX_NAME_LENGTH} printable characters")
     if name in (".", "..") or (what == "graph" and "/" in name):
         raise InvalidArgument(f"the {what} name is {quote(name)}; it cannot be a path")
 

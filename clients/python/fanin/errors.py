@@ -70,7 +70,7 @@ class DeadlineExceeded(FaninError):
     code = "deadline_exceeded"
 
 
-ERROR_OF_CODE = {kind.code: kind for kind in (FaninError, *FaninError.__subclasses__())}
+ERROR_OF_CODE = {FaninError.code: FaninError} | {kind.code: kind for kind in FaninError.__subclasses__()}
 
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 80

@@ -56,7 +56,7 @@ class Fields(MutableMapping[str, Any]):
         if writes:
             evaluation.store(builder, writes)
 
-    def pop(self, name: str, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, name: str, *default: Any) -> Any:
         """Delete a field and return its data. A lazy Value of it would have nothing left to read."""
         if default and name not in self:
             return default[0]
@@ -86,9 +86,7 @@ class Fields(MutableMapping[str, Any]):
 
     def _by_frame(self, name: str, data: Any) -> dict[Frame, Any]:
         if isinstance(data, Mapping):
-            resolve = (
-                self._graph.to_ntype if isinstance(self._frames[0], str) else self._graph.to_canonical_etype
-            )
+            resolve = self._graph.to_ntype if isinstance(self._frames[0], str) else self._graph.to_canonical_etype
             return {resolve(key): rows for key, rows in data.items()}
         if len(self._frames) > 1:
             raise InvalidArgument(

@@ -43,9 +43,7 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     def body(condition: Operand, a: Operand, b: Operand) -> Node:
         if not isinstance(a, Node) and not isinstance(b, Node):
             a = build.constant(a, "float32")
-        return build.where(
-            condition if isinstance(condition, Node) else build.constant(condition, "bool"), a, b
-        )
+        return build.where(condition if isinstance(condition, Node) else build.constant(condition, "bool"), a, b)
 
     return _call("where", [condition, a, b], body)
 
@@ -68,25 +66,19 @@ def silu(x: Any) -> Any:
 
 def gelu(x: Any) -> Any:
     def body(x: Node) -> Node:
-        return apply(
-            "mul", apply("mul", x, 0.5), apply("add", apply("erf", apply("mul", x, math.sqrt(0.5))), 1)
-        )
+        return apply("mul", apply("mul", x, 0.5), apply("add", apply("erf", apply("mul", x, math.sqrt(0.5))), 1))
 
     return _call("gelu", [x], body)
 
 
 def softplus(x: Any) -> Any:
-    return _call(
-        "softplus", [x], lambda x: _above(x, 20, x, apply("log1p", apply("exp", _above(x, 20, 0, x))))
-    )
+    return _call("softplus", [x], lambda x: _above(x, 20, x, apply("log1p", apply("exp", _above(x, 20, 0, x)))))
 
 
 def clamp(x: Any, min: Any = None, max: Any = None) -> Any:
     for comparison, bound in (("lt", min), ("gt", max)):
         if bound is not None:
-            x = _call(
-                "clamp", [x, bound], lambda x, b, beyond=comparison: build.where(apply(beyond, x, b), b, x)
-            )
+            x = _call("clamp", [x, bound], lambda x, b, beyond=comparison: build.where(apply(beyond, x, b), b, x))
     return x
 
 
@@ -96,9 +88,7 @@ def cat(parts: Sequence[Any], axis: int = -1, *, dim: int | None = None) -> Any:
         raise InvalidArgument(f"cat: 'parts' is {quote(parts)}; pass a list of one or more values")
     if not any(isinstance(part, Value) for part in parts):
         return values.compute(cat([values.value(parts[0]), *parts[1:]], axis, dim=dim))[0]
-    lead = max(
-        (part for part in parts if isinstance(part, Value)), key=lambda part: part.node.domain is not None
-    )
+    lead = max((part for part in parts if isinstance(part, Value)), key=lambda part: part.node.domain is not None)
     within = lead.feature_axis(axis if dim is None else dim, "cat: 'axis'")
     if within < 0:
         raise InvalidArgument("cat: 'axis' is the rows; join along a later axis")
@@ -107,8 +97,6 @@ def cat(parts: Sequence[Any], axis: int = -1, *, dim: int | None = None) -> Any:
         if not all(isinstance(node, Node) for node in nodes):
             raise InvalidArgument("pass values and arrays, not plain numbers")
         domain = next((node.domain for node in nodes if isinstance(node, Node) and node.domain), None)
-        return build.cat(
-            [build.expand(node, domain, node.shape) for node in nodes if isinstance(node, Node)], within
-        )
+        return build.cat([build.expand(node, domain, node.shape) for node in nodes if isinstance(node, Node)], within)
 
     return values.combine("cat", parts, body)

@@ -35,9 +35,7 @@ class Graph:
         self._torch_device = torch_device
 
     def __repr__(self) -> str:
-        return (
-            f"<fanin.Graph {self.name or 'unnamed'}: {self.num_nodes():,} nodes, {self.num_edges():,} edges>"
-        )
+        return f"<fanin.Graph {self.name or 'unnamed'}: {self.num_nodes():,} nodes, {self.num_edges():,} edges>"
 
     @property
     def name(self) -> str | None:
@@ -63,6 +61,10 @@ class Graph:
     @property
     def dsttypes(self) -> list[str]:
         return sorted({dst for _, _, dst in self.canonical_etypes})
+
+    @property
+    def frames(self) -> list[Frame]:
+        return [*self.ntypes, *self.canonical_etypes]
 
     def to_ntype(self, ntype: str | None = None) -> str:
         return _only([each for each in self.ntypes if ntype in (None, each)], ntype, self.ntypes, "node type")
@@ -174,9 +176,7 @@ class Graph:
         degrees = make("degree", self.relation(builder, etype), side=side)
         one = nodes is not None and np.ndim(nodes) == 0
         if nodes is not None:
-            degrees = build.take(
-                degrees, builder.ids(self.positions([nodes] if one else nodes), "'nodes'"), "'nodes'"
-            )
+            degrees = build.take(degrees, builder.ids(self.positions([nodes] if one else nodes), "'nodes'"), "'nodes'")
         if lazy:
             return values.lazy(builder, build.cast(degrees, "float32"))
         (counts,) = evaluation.evaluate(builder, [build.cast(degrees, self.idtype.name)], self._torch_device)

@@ -20,9 +20,7 @@ def describe(edges: Any, num_nodes: NodeCounts) -> tuple[dict[EdgeType, Edges], 
     """The relations and the known node counts of `create_graph`'s arguments."""
     if isinstance(edges, Mapping):
         if not edges or not all(isinstance(etype, tuple) and len(etype) == 3 for etype in edges):
-            raise InvalidArgument(
-                f"'edges' has the keys {quote(list(edges))}; use (src_type, relation, dst_type)"
-            )
+            raise InvalidArgument(f"'edges' has the keys {quote(list(edges))}; use (src_type, relation, dst_type)")
         if num_nodes is not None and not isinstance(num_nodes, Mapping):
             raise InvalidArgument(f"'num_nodes' is {quote(num_nodes)}; typed edges need a dict by node type")
         parsed = {etype: _parse(relation) for etype, relation in edges.items()}
@@ -51,9 +49,7 @@ def check(command: CreateGraph) -> None:
     if command.name is not None:
         commands.check_name(command.name, "graph")
         if command.name.startswith(commands.UNNAMED_PREFIX):
-            raise InvalidArgument(
-                f"the graph name is {quote(command.name)}; a leading ~ marks unnamed graphs"
-            )
+            raise InvalidArgument(f"the graph name is {quote(command.name)}; a leading ~ marks unnamed graphs")
     for ntype, count in command.num_nodes.items():
         commands.check_name(ntype, "node type")
         commands.check_count(count, "'num_nodes'")
@@ -63,9 +59,7 @@ def check(command: CreateGraph) -> None:
         commands.check_count(len(edges.arrays[1]), "the number of edges")
         first, second = map(len, edges.arrays)
         if edges.format == "coo" and first != second:
-            raise InvalidArgument(
-                f"'src' has {first:,} ids, but 'dst' has {second:,}; pass one of each per edge"
-            )
+            raise InvalidArgument(f"'src' has {first:,} ids, but 'dst' has {second:,}; pass one of each per edge")
 
 
 def torch_device(command: CreateGraph) -> Any:
@@ -98,17 +92,13 @@ def _parse(edges: Any) -> tuple[Edges, tuple[int, ...] | None]:
     if isinstance(edges, tuple | list) and len(edges) == 2 and isinstance(edges[0], str):
         format, pair = edges
     if not (isinstance(pair, tuple | list) or (arrays.is_array(pair) and pair.ndim)) or len(pair) != 2:
-        raise InvalidArgument(
-            f"'edges' is {quote(edges)}; pass (src, dst), a sparse matrix or a dict of them"
-        )
+        raise InvalidArgument(f"'edges' is {quote(edges)}; pass (src, dst), a sparse matrix or a dict of them")
     return _with_ids(format, pair, {}), None
 
 
 def _with_ids(format: str, pair: Any, data: Mapping[str, Any]) -> Edges:
     require_choice("'format'", format, EDGE_ARRAYS)
-    first, second = (
-        arrays.as_ids(ids, f"'{name}'") for ids, name in zip(pair, EDGE_ARRAYS[format], strict=True)
-    )
+    first, second = (arrays.as_ids(ids, f"'{name}'") for ids, name in zip(pair, EDGE_ARRAYS[format], strict=True))
     return Edges(format, (first, second), {name: arrays.as_array(x, quote(name)) for name, x in data.items()})
 
 
@@ -117,9 +107,7 @@ def _from_scipy(matrix: Any) -> Edges:
         raise InvalidArgument(f"'edges' is a sparse array of shape {matrix.shape}; pass a matrix")
     if matrix.format in ("csr", "csc"):
         stored = slice(matrix.nnz)  # the arrays may have spare room at the end
-        return _with_ids(
-            matrix.format, (matrix.indptr, matrix.indices[stored]), {"weight": matrix.data[stored]}
-        )
+        return _with_ids(matrix.format, (matrix.indptr, matrix.indices[stored]), {"weight": matrix.data[stored]})
     matrix = matrix.tocoo()
     return _with_ids("coo", (matrix.row, matrix.col), {"weight": matrix.data})
 

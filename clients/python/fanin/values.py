@@ -108,9 +108,7 @@ class Value(Expression):
         x, matrix = builder.adopt(self), builder.parameter(weight, "the right side of @")
         if len(matrix.shape) != 1:
             return lazy(builder, build.matmul(x, matrix))
-        return lazy(
-            builder, build.reshape(build.matmul(x, build.reshape(matrix, (*matrix.shape, 1))), x.shape[:-1])
-        )
+        return lazy(builder, build.reshape(build.matmul(x, build.reshape(matrix, (*matrix.shape, 1))), x.shape[:-1]))
 
     def astype(self, dtype: Any) -> "Value":
         return self.with_node(build.cast(self.node, arrays.dtype_name(dtype, "astype: 'dtype'")))
@@ -124,17 +122,12 @@ class Value(Expression):
     def reshape(self, *shape: Any) -> "Value":
         """Reshape each row. The first size is -1 or the number of rows."""
         given = tuple(shape[0]) if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
-        if (
-            not all(isinstance(size, numbers.Integral) and int(size) >= -1 for size in given)
-            or given.count(-1) > 1
-        ):
+        if not all(isinstance(size, numbers.Integral) and int(size) >= -1 for size in given) or given.count(-1) > 1:
             raise InvalidArgument(f"reshape: the shape is {quote(given)}; pass sizes, with at most one -1")
         sizes = tuple(map(int, given))
         if self.node.domain is not None:
             if not sizes or (sizes[0] != -1 and sizes[0] != self.shape[0]):
-                raise InvalidArgument(
-                    f"reshape: cannot turn {self.shape} into {sizes}; the rows must stay rows"
-                )
+                raise InvalidArgument(f"reshape: cannot turn {self.shape} into {sizes}; the rows must stay rows")
             sizes = sizes[1:]
         inferred = math.prod(self.node.shape) // max(1, -math.prod(sizes))
         return self.with_node(build.reshape(self.node, tuple(inferred if n == -1 else n for n in sizes)))
@@ -196,9 +189,7 @@ class Value(Expression):
         if rows.dtype != bool:
             return rows
         if rows.shape != (len(self),):
-            raise InvalidArgument(
-                f"'rows' is a mask of shape {rows.shape}, but the value has {len(self)} rows"
-            )
+            raise InvalidArgument(f"'rows' is a mask of shape {rows.shape}, but the value has {len(self)} rows")
         return np.flatnonzero(rows)
 
 
@@ -207,9 +198,7 @@ def value(array: Any) -> Value:
     if isinstance(array, Value):
         return array
     builder, array = Builder(), arrays.as_array(array, "fanin.value: 'array'")
-    return lazy(
-        builder, (builder.operand if array.ndim else builder.parameter)(array, "fanin.value: 'array'")
-    )
+    return lazy(builder, (builder.operand if array.ndim else builder.parameter)(array, "fanin.value: 'array'"))
 
 
 def compute(*values: Value) -> tuple[Array, ...]:
@@ -228,9 +217,7 @@ def lazy(builder: Builder, node: Node) -> Value:
 
 def finish(builder: Builder, outputs: Sequence[Node]) -> list[Any]:
     """An operator's results: lazy if an operand was, else computed now."""
-    return (
-        [lazy(builder, node) for node in outputs] if builder.lazy else evaluation.evaluate(builder, outputs)
-    )
+    return [lazy(builder, node) for node in outputs] if builder.lazy else evaluation.evaluate(builder, outputs)
 
 
 def combine(label: str, operands: Sequence[Any], body: Callable[..., Node]) -> Value:
@@ -290,8 +277,6 @@ def _index_within(x: Node, parts: Sequence[Any]) -> Node:
         elif isinstance(part, numbers.Integral) and -size <= int(part) < size:
             x = build.slice_axis(x, axis, int(part) % size, int(part) % size + 1)
         else:
-            raise InvalidArgument(
-                f"{quote(part)} is no index for an axis of {size}; use an int or a forward slice"
-            )
+            raise InvalidArgument(f"{quote(part)} is no index for an axis of {size}; use an int or a forward slice")
         axis += 1
     return build.reshape(x, tuple(shape))

@@ -1,5 +1,6 @@
 """The FastAPI application: its routes, probes and problem documents."""
 
+import functools
 import json
 from http import HTTPStatus
 from typing import Any
@@ -17,10 +18,7 @@ from fanin_service.api import fields, graphs, messages, operators, programs, sch
 from fanin_service.engine import Engine
 
 _PROBLEM = "application/problem+json"
-_PROBLEM_REPLY = {
-    "description": "A problem",
-    "content": {_PROBLEM: {"schema": schemas.reference(schemas.Problem)}},
-}
+_PROBLEM_REPLY = {"description": "A problem", "content": {_PROBLEM: {"schema": schemas.reference(schemas.Problem)}}}
 
 
 def create_app(engine: Engine) -> FastAPI:
@@ -46,7 +44,7 @@ def create_app(engine: Engine) -> FastAPI:
 
     for kind in (FaninError, RequestValidationError, HTTPException, ClientDisconnect, MemoryError, Exception):
         app.add_exception_handler(kind, _answer_error)
-    app.openapi_schema = _openapi(app)
+    app.openapi = functools.cache(lambda: _openapi(app))  # type: ignore[method-assign]
     return app
 
 
@@ -66,18 +64,10 @@ async def _answer_error(request: Request, error: Exception) -> Response:
         case MemoryError():
             problem = ResourceExhausted(str(error) or "out of memory")
         case _:  # uvicorn logs the traceback
-            problem = FaninError(
-                f"Fanin failed with {type(error).__name__}; the service's log has the details"
-            )
+            problem = FaninError(f"Fanin failed with {type(error).__name__}; the service's log has the details")
     status = status or problem.status
     title = HTTPStatus(status).phrase
-    document = {
-        "type": "about:blank",
-        "title": title,
-        "status": status,
-        "detail": str(problem),
-        "code": problem.code,
-    }
+    document = {"type": "about:blank", "title": title, "status": status, "detail": str(problem), "code": problem.code}
     return Response(json.dumps(document), status, headers, _PROBLEM)
 
 

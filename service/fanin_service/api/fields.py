@@ -45,18 +45,13 @@ def _add_routes(kind: Literal["ndata", "srcdata", "dstdata", "edata"]) -> None:
         ntype: Annotated[str | None, Query(include_in_schema=kind != "edata")] = None,
         etype: Annotated[
             list[str] | None,
-            Query(
-                description="A relation's name, or three times for its triple.",
-                include_in_schema=kind == "edata",
-            ),
+            Query(description="A relation's name, or three times for its triple.", include_in_schema=kind == "edata"),
         ] = None,
     ) -> _Place:
         commands.check_name(field, "field")
         return _Place(handle, find_frame(handle, kind, ntype, etype), field)
 
-    @router.put(
-        path, name=f"put_{kind}", openapi_extra=schemas.request_body(schemas.TENSOR_SCHEMA, takes_npy=True)
-    )
+    @router.put(path, name=f"put_{kind}", openapi_extra=schemas.request_body(schemas.TENSOR_SCHEMA, takes_npy=True))
     def put(
         place: Annotated[_Place, Depends(locate)], body: BodyDep, encode: EncoderDep, dtype: str | None = None
     ) -> Response:
@@ -70,9 +65,7 @@ def _add_routes(kind: Literal["ndata", "srcdata", "dstdata", "edata"]) -> None:
             (raw,) = raw.values()
         builder = Builder()
         rows = builder.operand(operand(raw, label, dtype), label, builder.frame(place.graph, place.frame))
-        evaluation.store(
-            builder, [(place.name, build.cast(rows, arrays.dtype_name(dtype or rows.dtype, "'dtype'")))]
-        )
+        evaluation.store(builder, [(place.name, build.cast(rows, arrays.dtype_name(dtype or rows.dtype, "'dtype'")))])
         return encode(fields_of(place.graph.info(), place.frame).get(place.name, {}))
 
     @router.get(path, name=f"get_{kind}")

@@ -28,19 +28,14 @@ class _FileOptions:
 
 async def _file_options(
     num_nodes: Annotated[list[int] | None, Query(description="Give it twice for a bipartite graph.")] = None,
-    undirected: Annotated[
-        bool | None, Query(description="For an edge file: add each edge's reverse.")
-    ] = None,
-    columns: Annotated[
-        list[str] | None, Query(description="For an edge file: source, then destination.")
-    ] = None,
+    undirected: Annotated[bool | None, Query(description="For an edge file: add each edge's reverse.")] = None,
+    columns: Annotated[list[str] | None, Query(description="For an edge file: source, then destination.")] = None,
 ) -> _FileOptions:
     return _FileOptions(num_nodes, undirected, columns)
 
 
 async def _graph_ref(
-    graph: str,
-    id: Annotated[str | None, Query(description="Answer 409 unless the graph has this id.")] = None,
+    graph: str, id: Annotated[str | None, Query(description="Answer 409 unless the graph has this id.")] = None
 ) -> GraphRef:
     return GraphRef(graph, id)
 
@@ -64,21 +59,14 @@ async def list_graphs(client: ClientDep, encode: EncoderDep) -> Response:
 
 @router.put("/{graph}", status_code=201, openapi_extra=_UPLOAD)
 def put_graph(
-    graph: str,
-    body: BodyDep,
-    options: _OptionsDep,
-    client: ClientDep,
-    encode: EncoderDep,
-    replace: bool = False,
+    graph: str, body: BodyDep, options: _OptionsDep, client: ClientDep, encode: EncoderDep, replace: bool = False
 ) -> Response:
     """Store a graph from JSON, Arrow, a `(2, edges)` .npy array or an edge file. 409 if the name is taken."""
     return encode(client.send(_upload(body, options, graph, replace)), 201)
 
 
 @router.post("", status_code=201, openapi_extra=_UPLOAD)
-def post_unnamed_graph(
-    body: BodyDep, options: _OptionsDep, client: ClientDep, encode: EncoderDep
-) -> Response:
+def post_unnamed_graph(body: BodyDep, options: _OptionsDep, client: ClientDep, encode: EncoderDep) -> Response:
     """Store an unlisted graph under a generated name. The caller deletes it."""
     return encode(client.send(_upload(body, options, None, False)), 201)
 
@@ -121,17 +109,11 @@ def _upload(body: Body, options: _FileOptions, name: str | None, replace: bool) 
         return CreateGraph(name, *uploads.describe(body.parse(), num_nodes), replace=replace)
 
     document = body.document()
-    further = [
-        key
-        for key, x in document.items()
-        if arrays.is_array(x) and key not in schemas.GraphUpload.model_fields
-    ]
+    further = [key for key, x in document.items() if arrays.is_array(x) and key not in schemas.GraphUpload.model_fields]
     if further:  # of a plain Arrow table
         document["edata"] = {key: document.pop(key) for key in further}
     upload = validate(schemas.GraphUpload, document)
-    relations, known = uploads.describe(
-        _relations(upload), num_nodes if upload.num_nodes is None else upload.num_nodes
-    )
+    relations, known = uploads.describe(_relations(upload), num_nodes if upload.num_nodes is None else upload.num_nodes)
     return CreateGraph(name, relations, known, _keys(upload.keys), replace)
 
 

@@ -34,17 +34,13 @@ def decode(raw: Any, label: str, dtype: str | None = None) -> Array:
         raw, dtype, shape = raw["data"], raw.get("dtype") or dtype, raw.get("shape")
     if isinstance(raw, np.ndarray):
         return raw
-    array = _from_lists(
-        raw, label, None if dtype is None else arrays.dtype_name(dtype, f"the 'dtype' of {label}")
-    )
+    array = _from_lists(raw, label, None if dtype is None else arrays.dtype_name(dtype, f"the 'dtype' of {label}"))
     if shape is None:
         return array
     try:
         return array.reshape(shape)
     except (ValueError, TypeError):
-        raise InvalidArgument(
-            f"{label} declares the shape {quote(shape)}, but holds {array.size} values"
-        ) from None
+        raise InvalidArgument(f"{label} declares the shape {quote(shape)}, but holds {array.size} values") from None
 
 
 def encode(array: Array) -> dict[str, Any]:
@@ -58,12 +54,11 @@ def encode(array: Array) -> dict[str, Any]:
 
 
 def _flatten(raw: Any, label: str) -> tuple[list[Any], tuple[int, ...], set[type]]:
-    cells, shape = [raw], []
+    cells = [raw]
+    shape: list[int] = []
     while list in (kinds := set(map(type, cells))):
         if len(kinds) > 1 or len(set(map(len, cells))) > 1:
-            raise InvalidArgument(
-                f"{label} has rows of different lengths along axis {len(shape)}; pass equal rows"
-            )
+            raise InvalidArgument(f"{label} has rows of different lengths along axis {len(shape)}; pass equal rows")
         shape.append(len(cells[0]))
         if len(shape) > MAX_RANK:
             raise InvalidArgument(f"{label} has more than {MAX_RANK} axes, which is the limit")
@@ -84,9 +79,7 @@ def _from_lists(raw: Any, label: str, dtype: str | None) -> np.ndarray:
     dtype = dtype or ("bool" if kinds == {bool} else "float32")
     allowed = {bool, int} if dtype == "bool" else {int, float}
     if not kinds <= allowed:
-        raise refuse(
-            next(i for i, cell in enumerate(cells) if type(cell) not in allowed), f"which is no {dtype}"
-        )
+        raise refuse(next(i for i, cell in enumerate(cells) if type(cell) not in allowed), f"which is no {dtype}")
 
     unfit = f"which {dtype} cannot hold" + "; name a 'dtype' that can" * (dtype != "int64")
     if dtype not in dtypes.FLOATS:
@@ -104,16 +97,10 @@ def _from_lists(raw: Any, label: str, dtype: str | None) -> np.ndarray:
             next(i for i, cell in enumerate(cells) if type(cell) is int and cell.bit_length() > 1023), unfit
         ) from None
     with np.errstate(over="ignore"):
-        rounded = (
-            arrays.to_carrier(torch.from_numpy(exact).bfloat16())
-            if dtype == "bfloat16"
-            else exact.astype(dtype)
-        )
+        rounded = arrays.to_carrier(torch.from_numpy(exact).bfloat16()) if dtype == "bfloat16" else exact.astype(dtype)
     held = arrays.to_numpy(rounded).astype(np.float64)
     overflowed = np.isinf(held) & np.isfinite(exact)
-    for suspect in np.flatnonzero(
-        overflowed | (np.abs(exact) >= 2**53) | ((held != exact) & (exact == exact.round()))
-    ):
+    for suspect in np.flatnonzero(overflowed | (np.abs(exact) >= 2**53) | ((held != exact) & (exact == exact.round()))):
         if overflowed[suspect] or (type(cells[suspect]) is int and cells[suspect] != float(held[suspect])):
             raise refuse(int(suspect), unfit)
     return rounded.reshape(shape)

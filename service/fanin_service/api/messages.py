@@ -86,20 +86,13 @@ class Encoder:
             encoded = codec.encode(document)
             if encoded.size < _STREAMED_FROM:
                 return Response(b"".join(encoded.slices()), status, media_type=codec.MEDIA_TYPE)
-            return StreamingResponse(
-                _stream(encoded), status, {"content-length": str(encoded.size)}, codec.MEDIA_TYPE
-            )
+            return StreamingResponse(_stream(encoded), status, {"content-length": str(encoded.size)}, codec.MEDIA_TYPE)
         tensors = [
-            x
-            for item in document.values()
-            for x in (item if isinstance(item, list) else [item])
-            if arrays.is_array(x)
+            x for item in document.values() for x in (item if isinstance(item, list) else [item]) if arrays.is_array(x)
         ]
         if self._format == "npy" and tensors:
             if len(tensors) > 1:
-                raise InvalidArgument(
-                    f"the reply has {len(tensors)} tensors, but .npy holds one; accept JSON or Arrow"
-                )
+                raise InvalidArgument(f"the reply has {len(tensors)} tensors, but .npy holds one; accept JSON or Arrow")
             return Response(npy.encode(tensors[0]), status, media_type=npy.MEDIA_TYPE)
         text = json.dumps(document, default=json_tensors.encode, allow_nan=False)
         return Response(text, status, media_type="application/json")
@@ -127,13 +120,10 @@ async def _read_body(request: Request) -> Body:
 
 
 async def _choose_encoder(
-    request: Request,
-    format: Annotated[Format | None, Query(description="Overrides the Accept header.")] = None,
+    request: Request, format: Annotated[Format | None, Query(description="Overrides the Accept header.")] = None
 ) -> Encoder:
     named = re.search(r"json|arrow|npy|numpy|octet-stream", request.headers.get("accept", "").lower())
-    accepted: Format = (
-        "json" if not named or named[0] == "json" else "arrow" if named[0] == "arrow" else "npy"
-    )
+    accepted: Format = "json" if not named or named[0] == "json" else "arrow" if named[0] == "arrow" else "npy"
     return Encoder(format or accepted)
 
 

@@ -66,9 +66,7 @@ def _parameters(operator: Callable[..., Any]) -> Mapping[str, inspect.Parameter]
     return inspect.signature(operator).parameters
 
 
-def _argument(
-    label: str, key: str, raw: Any, dtype: str | None, graph: Graph | None, knows_rows: bool
-) -> Any:
+def _argument(label: str, key: str, raw: Any, dtype: str | None, graph: Graph | None, knows_rows: bool) -> Any:
     """Tensors become lazy, so that the result can be cut down or stored before it is computed."""
     if key == "return_arg" and not isinstance(raw, bool):
         raise InvalidArgument(f"{label} is {quote(raw)}; pass true or false")
@@ -78,28 +76,20 @@ def _argument(
     if not isinstance(given, FieldName):
         node = builder.ids(given, label) if key in _IDS else builder.operand(given, label)
     elif graph is None:
-        raise InvalidArgument(
-            f"{label} names a field, which needs a graph; post to /v1/graphs/{{graph}}/ops/..."
-        )
+        raise InvalidArgument(f"{label} names a field, which needs a graph; post to /v1/graphs/{{graph}}/ops/...")
     elif knows_rows and key not in _IDS:
         return given
     else:
         description = graph.info()
-        frames = [
-            f for f in (*graph.ntypes, *graph.canonical_etypes) if given.name in fields_of(description, f)
-        ]
+        frames = [f for f in graph.frames if given.name in fields_of(description, f)]
         if len(frames) != 1:
             error = InvalidArgument if frames else NotFound
-            raise error(
-                f"{label} names the field {quote(given.name)}, and the graph has {len(frames)} of that name"
-            )
+            raise error(f"{label} names the field {quote(given.name)}, and the graph has {len(frames)} of that name")
         node = builder.operand(given, label, builder.frame(graph, frames[0]))
     return Value(node, tuple(builder.bindings), builder.client)
 
 
-def _deliver(
-    client: Client, graph: Graph | None, results: dict[str, Value], request: schemas.OperatorCall
-) -> Document:
+def _deliver(client: Client, graph: Graph | None, results: dict[str, Value], request: schemas.OperatorCall) -> Document:
     builder = Builder(client)
     nodes = {name: builder.adopt(result) for name, result in results.items()}
     if request.store is not None:
@@ -110,9 +100,7 @@ def _deliver(
         check_name(request.store, "field")
         out = nodes["out"]
         if out.rows.op not in ("nodes", "edges"):
-            out = build.align(
-                out, builder.frame(graph, graph.to_ntype()), f"the field {quote(request.store)}"
-            )
+            out = build.align(out, builder.frame(graph, graph.to_ntype()), f"the field {quote(request.store)}")
         evaluation.store(builder, [(request.store, out)])
         return {"stored": request.store}
     if request.nodes is not None:
@@ -120,9 +108,7 @@ def _deliver(
             raise InvalidArgument("'nodes' selects rows of nodes, but this result has a row for each edge")
         by_key = graph is not None and graph.is_keyed and nodes["out"].rows.op == "nodes"
         wanted = (
-            graph.positions(request.nodes)
-            if graph and by_key
-            else json_tensors.decode_ids(request.nodes, "'nodes'")
+            graph.positions(request.nodes) if graph and by_key else json_tensors.decode_ids(request.nodes, "'nodes'")
         )
         rows = builder.ids(wanted, "'nodes'")
         nodes = {name: build.take(node, rows, "'nodes'") for name, node in nodes.items()}

@@ -50,8 +50,5 @@ def _binding(raw: Any, where: str, default: GraphRef | None) -> Binding:
         return graph
     etype = given.etype
     return FieldRef(
-        graph,
-        (etype[0], etype[1], etype[2]) if etype else given.ntype or HOMOGENEOUS[0],
-        given.field,
-        given.version,
+        graph, (etype[0], etype[1], etype[2]) if etype else given.ntype or HOMOGENEOUS[0], given.field, given.version
     )

@@ -27,9 +27,7 @@ Counts = Annotated[
         {"anyOf": [{"type": "integer"}, {"type": "array", "items": {"type": "integer"}}, {"type": "object"}]}
     ),
 ]
-EdgeType = Annotated[
-    list[str], Field(min_length=3, max_length=3, description="Source type, name, destination type")
-]
+EdgeType = Annotated[list[str], Field(min_length=3, max_length=3, description="Source type, name, destination type")]
 
 
 class Strict(BaseModel):
@@ -63,8 +61,7 @@ class OperatorCall(Strict):
     """The operator's Python keywords, and these. A tensor may also be `{"field": name}`."""
 
     model_config = ConfigDict(
-        extra="allow",
-        json_schema_extra={"examples": [{"op": "copy_lhs", "reduce_op": "sum", "lhs_data": [1, 2, 4]}]},
+        extra="allow", json_schema_extra={"examples": [{"op": "copy_lhs", "reduce_op": "sum", "lhs_data": [1, 2, 4]}]}
     )
 
     nodes: Ids = Field(None, description="Return only these nodes' rows")
@@ -96,9 +93,7 @@ class RowsInput(Strict):
 class ProgramRun(Strict):
     program: Program
     inputs: list[Any] = Field([], description="By slot: a tensor, {graph}, {field} or {rows}")
-    store: list[str] = Field(
-        [], description="Names for the last outputs, which are kept rather than returned"
-    )
+    store: list[str] = Field([], description="Names for the last outputs, which are kept rather than returned")
     explain: str | None = None
 
 
@@ -120,9 +115,7 @@ def reference(model: type[BaseModel]) -> dict[str, str]:
     return {"$ref": f"#/components/schemas/{model.__name__}"}
 
 
-def request_body(
-    json_schema: dict[str, Any], *, takes_npy: bool = False, takes_file: bool = False
-) -> dict[str, Any]:
+def request_body(json_schema: dict[str, Any], *, takes_npy: bool = False, takes_file: bool = False) -> dict[str, Any]:
     """A route's `openapi_extra`. Routes read their own bodies, so that large ones are never copied."""
     media = [codec.MEDIA_TYPE, *[npy.MEDIA_TYPE] * takes_npy, *["text/csv"] * takes_file]
     return {

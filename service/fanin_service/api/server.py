@@ -27,10 +27,7 @@ def serve(host: str, port: int, device: str) -> None:
         )
         with _listen(host, port) as listener:
             address = f"[{host}]" if ":" in host else host
-            print(
-                f"{BANNER} http://{address}:{listener.getsockname()[1]} ({engine.target.describe()})",
-                flush=True,
-            )
+            print(f"{BANNER} http://{address}:{listener.getsockname()[1]} ({engine.target.describe()})", flush=True)
             uvicorn.Server(config).run([listener])
 
 
@@ -43,9 +40,7 @@ def _try_device(engine: Engine) -> None:
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise Unavailable(f"cannot listen on {host}:{port}: {error.strerror}") from None
     # Connections inherit this. asyncio would not set it for a socket that it did not make.

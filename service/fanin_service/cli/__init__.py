@@ -28,9 +28,7 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 @app.command()
 def serve(
     host: Annotated[str, typer.Option(envvar="FANIN_HOST", help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[
-        int, typer.Option(envvar="FANIN_PORT", min=0, max=65535, help="0 takes any free port.")
-    ] = 8000,
+    port: Annotated[int, typer.Option(envvar="FANIN_PORT", min=0, max=65535, help="0 takes any free port.")] = 8000,
     device: Device = "auto",
 ) -> None:
     """Run the service."""
@@ -56,9 +54,7 @@ def load(
     file: Path,
     url: Url = DEFAULT_URL,
     num_nodes: Annotated[int | None, typer.Option(help="Read ids as positions, not as keys.")] = None,
-    undirected: Annotated[
-        bool | None, typer.Option("--undirected/--directed", help="Add each edge's reverse.")
-    ] = None,
+    undirected: Annotated[bool | None, typer.Option("--undirected/--directed", help="Add each edge's reverse.")] = None,
     columns: Annotated[str | None, typer.Option(help="SOURCE,DESTINATION, by name or from 0.")] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Take the name from an existing graph.")] = False,
 ) -> None:
@@ -87,9 +83,7 @@ def graphs(
         column.overflow = "fold"
     for graph in listing["graphs"]:
         counts = f"{graph['num_nodes']:,}", f"{graph['num_edges']:,}", decimal(graph["bytes"])
-        table.add_row(
-            graph["name"], *counts, graph["device"], ", ".join(field["name"] for field in graph["fields"])
-        )
+        table.add_row(graph["name"], *counts, graph["device"], ", ".join(field["name"] for field in graph["fields"]))
     Console(markup=False, emoji=False, width=None if sys.stdout.isatty() else 10_000).print(table)
 
 

@@ -69,13 +69,9 @@ def running_service(*options: str) -> Iterator[str]:
             process.terminate()
 
 
-def _power_law_graph(
-    num_nodes: int = 100_000, num_edges: int = 1_000_000
-) -> tuple[np.ndarray, np.ndarray, int]:
+def _power_law_graph(num_nodes: int = 100_000, num_edges: int = 1_000_000) -> tuple[np.ndarray, np.ndarray, int]:
     random = np.random.default_rng(0)
-    src, dst = random.permutation(num_nodes)[
-        (num_nodes * random.random((2, num_edges)) ** 2.5).astype(np.int64)
-    ]
+    src, dst = random.permutation(num_nodes)[(num_nodes * random.random((2, num_edges)) ** 2.5).astype(np.int64)]
     return src, dst, num_nodes
 
 

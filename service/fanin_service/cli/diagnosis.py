@@ -14,9 +14,7 @@ from fanin_kernels import cache, devices, host_compiler, nvrtc
 def diagnose() -> bool:
     """Print a line for each part. Returns whether everything that this machine needs works."""
     gpus = [f"cuda:{index}" for index in range(devices.gpu_count())]
-    print(
-        f"{'versions':<14}Fanin {fanin.__version__}, torch {torch.__version__}, Python {platform.python_version()}"
-    )
+    print(f"{'versions':<14}Fanin {fanin.__version__}, torch {torch.__version__}, Python {platform.python_version()}")
     print(f"{'kernel cache':<14}{cache.directory()}")
     healthy = _report("C++ compiler", lambda: host_compiler.version(host_compiler.command()))
     if gpus:
@@ -56,7 +54,5 @@ def _test_device(device: str) -> str:
             "softmax": (ops.edge_softmax(g, x[src]), x[src].exp() / reduce(x[src].exp(), "sum")[dst]),
         }
         for name, (result, expected) in checks.items():
-            torch.testing.assert_close(
-                result, expected, rtol=1e-3, atol=1e-3, msg=f"{name} differs from plain torch"
-            )
+            torch.testing.assert_close(result, expected, rtol=1e-3, atol=1e-3, msg=f"{name} differs from plain torch")
         return f"{client.info()['hardware']}: {', '.join(checks)} agree with plain torch"

@@ -54,9 +54,7 @@ class _Stage:
         self.constants = [t for t in layout.terms if t.form is Form.CONSTANT and t not in (ZERO, ONE)]
         self.fetched = [term for term in layout.loads if term.level is Level.EDGE]
         # A softmax goes first, since the sums that it weighs use its step.
-        self.states = sorted(
-            (t for t in layout.terms if t.form is Form.STATE), key=lambda t: t.code != SOFTMAX
-        )
+        self.states = sorted((t for t in layout.terms if t.form is Form.STATE), key=lambda t: t.code != SOFTMAX)
 
         self.accumulated = [self._accumulate(state) for state in self.states]
         self.finished: list[_Sink] = []
@@ -85,7 +83,7 @@ class _Stage:
         }
         before = [term for term in self.kept if term.level is Level.ROW]
         after = [term for term in self.kept if term.level is Level.AFTER]
-        begin = ["Own own;", *self._block(map(self._keep, before), ()), "return own;"]
+        begin = ["Own own{};", *self._block(map(self._keep, before), ()), "return own;"]
         finish = self._block([*map(self._keep, after), *self.finished], before)
         members = [
             f"static constexpr int kOperands = {len(self.layout.geometry.operands)};",
@@ -95,9 +93,7 @@ class _Stage:
             "",
             "FANIN_INLINE explicit Stage(const Tile& tile) : tile(tile) {}",
             *_method("Own begin(i64 row)", begin),
-            *_method(
-                "Fetched fetch(Edge edge)", [f"return {{{', '.join(map(self._fetch, self.fetched))}}};"]
-            ),
+            *_method("Fetched fetch(Edge edge)", [f"return {{{', '.join(map(self._fetch, self.fetched))}}};"]),
             *_method("void prefetch(Edge edge)", self._prefetch(Role.NEIGHBOUR, Role.EDGE)),
             *_method("void prefetch_row(i64 row)", self._prefetch(Role.ROW)),
             *_method(
@@ -106,9 +102,7 @@ class _Stage:
             ),
             *_method("void start(State& state)", self._each_state("{}.start();")),
             *_method("void copy(State& state, const State& other)", self._each_state("{} = {};")),
-            *_method(
-                "void merge(State& state, const State& other)", self._block(map(self._merge, self.states), ())
-            ),
+            *_method("void merge(State& state, const State& other)", self._block(map(self._merge, self.states), ())),
             *_method("void finish(const State& state, Own& own, i64 row, i32 degree, bool stores)", finish),
             *_method(
                 "void emit(const Own& own, const Fetched& in, Edge edge)",
@@ -140,10 +134,7 @@ class _Stage:
             if self.is_wide(term) and slot >= len(self.slot):
                 found = f"wide_output<{kind}>({slot}, {'kEdgesAt' if role is Role.EDGE else 'kCountAt'})"
             lines.append(f"const Operand<{kind}> a{slot} = tile.{found};")
-        lines += [
-            f"const Value {self.name[t]} = splat(tile.args.scalar[{i}]);"
-            for i, t in enumerate(self.constants)
-        ]
+        lines += [f"const Value {self.name[t]} = splat(tile.args.scalar[{i}]);" for i, t in enumerate(self.constants)]
         for struct, members in (("Own", self.kept), ("Fetched", self.fetched), ("State", self.states)):
             lines.append(" ".join([f"struct {struct} {{", *map(declare, members), "};"]))
         return lines
@@ -180,9 +171,7 @@ class _Stage:
 
     def _accumulate(self, state: Term) -> _Sink:
         message = state.args[0]
-        factors = (
-            self._factors(message, state) if state.code == "Sum" and len(state.args) == 1 else (message,)
-        )
+        factors = self._factors(message, state) if state.code == "Sum" and len(state.args) == 1 else (message,)
         suffix = ", edge.id" if state.code.startswith("Winner") else ""
         return _Sink(factors, self.is_wide(state), lambda x: self._update(state, "add", x + suffix))
 
@@ -194,9 +183,7 @@ class _Stage:
         return self._block(map(sink, self.states), ())
 
     def _merge(self, state: Term) -> _Sink:
-        return _Sink(
-            (), self.is_wide(state), lambda _: self._update(state, "merge", self._member("other", state))
-        )
+        return _Sink((), self.is_wide(state), lambda _: self._update(state, "merge", self._member("other", state)))
 
     def _update(self, state: Term, method: str, argument: str) -> str:
         if len(state.args) == 2:
@@ -244,20 +231,12 @@ class _Stage:
             def is_computed(term: Term) -> bool:
                 return term.form is Form.CALL and self.is_wide(term) and not is_ready(term)
 
-            needed = postorder(
-                (t for sink in wide for t in sink.terms), lambda t: t.args if is_computed(t) else ()
-            )
+            needed = postorder((t for sink in wide for t in sink.terms), lambda t: t.args if is_computed(t) else ())
             body = [*map(define, filter(is_computed, needed)), *map(statement, wide)]
-            return (
-                [*(sink.setup for sink in wide if sink.setup), _EACH_VALUE, *_indent(body), "}"]
-                if wide
-                else []
-            )
+            return [*(sink.setup for sink in wide if sink.setup), _EACH_VALUE, *_indent(body), "}"] if wide else []
 
         lines = []
-        for term in postorder(
-            (t for sink in sinks for t in sink.terms), lambda t: () if is_ready(t) else t.args
-        ):
+        for term in postorder((t for sink in sinks for t in sink.terms), lambda t: () if is_ready(t) else t.args):
             name = self.name[term]
             if is_ready(term):
                 continue
@@ -269,11 +248,7 @@ class _Stage:
                 lines += [*loop([add]), f"const Value {name} = total_{name}.result(tile);"]
             elif not self.is_wide(term):
                 lines.append(define(term))
-        return [
-            *lines,
-            *(statement(sink) for sink in sinks if not sink.wide),
-            *loop([s for s in sinks if s.wide]),
-        ]
+        return [*lines, *(statement(sink) for sink in sinks if not sink.wide), *loop([s for s in sinks if s.wide])]
 
 
 def _type(term: Term) -> str:

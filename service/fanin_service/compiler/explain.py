@@ -14,7 +14,7 @@ _SIDES = {"dst": "destination", "src": "source"}
 
 def as_text(plan: Plan, count: Count) -> str:
     names = _names(plan)
-    lines = []
+    lines: list[str] = []
     for step in plan.steps:
         if isinstance(step, Stage):
             lines.append(f"stage {sum(line.startswith('stage') for line in lines) + 1}: {_title(step)}")
@@ -50,12 +50,7 @@ def _title(stage: Stage) -> str:
 def _details(stage: Stage, names: dict[Node, str], count: Count) -> list[str]:
     own = _SIDES.get(stage.side, "row")
     other = "source" if own == "destination" else "destination"
-    where = {
-        Role.ROW: f"by {own}",
-        Role.NEIGHBOUR: f"by {other}",
-        Role.EDGE: "by edge",
-        Role.SHARED: "shared",
-    }
+    where = {Role.ROW: f"by {own}", Role.NEIGHBOUR: f"by {other}", Role.EDGE: "by edge", Role.SHARED: "shared"}
     return [
         *(f"reads  {names[node]} {where[role]}" for node, role in stage.reads),
         *(f"writes {_declaration(node, names, count)} {where[role]}" for node, role in stage.writes),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from fanin.ir import Kind, Node, build, dtypes, functions, postorder
 from fanin_service.compiler import terms
-from fanin_service.compiler.terms import Form, Level, Role, Term
+from fanin_service.compiler.terms import Level, Role, Term
 
 REDUCTIONS = frozenset(["reduce", "winner", "softmax_peak", "softmax_scale"])
 _INLINED = functions.ELEMENTWISE | {"sum", "expand"}
@@ -62,6 +62,7 @@ class Body:
                     lowered[use] = result
             else:
                 result = lowered[use] = lowered.get(use) or self._lower(use, args, use[0] in placed)
+        assert result is not None
         return dataclasses.replace(self, roots={**self.roots, root: result}, lowered=lowered)
 
     def is_double(self) -> bool:
@@ -81,9 +82,7 @@ class Body:
         if not args:
             return terms.load(node, role)
         if node.op == "sum":
-            return terms.column_sum(
-                args[0], node.shape, tuple(axis - len(node.shape) for axis in node.attrs["axes"])
-            )
+            return terms.column_sum(args[0], node.shape, tuple(axis - len(node.shape) for axis in node.attrs["axes"]))
         if node.op == "cast":
             return _cast(args[0], node.args[0].dtype, node.dtype)
         if node.op == "expand":
@@ -115,9 +114,7 @@ def _reduction(node: Node, message: Term, winners: Container[Node]) -> Term | No
         return terms.call(code, shape, terms.state(terms.SOFTMAX, shape, message))
     else:
         tracked = build.winner(node.args[0], node.args[1], reducer, node.attrs["side"]) in winners
-        state = terms.state(
-            f"{'Winner' if tracked else 'Extreme'}<{str(reducer == 'max').lower()}>", shape, message
-        )
+        state = terms.state(f"{'Winner' if tracked else 'Extreme'}<{str(reducer == 'max').lower()}>", shape, message)
         if node.op == "winner":
             return terms.call("degree ? {0}.edge : splat_index(-1)", shape, state, is_index=True)
         result = terms.call("{0}.best", shape, state)

@@ -69,9 +69,7 @@ def make_plan(program: Sequence[Node], free_side: str = "dst") -> Plan:
 
     # Relations come first, so that bad ids are refused before any kernel runs.
     wanted = [*(node for node in live if node.kind is Kind.RELATION), *outputs]
-    groups = postorder(
-        (homes[n] for n in wanted), lambda group: [homes[n] for n in inputs_of(step_of[group])]
-    )
+    groups = postorder((homes[n] for n in wanted), lambda group: [homes[n] for n in inputs_of(step_of[group])])
     steps = tuple(step_of[group] for group in groups)
 
     last_reader = {node: i for i, step in enumerate(steps) for node in inputs_of(step) if node not in outputs}

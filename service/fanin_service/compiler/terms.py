@@ -33,9 +33,7 @@ class Form(enum.Enum):
     LOAD = enum.auto()
     CALL = enum.auto()
     SUM = enum.auto()  # over the columns
-    STATE = (
-        enum.auto()
-    )  # a running reduction of args[0], weighed by the softmax state args[1] if there is one
+    STATE = enum.auto()  # a running reduction of args[0], weighed by the softmax state args[1] if there is one
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,11 +49,7 @@ class Bindings:
             raise InvalidArgument(f"input {node.attrs['slot']} must be a tensor or a field")
 
         label, shape, dtype = node.attrs["label"], tuple(tensor.shape), arrays.dtype_of(tensor)
-        if (
-            dtype != node.dtype
-            or (shape[1:] if node.domain else shape) != node.shape
-            or (node.domain and not shape)
-        ):
+        if dtype != node.dtype or (shape[1:] if node.domain else shape) != node.shape or (node.domain and not shape):
             error = Conflict if isinstance(bound, FieldRef) else InvalidArgument
             wanted = [*(["rows"] if node.domain else []), *node.shape]
             raise error(f"{label} is {dtype}{list(shape)}, but the program takes {node.dtype}{wanted}")
@@ -96,16 +92,12 @@ def members_of(domain: Node) -> str:
 
 def _check_count(bindings: Bindings, node: Node) -> None:
     if (count := bindings.count(node.args[0].rows)) != node.attrs["count"]:
-        raise Conflict(
-            f"a value had {node.attrs['count']} rows when it was used as a parameter, and has {count} now"
-        )
+        raise Conflict(f"a value had {node.attrs['count']} rows when it was used as a parameter, and has {count} now")
 
 
 # What can be checked from the bindings alone, before any step runs.
 ROW_CHECKS: dict[str, Callable[[Bindings, Node], None]] = {
-    "align": lambda bound, node: bound.require_rows(
-        node.attrs["label"], bound.count(node.args[0].rows), node.rows
-    ),
+    "align": lambda bound, node: bound.require_rows(node.attrs["label"], bound.count(node.args[0].rows), node.rows),
     "as_rows": lambda bound, node: bound.require_rows(node.attrs["label"], node.args[0].shape[0], node.rows),
     "as_parameter": _check_count,
 }

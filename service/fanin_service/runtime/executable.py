@@ -69,9 +69,7 @@ class Executable:
         if stage.relation is None:
             self._kernels[stage].over_rows(bound.count(stage.rows), reads, writes, stage.scalars)
         else:
-            self._kernels[stage].over_edges(
-                values[stage.relation].adjacency(stage.side), reads, writes, stage.scalars
-            )
+            self._kernels[stage].over_edges(values[stage.relation].adjacency(stage.side), reads, writes, stage.scalars)
 
 
 def _aliased(outputs: Sequence[Node]) -> list[bool]:

@@ -54,9 +54,7 @@ def _relation(bound: Bindings, node: Node) -> Relation:
 
 @step
 def _subset(bound: Bindings, node: Node, whole: Relation, edge_ids: Tensor) -> Relation:
-    chosen = bound.target.put(
-        ids.checked_ids(ids.on_host(edge_ids), whole.num_edges, node.attrs["label"], "edges")
-    )
+    chosen = bound.target.put(ids.checked_ids(ids.on_host(edge_ids), whole.num_edges, node.attrs["label"], "edges"))
     endpoints = {side: whole.endpoints(side).index_select(0, chosen) for side in whole.counts}
     return Relation.from_endpoints(bound.target, whole.counts, endpoints)
 
@@ -73,9 +71,7 @@ def _segments(bound: Bindings, node: Node, bounds: Tensor) -> Relation:
     check = ids.checked_offsets if node.attrs["offsets"] else ids.offsets_of_lengths
     offsets = check(ids.on_host(bounds), bound.count(node.rows), node.attrs["label"], members_of(node.rows))
     if len(offsets) - 1 != (count := bound.count(node.end("dst"))):
-        raise InvalidArgument(
-            f"{node.attrs['label']} gives {len(offsets) - 1} segments, but {count} are needed"
-        )
+        raise InvalidArgument(f"{node.attrs['label']} gives {len(offsets) - 1} segments, but {count} are needed")
     return Relation.from_offsets(bound.target, offsets)
 
 

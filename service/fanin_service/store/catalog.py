@@ -24,9 +24,7 @@ class Catalog:
         if graph is None:
             raise NotFound(f"there is no graph {quote(ref.name)}")
         if ref.id is not None and ref.id != graph.id:
-            raise Conflict(
-                f"the graph {quote(ref.name)} was replaced; get the new one with client.graph(name)"
-            )
+            raise Conflict(f"the graph {quote(ref.name)} was replaced; get the new one with client.graph(name)")
         return graph
 
     def all(self) -> list[StoredGraph]:
@@ -49,6 +47,4 @@ class Catalog:
     def commit(self, changes: Changes) -> None:
         """Set or delete fields: all of them, or none."""
         with self._writing:
-            self._graphs.update(
-                {ref.name: self.get(ref).with_fields(fields) for ref, fields in changes.items()}
-            )
+            self._graphs.update({ref.name: self.get(ref).with_fields(fields) for ref, fields in changes.items()})

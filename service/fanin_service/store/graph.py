@@ -93,9 +93,7 @@ class StoredGraph:
             "num_nodes": sum(self.num_nodes.values()),
             "num_edges": sum(relation.num_edges for relation in self.relations.values()),
             "node_types": [{"ntype": ntype, "num_nodes": count} for ntype, count in self.num_nodes.items()],
-            "relations": [
-                {"etype": list(etype), "num_edges": r.num_edges} for etype, r in self.relations.items()
-            ],
+            "relations": [{"etype": list(etype), "num_edges": r.num_edges} for etype, r in self.relations.items()],
             "fields": fields,
             "id_dtype": self.id_dtype,
             "keyed": self.keys is not None,

@@ -25,9 +25,7 @@ def checked_ids(ids: np.ndarray, count: int, label: str, members: str) -> Tensor
     if len(ids) and (ids.min() < 0 or int(ids.max()) >= count):
         position = int(((ids < 0) | (ids >= count)).argmax())
         valid = f"use ids from 0 to {count - 1}" if count else "no id is valid"
-        raise InvalidArgument(
-            f"{label}[{position}] is {ids[position]}, but there are {count} {members}; {valid}"
-        )
+        raise InvalidArgument(f"{label}[{position}] is {ids[position]}, but there are {count} {members}; {valid}")
     return _as_int32(ids)
 
 
@@ -40,9 +38,7 @@ def checked_offsets(offsets: np.ndarray, total: int, label: str, members: str) -
         at = int(falls.argmax()) + 1
         raise InvalidArgument(f"{label}[{at}] is {offsets[at]}, after {offsets[at - 1]}; offsets cannot fall")
     if int(offsets[-1]) != total:
-        raise InvalidArgument(
-            f"{label}[{len(offsets) - 1}] is {offsets[-1]}, but there are {total} {members}"
-        )
+        raise InvalidArgument(f"{label}[{len(offsets) - 1}] is {offsets[-1]}, but there are {total} {members}")
     return _as_int32(offsets)
 
 

@@ -33,17 +33,11 @@ def build_graph(target: Target, command: CreateGraph) -> StoredGraph:
     uploads.check(command)
     ends = {etype: _ends(etype, command.relations[etype]) for etype in sorted(command.relations)}
     counts = dict(command.num_nodes)
-    for end in (
-        end for sides in ends.values() for end in sides.values() if end.ntype not in command.num_nodes
-    ):
+    for end in (end for sides in ends.values() for end in sides.values() if end.ntype not in command.num_nodes):
         needed = len(end.array) - 1 if end.compressed else ids.count_needed(end.array, end.label)
         counts[end.ntype] = max(needed, counts.get(end.ntype, 0))
 
-    sizes = [
-        (counts[e.ntype], len(command.relations[etype].arrays[1]))
-        for etype in ends
-        for e in ends[etype].values()
-    ]
+    sizes = [(counts[e.ntype], len(command.relations[etype].arrays[1])) for etype in ends for e in ends[etype].values()]
     host_memory.require(sum(adjacency.build_bytes(*size) for size in sizes), "storing the graph")
     relations = {etype: _build_relation(target, sides, counts) for etype, sides in ends.items()}
     fields: dict[tuple[Frame, str], Field] = {
@@ -108,9 +102,7 @@ def _build_relation(target: Target, ends: Mapping[str, _End], counts: Mapping[st
 def _edge_field(target: Target, name: str, data: arrays.Array, num_edges: int) -> Tensor:
     commands.check_name(name, "field")
     if data.shape[:1] != (num_edges,):
-        raise InvalidArgument(
-            f"the field {quote(name)} has shape {tuple(data.shape)}, but there are {num_edges} edges"
-        )
+        raise InvalidArgument(f"the field {quote(name)} has shape {tuple(data.shape)}, but there are {num_edges} edges")
     return target.copy(target.put(arrays.to_torch(data).detach()))
 
 

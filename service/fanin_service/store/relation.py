@@ -23,9 +23,7 @@ class Relation:
         self._adjacencies: dict[str, Adjacency] = {}
 
     @classmethod
-    def from_endpoints(
-        cls, target: Target, counts: Mapping[str, int], endpoints: Mapping[str, Tensor]
-    ) -> "Relation":
+    def from_endpoints(cls, target: Target, counts: Mapping[str, int], endpoints: Mapping[str, Tensor]) -> "Relation":
         """From checked int32 ids, on the host or the device."""
         relation = cls(target, counts, len(endpoints["dst"]))
         relation._endpoints = {side: target.put(ids) for side, ids in endpoints.items()}
@@ -40,7 +38,8 @@ class Relation:
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for part in (*self._endpoints.values(), *self._adjacencies.values()))
+        parts: list[Tensor | Adjacency] = [*self._endpoints.values(), *self._adjacencies.values()]
+        return sum(part.nbytes for part in parts)
 
     def endpoints(self, side: str) -> Tensor:
         if side not in self._endpoints:
@@ -52,9 +51,7 @@ class Relation:
         if side not in self._adjacencies:
             others = self._endpoints.get(other_side(side), NOTHING)
             rows = self._endpoints[side].cpu()
-            self._adjacencies[side] = adjacency.group_edges(
-                self.target, rows, others.cpu(), self.counts[side]
-            )
+            self._adjacencies[side] = adjacency.group_edges(self.target, rows, others.cpu(), self.counts[side])
         return self._adjacencies[side]
 
     def is_sorted(self, side: str) -> bool:

@@ -46,9 +46,7 @@ def zeros_like(x: Node) -> Node:
 
 def with_rank(operands: Sequence[Node], rank: int | None = None) -> list[Node]:
     rank = max(len(x.shape) for x in operands) if rank is None else rank
-    return [
-        x if x.op == "constant" or len(x.shape) == rank else reshape(x, pad(x.shape, rank)) for x in operands
-    ]
+    return [x if x.op == "constant" or len(x.shape) == rank else reshape(x, pad(x.shape, rank)) for x in operands]
 
 
 def promote(operands: Sequence[Operand], dtype: str | None = None) -> list[Node]:

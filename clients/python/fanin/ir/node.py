@@ -33,19 +33,7 @@ class Node:
     Row counts are not part of a type, so one plan serves graphs of every size.
     """
 
-    __slots__ = (
-        "__weakref__",
-        "args",
-        "attrs",
-        "depth",
-        "domain",
-        "dst",
-        "dtype",
-        "kind",
-        "op",
-        "shape",
-        "src",
-    )
+    __slots__ = ("__weakref__", "args", "attrs", "depth", "domain", "dst", "dtype", "kind", "op", "shape", "src")
 
     def __init__(self, op: str, args: tuple["Node", ...], attrs: dict[str, Any]) -> None:
         self.op, self.args, self.attrs = op, args, attrs

@@ -216,9 +216,7 @@ def _elementwise(operands: Sequence[Node], dtype: str) -> Type:
     _check(len({len(x.shape) for x in operands if x.op != "constant"}) <= 1, "the operands differ in rank")
     shape = broadcast(*(x.shape for x in operands))
     if shape is None:
-        raise InvalidArgument(
-            f"rows of shapes {' and '.join(str(x.shape) for x in operands)} do not broadcast"
-        )
+        raise InvalidArgument(f"rows of shapes {' and '.join(str(x.shape) for x in operands)} do not broadcast")
     return _tensor(next(iter(domains), None), shape, dtype)
 
 
@@ -235,9 +233,7 @@ TYPE_RULES.update({name: functools.partial(_function, name) for name in function
 
 @rule
 def _where(condition: Node, a: Node, b: Node) -> Type:
-    _check(
-        condition.dtype == "bool" and a.dtype == b.dtype, "where takes a bool and two operands of one dtype"
-    )
+    _check(condition.dtype == "bool" and a.dtype == b.dtype, "where takes a bool and two operands of one dtype")
     return _elementwise((condition, a, b), a.dtype)
 
 
@@ -285,9 +281,7 @@ def _permute(x: Node, *, axes: tuple[int, ...]) -> Type:
 @rule
 def _slice(x: Node, *, axis: int, start: int, stop: int, step: int) -> Type:
     _has_axis(x, axis)
-    _check(
-        start <= stop <= x.shape[axis] and step > 0, f"{start}:{stop}:{step} is no slice of {x.shape[axis]}"
-    )
+    _check(start <= stop <= x.shape[axis] and step > 0, f"{start}:{stop}:{step} is no slice of {x.shape[axis]}")
     return _tensor(x.domain, resize(x.shape, axis, len(range(start, stop, step))), x.dtype)
 
 

@@ -53,9 +53,7 @@ def _decode_step(step: dict[str, Any], earlier: list[Node]) -> Node:
     try:
         return make(op, *(earlier[arg] for arg in args), **attrs)
     except TypeError:
-        raise InvalidArgument(
-            f"it does not take {len(args)} args and the attributes {sorted(attrs)}"
-        ) from None
+        raise InvalidArgument(f"it does not take {len(args)} args and the attributes {sorted(attrs)}") from None
 
 
 def _is_count(value: Any) -> bool:

@@ -55,12 +55,7 @@ def gspmm(
 
 
 def gsddmm(
-    g: Graph,
-    op: str,
-    lhs_data: Any = None,
-    rhs_data: Any = None,
-    lhs_target: str = "u",
-    rhs_target: str = "v",
+    g: Graph, op: str, lhs_data: Any = None, rhs_data: Any = None, lhs_target: str = "u", rhs_target: str = "v"
 ) -> Any:
     """Combine two operands at each edge.
 
@@ -100,9 +95,7 @@ def edge_softmax(g: Graph, logits: Any, eids: Any = None, norm_by: str = "dst") 
     builder = Builder()
     relation = _relation_of("edge_softmax", builder, g)
     if eids is not None:
-        relation = make(
-            "subset", relation, builder.ids(eids, "edge_softmax: 'eids'"), label="edge_softmax: 'eids'"
-        )
+        relation = make("subset", relation, builder.ids(eids, "edge_softmax: 'eids'"), label="edge_softmax: 'eids'")
     scores = builder.operand(logits, "edge_softmax: 'logits'", relation.domain)
     return values.finish(builder, [build.softmax(scores, relation, norm_by)])[0]
 
@@ -123,9 +116,7 @@ def combine(name: str, op: str, lhs: Node, rhs: Node) -> Node:
         problem = "but dot needs last axes of one size"
     else:
         return build.dot(lhs, rhs) if op == "dot" else build.apply(op, lhs, rhs)
-    raise InvalidArgument(
-        f"{name}: 'lhs_data' has rows of shape {lhs.shape} and 'rhs_data' {rhs.shape}, {problem}"
-    )
+    raise InvalidArgument(f"{name}: 'lhs_data' has rows of shape {lhs.shape} and 'rhs_data' {rhs.shape}, {problem}")
 
 
 def _relation_of(name: str, builder: Builder, g: Graph) -> Node:
@@ -134,9 +125,7 @@ def _relation_of(name: str, builder: Builder, g: Graph) -> Node:
     return g.relation(builder)
 
 
-def _message(
-    name: str, builder: Builder, relation: Node, op: str, lhs: tuple[Any, str], rhs: tuple[Any, str]
-) -> Node:
+def _message(name: str, builder: Builder, relation: Node, op: str, lhs: tuple[Any, str], rhs: tuple[Any, str]) -> Node:
     def on_edges(argument: str, data: Any, target: str) -> Node:
         side = TARGETS[target]
         x = builder.operand(data, f"{name}: '{argument}'", relation.end(side) if side else relation.domain)

@@ -19,9 +19,7 @@ def _add(name: str, function: Callable[..., Any], meaning: str) -> None:
 
 
 def _add_aggregation(op: str, reducer: str) -> None:
-    def form(
-        g: Graph, x: Any, w: Any = None, *, y: Any = None, empty: float = 0, return_arg: bool = False
-    ) -> Any:
+    def form(g: Graph, x: Any, w: Any = None, *, y: Any = None, empty: float = 0, return_arg: bool = False) -> Any:
         if w is not None and y is not None:
             raise InvalidArgument(f"{form.__name__}: 'y' is DGL's name for 'w'; pass one of them")
         return gspmm(g, op, reducer, x, y if w is None else w, empty=empty, return_arg=return_arg)

@@ -51,9 +51,7 @@ def read_table(text: bytes, wanted: Sequence[str]) -> Table:
     columns = _cells(rows[start:], lines[start:], layout, has_quotes)
     skip = int(layout.names is not None)
     doubtful = _doubtful_comment(comments, comment_lines, layout)
-    return Table(
-        [column[skip:] for column in columns], names, lines[start + skip :], layout.delimiter, notes, doubtful
-    )
+    return Table([column[skip:] for column in columns], names, lines[start + skip :], layout.delimiter, notes, doubtful)
 
 
 def _records(text: bytes, has_quotes: bool) -> tuple[pa.Array, np.ndarray]:
@@ -134,9 +132,7 @@ def _cells(rows: pa.Array, lines: np.ndarray, layout: Layout, has_quotes: bool) 
         table = csv.read_csv(
             pa.BufferReader(whole[0].as_buffer()),
             csv.ReadOptions(column_names=names, use_threads=False),  # Threads would lose the row numbers.
-            csv.ParseOptions(
-                delimiter=layout.delimiter, newlines_in_values=has_quotes, invalid_row_handler=note
-            ),
+            csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=has_quotes, invalid_row_handler=note),
             csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
         )
     except pa.ArrowInvalid as error:

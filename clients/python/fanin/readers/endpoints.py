@@ -22,23 +22,17 @@ def choose_endpoints(table: Table, columns: Sequence[str | int] | None) -> tuple
     elif pair := known_pair(table.names):
         for found in pair:
             if len(found) > 1:
-                raise InvalidArgument(
-                    f"both {' and '.join(map(table.label, found[:2]))} could hold ids; {_FIX}"
-                )
+                raise InvalidArgument(f"both {' and '.join(map(table.label, found[:2]))} could hold ids; {_FIX}")
         return pair[0][0], pair[1][0]
     elif is_misplaced(table.names[0], 0) or is_misplaced(table.names[1], 1):
-        raise InvalidArgument(
-            f"the header {quote(table.names)} does not begin with an edge's two ends; {_FIX}"
-        )
+        raise InvalidArgument(f"the header {quote(table.names)} does not begin with an edge's two ends; {_FIX}")
     return 0, 1
 
 
 def _find(table: Table, column: str | int) -> int:
     if not isinstance(column, str):
         if column >= len(table.columns):
-            raise InvalidArgument(
-                f"'columns' has {column}, but the columns are 0 to {len(table.columns) - 1}"
-            )
+            raise InvalidArgument(f"'columns' has {column}, but the columns are 0 to {len(table.columns) - 1}")
         return int(column)
     if table.names is None:
         raise InvalidArgument(f"'columns' has {quote(column)}, but no header does; pass an index from 0")

@@ -17,9 +17,7 @@ def read_fields(table: Table, ends: tuple[int, int]) -> tuple[dict[str, np.ndarr
     fields: dict[str, np.ndarray] = {}
     kept, left_out = [], []
     for column, cells in enumerate(table.columns):
-        if column in ends or not (
-            to_numpy(pc.binary_length(cells)).any() or (table.names and table.names[column])
-        ):
+        if column in ends or not (to_numpy(pc.binary_length(cells)).any() or (table.names and table.names[column])):
             continue
         values = _numbers(table, column)
         if values is None:
@@ -61,9 +59,7 @@ def _numbers(table: Table, column: int) -> np.ndarray | None:
     values = to_numpy(cells.cast(pa.float64()))
     if (large := abs(values) >= 2**53).any():
         lost = (large & matches(cells, INTEGER)) | (np.isinf(values) & matches(cells, NUMBER))
-        table.refuse(
-            lost, column, "which would lose digits: the column fits neither int64 nor float64; rescale it"
-        )
+        table.refuse(lost, column, "which would lose digits: the column fits neither int64 nor float64; rescale it")
     return values
 
 

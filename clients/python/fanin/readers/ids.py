@@ -96,9 +96,7 @@ def _check_text(ids: _Ids, integer: np.ndarray, chosen: bool) -> None:
             ids.refuse(here & missing, "so an id is missing; fill it in or remove the line")
             ids.refuse(here & numeral & ~integer, "not an id; write plain integers, or check 'columns'")
     if not chosen and word[ids.codes].mean() <= 0.1:
-        ids.refuse(
-            word, f"among integer ids; correct it, or pass columns={ids.ends} to read every id as text"
-        )
+        ids.refuse(word, f"among integer ids; correct it, or pass columns={ids.ends} to read every id as text")
     if table.doubtful_comment and word[ids.codes[0]].any():
         line, text = table.doubtful_comment
         raise InvalidArgument(

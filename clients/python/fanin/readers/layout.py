@@ -93,9 +93,7 @@ def _choose_delimiter(tables: dict[str, list[Row]]) -> str | None:
 def _are_titles(rows: list[Row], body: list[Row]) -> bool:
     """Whether rows can be skipped. One that starts with a number or a node may be a damaged edge."""
     ids = {cell for row in body for cell in row[:2] if cell}
-    return all(
-        not _is_number(row[0]) and row[0] not in ids and re.search(r"[^\d\s]", "".join(row)) for row in rows
-    )
+    return all(not _is_number(row[0]) and row[0] not in ids and re.search(r"[^\d\s]", "".join(row)) for row in rows)
 
 
 def _is_new(row: Row, body: list[Row]) -> bool:

@@ -49,9 +49,7 @@ class RestTransport:
             ) as reply:
                 body = _read(reply)
         except httpx.TimeoutException as error:
-            raise DeadlineExceeded(
-                f"{self._address} did not answer within {self._http.timeout.read} s"
-            ) from error
+            raise DeadlineExceeded(f"{self._address} did not answer within {self._http.timeout.read} s") from error
         except httpx.HTTPError as error:
             raise Unavailable(f"cannot reach Fanin at {self._address}: {error}") from error
         if reply.is_success and reply.headers.get("content-type") == codec.MEDIA_TYPE:
@@ -68,9 +66,7 @@ class RestTransport:
             problem = json.loads(bytes(body))
             return ERROR_OF_CODE[problem["code"]](problem["detail"])
         except (ValueError, KeyError, TypeError):
-            return Unavailable(
-                f"{self._address} answered {status}, and not as Fanin would: {quote(bytes(body[:200]))}"
-            )
+            return Unavailable(f"{self._address} answered {status}, and not as Fanin would: {quote(bytes(body[:200]))}")
 
 
 def _read(reply: httpx.Response) -> memoryview:
@@ -88,12 +84,7 @@ def _request_for(command: Command) -> _Request:
         case commands.Run(outputs, bindings, store, explain):
             graph = next((binding for binding in bindings if isinstance(binding, GraphRef)), None)
             inputs = [_input(binding) for binding in bindings]
-            body = {
-                "program": wire.encode(outputs),
-                "inputs": inputs,
-                "store": list(store),
-                "explain": explain,
-            }
+            body = {"program": wire.encode(outputs), "inputs": inputs, "store": list(store), "explain": explain}
             return _Request("POST", f"{_path(graph.name) if graph else '/v1'}/run", body=body)
         case commands.CreateGraph(None):
             return _Request("POST", "/v1/graphs", body=_graph_body(command))

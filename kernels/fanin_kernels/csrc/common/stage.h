@@ -50,7 +50,7 @@ FANIN_INLINE bool merge_slots(const Stage& stage, const Walk& walk, const Cut& c
   const i64 position = slot - cut.first_slot;
   if (stride >= cut.slots || position % (stride * kMergeFanIn) != 0 || !walk.leads()) return false;
   stage.copy(state, *walk.partial(slot));
-  for (i64 next = stride; next < stride * kMergeFanIn && position + next < cut.slots; next += stride)
+  FANIN_NO_UNROLL for (i64 next = stride; next < stride * kMergeFanIn && position + next < cut.slots; next += stride)
     stage.merge(state, *walk.partial(slot + next));
   stage.copy(*walk.partial(slot), state);
   return true;

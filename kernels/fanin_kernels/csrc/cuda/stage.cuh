@@ -53,7 +53,7 @@ struct Walk {
     const int count = (item.end - item.begin - edge_lane() + kEdgeLanes - 1) / kEdgeLanes;
     const auto read = [&](int i) { return i < count ? all.at(item.begin + edge_lane() + i * kEdgeLanes) : Edge{}; };
     if constexpr (kLanes < 4) {
-      for (int done = 0; done < count; done += kUnroll)
+      FANIN_NO_UNROLL for (int done = 0; done < count; done += kUnroll)
         visit_batch(stage, count - done, [&](int i) { return read(done + i); }, visit);
     } else {
       // The group reads kLanes edges in one load, a batch ahead, and passes them round.
@@ -63,7 +63,7 @@ struct Walk {
       for (int base = 0; base < count; base += kLanes) {
         const Edge mine = next;
         next = read(base + kLanes + lane);
-        _Pragma("unroll 1") for (int done = 0; done < kLanes && base + done < count; done += kUnroll) {
+        FANIN_NO_UNROLL for (int done = 0; done < kLanes && base + done < count; done += kUnroll) {
           const auto edge_at = [&](int i) {
             return Edge{Stage::kReadsNeighbour ? from_lane(mine.neighbour, done + i) : 0,
                         Stage::kReadsEdgeId ? from_lane(mine.id, done + i) : 0};
@@ -90,8 +90,9 @@ FANIN_INLINE void run_thread(const Args& args) {
 
 }  // namespace fanin
 
+// Naming one block per multiprocessor stops ptxas from spilling to reach an occupancy of its own choosing.
 #define FANIN_STAGE_KERNEL(Stage)                                                  \
-  extern "C" __global__ void __launch_bounds__(fanin::kBlockThreads)               \
+  extern "C" __global__ void __launch_bounds__(fanin::kBlockThreads, 1)            \
       fanin_kernel(const __grid_constant__ fanin::Args args) {                     \
     fanin::run_thread<Stage>(args);                                                \
   }

@@ -6,6 +6,7 @@
 #define FANIN_INLINE __device__ __forceinline__
 #define FANIN_LAMBDA
 #define FANIN_UNROLL _Pragma("unroll")
+#define FANIN_NO_UNROLL _Pragma("unroll 1")
 #define FANIN_COPY memcpy
 
 #include "common/storage.h"
