@@ -1,0 +1,22 @@
+import re
+import subprocess
+import sys
+
+from tests.conftest import ROOT
+
+
+def accuracy(script, *arguments):
+    printed = subprocess.check_output([sys.executable, ROOT / "clients/examples" / script, *arguments], text=True)
+    return float(re.findall(r"test accuracy:? ([\d.]+)%", printed)[-1])
+
+
+def test_sgc_through_the_service_is_within_a_point_of_its_paper(shared, http, url):
+    assert 80 <= accuracy("sgc_cora.py", shared / "data/cora", "--url", url) <= 82
+
+
+def test_the_readmes_python_runs(http, url):
+    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+
+    printed = subprocess.check_output([sys.executable, "-c", code.replace("http://localhost:8000", url)], text=True)
+
+    assert printed.splitlines() == re.findall(r"print\(.*\) +# (.*)", code)

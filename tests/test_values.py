@@ -1,0 +1,145 @@
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fanin
+from fanin import functional as F
+from fanin import ops
+
+X = np.arange(24, dtype=np.float64).reshape(4, 2, 3) - 7
+ROW, MATRIX = np.array([1.0, -2, 3]), np.arange(6.0).reshape(3, 2)
+
+
+@pytest.fixture
+def g(client):
+    graph = client.create_graph(([0, 1, 3], [2, 2, 0]))
+    graph.ndata["x"] = X
+    return graph
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        lambda x: (2 - x * 3) / (1 + abs(x)) ** 2,
+        lambda x: ROW * x + X,
+        lambda x: x - X[:1],
+        lambda x: ((x > 0) & ~(x == 4)) * -x,
+        lambda x: x @ MATRIX,
+        lambda x: x @ ROW,
+        lambda x: x.sum(-1) + x.sum(2),
+        lambda x: x.sum(1, keepdims=True) * x,
+        lambda x: x - x.mean(0),
+        lambda x: x.mean((0, 2), keepdims=True),
+        lambda x: x.sum(),
+        lambda x: x.reshape(-1, 6)[:, 1:5:2],
+        lambda x: x.reshape(4, -1, 1)[[3, 0, 3]],
+        lambda x: x[1:3, -1, None],
+        lambda x: x[2][1],
+        lambda x: x[np.array([True, False, False, True])][..., 0],
+        lambda x: (x / 2).astype("int32"),
+    ],
+)
+def test_a_value_means_what_the_same_numpy_would(g, expression):
+    value, expected = expression(g.ndata["x"]), expression(X)
+
+    assert (value.shape, value.dtype) == (expected.shape, expected.dtype)
+    assert_allclose(value.numpy(), expected, rtol=1e-13)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-6), (torch.float64, 2e-15)])
+def test_functions_match_torch_over_their_whole_range(device, dtype, tolerance):
+    magnitudes = torch.cat([torch.logspace(-30, 3, 400), torch.tensor([0, 88.7, 103, 709.7, torch.inf, torch.nan])])
+    x = torch.cat([magnitudes, -magnitudes]).to(dtype)
+    g = device.create_graph(([], []), num_nodes=len(x))
+    g.ndata["x"] = x
+    names = ["abs", "neg", "floor", "relu", "exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "tanh", "sigmoid"]
+    names += ["erf", "sin", "cos", "leaky_relu", "elu", "softplus"]
+
+    results = fanin.compute(*(getattr(F, name)(g.ndata["x"]) for name in names))
+
+    for name, result in zip(names, results, strict=True):
+        expected = (getattr(torch, name, None) or getattr(torch.nn.functional, name))(x.double()).to(dtype)
+        assert_allclose(result, expected, rtol=tolerance, atol=torch.finfo(dtype).tiny, err_msg=name)
+
+
+def test_functions_of_several_operands(g):
+    x = g.ndata["x"]
+
+    assert_array_equal(F.where(x > 0, x, ROW).numpy(), np.where(X > 0, X, ROW))
+    assert_array_equal(F.clamp(x, -1, 2).numpy(), X.clip(-1, 2))
+    assert_array_equal(F.cat([x, X[:, :1], 2 * x], 1).numpy(), np.concatenate([X, X[:, :1], 2 * X], 1))
+    assert_array_equal(F.relu(ROW), [1, 0, 3])
+
+
+def test_values_match_up_along_their_first_axis(g):
+    scaled = g.ndata["x"] * g.in_degrees(lazy=True) + fanin.value(ROW)
+
+    assert_array_equal(scaled.numpy(), X * np.array([1, 0, 2, 0])[:, None, None] + ROW)
+    assert_array_equal((g.ndata["x"] @ fanin.value(MATRIX)).numpy(), X @ MATRIX)
+
+
+def test_a_whole_layer_is_stored_by_one_request(g, monkeypatch):
+    hidden = F.relu(ops.copy_u_mean(g, g.ndata["x"]) @ MATRIX)
+    sent, send = [], g.client.send
+    monkeypatch.setattr(g.client, "send", lambda command: sent.append(send(command)) or sent[-1])
+
+    g.ndata["h"] = hidden
+
+    assert sent == [{"out": []}]
+    assert_array_equal(g.ndata["h"][[2]].numpy(), np.maximum(X[:2].mean(0, keepdims=True) @ MATRIX, 0))
+
+
+def test_a_field_serves_another_graph_of_the_same_nodes(g):
+    other = g.client.create_graph(([2], [3]))
+
+    assert_array_equal(ops.copy_u_sum(other, g.ndata["x"])[3].numpy(), X[2])
+
+
+def test_a_value_never_silently_changes_meaning(g):
+    array = np.ones(4)
+    of_array, of_field = fanin.value(array) * array, g.ndata["x"] + 1
+    array[:] = 5
+    g.ndata["x"] = X + 1
+
+    assert_array_equal(of_array.numpy(), np.ones(4))
+    with pytest.raises(fanin.Conflict, match="'x' was reassigned"):
+        of_field.numpy()
+
+
+def test_results_share_no_memory_with_each_other(g):
+    total = ops.copy_u_sum(g, g.ndata["x"])
+
+    first, second, flat = fanin.compute(total, total, total.reshape(-1, 6))
+    first[:] = np.nan
+
+    assert_array_equal(second.reshape(4, 6), flat)
+    assert not np.isnan(flat).any()
+
+
+def test_explain_shows_one_stage_for_an_aggregation_and_its_activation(g):
+    plan = F.relu(ops.u_mul_e_sum(g, g.ndata["x"], np.ones(3))).explain()
+
+    assert plan.count("stage") == 1
+    assert "destination-parallel, one pass" in plan
+
+
+@pytest.mark.parametrize(
+    ("expression", "message"),
+    [
+        (lambda g, x: x[[0, 4]].numpy(), r"'rows'\[1\] is 4, but there are 4 nodes"),
+        (lambda g, x: x[[-1]].numpy(), r"'rows'\[0\] is -1"),
+        (lambda g, x: x[:, 2], "2 is no index for an axis of 2"),
+        (lambda g, x: x + np.ones(5), "do not broadcast"),
+        (lambda g, x: (x + X[:3]).numpy(), "has 3 rows, but there are 4 nodes"),
+        (lambda g, x: x + ops.copy_u(g, x), "needs the nodes"),
+        (lambda g, x: x @ np.ones((2, 2)), r"rows of shape \(2, 3\) by a matrix of shape \(2, 2\)"),
+        (lambda g, x: x.reshape(2, -1), "the rows must stay rows"),
+        (lambda g, x: x.sum(3), "'axis' is 3"),
+        (lambda g, x: bool(x > 0), "no truth value"),
+        (lambda g, x: ops.copy_u_sum(fanin.connect().create_graph(([0], [3])), x), "different engines"),
+    ],
+)
+def test_a_bad_expression_is_named(g, expression, message):
+    with pytest.raises(fanin.InvalidArgument, match=message):
+        expression(g, g.ndata["x"])
