@@ -1,14 +1,9 @@
 """Simple Graph Convolution (Wu and others, 2019) on Cora: propagate twice, then fit a linear classifier.
 
-    python clients/examples/sgc_cora.py CORA_DIR --url http://localhost:8000
-
-CORA_DIR holds edges.csv, and nodes.npz with x, y, train_mask, val_mask and test_mask. The paper reports 81.0%.
+The paper reports 81.0%.
 """
 
-import argparse
-from pathlib import Path
-
-import numpy as np
+import cora
 import torch
 
 import fanin
@@ -39,25 +34,17 @@ def fit(features: torch.Tensor, labels: torch.Tensor, weight_decay: float) -> to
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cora", type=Path)
-    parser.add_argument("--url", help="a running service; by default, embedded")
-    args = parser.parse_args()
-
-    nodes = {name: torch.from_numpy(array) for name, array in np.load(args.cora / "nodes.npz").items()}
+    args = cora.parser(__doc__).parse_args()
     with fanin.connect(args.url) as client:
-        g = client.load_graph(args.cora / "edges.csv", num_nodes=len(nodes["x"]))
-        g.ndata["x"] = nodes["x"] / nodes["x"].sum(1, keepdim=True)
-        features = propagate(g, hops=2).torch()
+        data = cora.Cora(client, args.cora)
+        data.graph.ndata["x"] = data.x
+        features = propagate(data.graph, hops=2).torch()
 
-    def accuracy(model: torch.nn.Linear, split: str) -> float:
-        mask = nodes[f"{split}_mask"]
-        return (model(features[mask]).argmax(1) == nodes["y"][mask]).float().mean().item()
-
-    train = nodes["train_mask"]
-    models = [fit(features[train], nodes["y"][train], decay) for decay in WEIGHT_DECAYS]
-    best = max(models, key=lambda model: accuracy(model, "val"))
-    print(f"validation accuracy {accuracy(best, 'val'):.1%}, test accuracy {accuracy(best, 'test'):.1%}")
+    candidates = [fit(features[data.train], data.y[data.train], decay)(features) for decay in WEIGHT_DECAYS]
+    best = max(candidates, key=lambda logits: data.accuracy(logits, data.val))
+    print(
+        f"validation accuracy {data.accuracy(best, data.val):.1%}, test accuracy {data.accuracy(best, data.test):.1%}"
+    )
 
 
 if __name__ == "__main__":

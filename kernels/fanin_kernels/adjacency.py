@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fanin_kernels import extension, host_memory
-from fanin_kernels.target import Target
+from fanin_kernels.target import Scheduling, Target
 
 NOTHING = torch.empty(0, dtype=torch.int32, device="cpu")  # reaches a kernel as a null pointer
 
@@ -52,10 +52,14 @@ def group_edges(target: Target, rows: Tensor, others: Tensor, num_rows: int) -> 
 
 
 def from_offsets(
-    target: Target, offsets: Tensor, neighbours: Tensor = NOTHING, edge_ids: Tensor = NOTHING
+    target: Target,
+    offsets: Tensor,
+    neighbours: Tensor = NOTHING,
+    edge_ids: Tensor = NOTHING,
+    scheduling: Scheduling | None = None,
 ) -> Adjacency:
     num_edges = int(offsets[-1])
-    items, cuts, chunks = extension.ops().schedule_rows(offsets, *target.scheduling(num_edges))
+    items, cuts, chunks = extension.ops().schedule_rows(offsets, *(scheduling or target.scheduling(num_edges)))
     slots = cuts.numpy()[2::4]
     num_slots = int(slots.sum())
     return Adjacency(

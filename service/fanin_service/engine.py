@@ -24,6 +24,7 @@ from fanin_service.compiler.plan import make_plan
 from fanin_service.runtime.bindings import Bindings
 from fanin_service.runtime.executable import Checks, Executable
 from fanin_service.store.catalog import Catalog
+from fanin_service.store.derive import derive
 from fanin_service.store.ingest import build_graph
 
 CACHED_PLANS = 1024
@@ -75,6 +76,13 @@ class Engine:
                     self.catalog.check_free(name)
                 graph = build_graph(self.target, command)
                 self.catalog.add(graph, replace)
+                return graph.description
+            case commands.DeriveGraph(name=name):
+                if name is not None:
+                    commands.check_new_graph_name(name)
+                    self.catalog.check_free(name)
+                graph = derive(self.target, command, [self.catalog.get(part.graph) for part in command.graphs])
+                self.catalog.add(graph, replace=False)
                 return graph.description
             case commands.ReadKeys(ref):
                 keys = self.catalog.get(ref).keys

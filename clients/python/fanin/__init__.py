@@ -14,6 +14,8 @@ from fanin.errors import (
     Unavailable,
 )
 from fanin.graphs import Graph
+from fanin.readout import readout_edges, readout_nodes
+from fanin.transforms import add_self_loop, batch, reverse
 from fanin.values import Value, compute, value
 from fanin.version import __version__
 
@@ -31,10 +33,15 @@ __all__ = [
     "Unavailable",
     "Value",
     "__version__",
+    "add_self_loop",
+    "batch",
     "compute",
     "connect",
     "fn",
     "functional",
     "ops",
+    "readout_edges",
+    "readout_nodes",
+    "reverse",
     "value",
 ]

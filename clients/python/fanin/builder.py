@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from fanin.graphs import Graph
 
 
+Descriptions = dict[GraphRef, commands.Document]  # so that one call asks about each graph once
+
+
 class Expression:
     """A node, and what the slots of its leaves stand for."""
 
@@ -34,7 +37,8 @@ class FieldName:
 class Builder:
     """Slots are numbered as they are met, so the same call always builds the same interned program."""
 
-    def __init__(self, client: "Client | None" = None) -> None:
+    def __init__(self, client: "Client | None" = None, described: Descriptions | None = None) -> None:
+        self._described = {} if described is None else described
         self.client = client
         self.bindings: list[Binding] = []
         self.lazy = False  # whether an operand was a Value
@@ -63,10 +67,8 @@ class Builder:
 
     def field(self, domain: Node, name: str, label: str, *, pinned: bool) -> Node:
         """A stored field. Unless pinned, it is whatever has that name when the program runs."""
-        assert self.client is not None
         graph, frame = self.bindings[domain.args[0].attrs["slot"]], frame_of(domain)
-        assert isinstance(graph, GraphRef)
-        stored = fields_of(self.client.send(commands.DescribeGraph(graph)), frame)
+        stored = fields_of(self._describe(graph), frame)
         if name not in stored:
             kind = "node" if isinstance(frame, str) else "edge"
             raise NotFound(f"there is no {kind} field {quote(name)}; there are {quote(list(stored))}")
@@ -128,11 +130,12 @@ class Builder:
         """How many rows a domain has now. For a stored graph, this asks the engine."""
         if domain.op == "one_row":
             return 1
+        if domain.op == "union":
+            return sum(map(self.count, domain.args))
         bound = self.bindings[(domain.args[0] if domain.args else domain).attrs["slot"]]
         if isinstance(bound, int):
             return bound
-        assert self.client is not None and isinstance(bound, GraphRef)
-        return count_of(self.client.send(commands.DescribeGraph(bound)), frame_of(domain))
+        return count_of(self._describe(bound), frame_of(domain))
 
     def kept_bindings(self) -> tuple[Binding, ...]:
         """The bindings of a lazy result. The caller's arrays are copied, since they may change before it runs."""
@@ -140,6 +143,12 @@ class Builder:
             slot = self._borrowed.pop()
             self.bindings[slot] = arrays.snapshot(self.bindings[slot])
         return tuple(self.bindings)
+
+    def _describe(self, graph: GraphRef) -> commands.Document:
+        if graph not in self._described:
+            assert self.client is not None
+            self._described[graph] = self.client.send(commands.DescribeGraph(graph))
+        return self._described[graph]
 
     def _input(self, array: Array, domain: Sequence[Node], shape: tuple[int, ...], label: str) -> Node:
         known = len(self.bindings)
@@ -159,10 +168,14 @@ def frame_of(domain: Node) -> Frame:
     return domain.attrs["ntype" if domain.op == "nodes" else "etype"]
 
 
-def count_of(description: commands.Document, frame: Frame) -> int:
+def entry_of(description: commands.Document, frame: Frame) -> commands.Document:
     if isinstance(frame, str):
-        return next(entry["num_nodes"] for entry in description["node_types"] if entry["ntype"] == frame)
-    return next(entry["num_edges"] for entry in description["relations"] if tuple(entry["etype"]) == frame)
+        return next(entry for entry in description["node_types"] if entry["ntype"] == frame)
+    return next(entry for entry in description["relations"] if tuple(entry["etype"]) == frame)
+
+
+def count_of(description: commands.Document, frame: Frame) -> int:
+    return entry_of(description, frame)["num_nodes" if isinstance(frame, str) else "num_edges"]
 
 
 def fields_of(description: commands.Document, frame: Frame) -> dict[str, commands.Document]:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from fanin import commands, uploads
 from fanin.commands import Command, Document, GraphRef
+from fanin.dynamo import opaque_methods
 from fanin.errors import InvalidArgument, quote
 from fanin.graphs import Graph
 from fanin.leases import Leases
@@ -15,6 +16,7 @@ from fanin.transport import Transport, embedded
 DEFAULT_TIMEOUT = 300.0
 
 
+@opaque_methods
 class Client:
     """Made by `fanin.connect`. Safe to share between threads."""
 
@@ -81,12 +83,18 @@ class Client:
 
     def upload(self, command: commands.CreateGraph) -> Graph:
         uploads.check(command)
-        graph = Graph(self, self.send(command), uploads.torch_device(command))
-        return self.lease(graph) if command.name is None else graph
+        return self.handle(self.send(command), uploads.torch_device(command))
 
-    def lease(self, graph: Graph) -> Graph:
-        self._leases.hold(graph.ref)
+    def handle(self, description: Document, torch_device: Any) -> Graph:
+        """The first handle on a graph that this client has just made. An unnamed graph goes when it does."""
+        graph = Graph(self, description, torch_device)
+        if graph.name is None:
+            self._leases.hold(graph.ref)
         return graph
+
+    def disown(self, graph: Graph) -> None:
+        """Leave an unnamed graph on the engine, for whoever knows `graph.ref.name` to delete."""
+        self._leases.forget(graph.ref)
 
     def graph(self, name: str) -> Graph:
         """A handle on a stored graph."""

@@ -58,6 +58,25 @@ class CreateGraph:
 
 
 @dataclass(frozen=True)
+class GraphPart:
+    graph: GraphRef
+    etypes: Sequence[EdgeType] | None = None  # by default, the whole graph
+
+
+@dataclass(frozen=True)
+class DeriveGraph:
+    """Make a graph from stored ones: `reverse`, `add_self_loop`, `batch`, or the pattern of a `product` or `sum`."""
+
+    operation: str
+    graphs: Sequence[GraphPart]
+    name: str | None = None
+    copy_ndata: bool = True
+    copy_edata: bool = False
+    etype: EdgeType | None = None
+    num_vtypes: int | None = None
+
+
+@dataclass(frozen=True)
 class DescribeGraph:
     graph: GraphRef
 
@@ -97,7 +116,17 @@ class Run:
     explain: str | None = None  # "text": describe the plan and run nothing
 
 
-Command = CreateGraph | DescribeGraph | ReadKeys | DeleteGraph | DeleteField | ListGraphs | DescribeService | Run
+Command = (
+    CreateGraph
+    | DeriveGraph
+    | DescribeGraph
+    | ReadKeys
+    | DeleteGraph
+    | DeleteField
+    | ListGraphs
+    | DescribeService
+    | Run
+)
 
 
 def check_name(name: Any, what: str) -> None:
@@ -106,6 +135,12 @@ def check_name(name: Any, what: str) -> None:
         raise InvalidArgument(f"the {what} name is {quote(name)}; use 1 to {MAX_NAME_LENGTH} printable characters")
     if name in (".", "..") or (what == "graph" and "/" in name):
         raise InvalidArgument(f"the {what} name is {quote(name)}; it cannot be a path")
+
+
+def check_new_graph_name(name: Any) -> None:
+    check_name(name, "graph")
+    if name.startswith(UNNAMED_PREFIX):
+        raise InvalidArgument(f"the graph name is {quote(name)}; a leading ~ marks unnamed graphs")
 
 
 def check_count(count: int, what: str) -> None:

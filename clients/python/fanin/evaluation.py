@@ -30,10 +30,12 @@ def torch_device(builder: Builder) -> Any:
 def evaluate(builder: Builder, outputs: Sequence[Node], device: Any = None) -> list[Array]:
     """Torch results if an input is torch or a `device` is given; else NumPy."""
     device = torch_device(builder) or device
+    if device is not None:
+        from fanin import autograd  # the SDK needs torch only for callers who use it
+
+        return autograd.run(client_of(builder), tuple(outputs), builder.bindings, device)
     results = client_of(builder).send(commands.Run(tuple(outputs), builder.bindings))["out"]
-    if device is None:
-        return [arrays.to_numpy(result) for result in results]
-    return [arrays.to_torch(result).to(device) for result in results]
+    return [arrays.to_numpy(result) for result in results]
 
 
 def store(builder: Builder, fields: Sequence[tuple[str, Node]]) -> None:

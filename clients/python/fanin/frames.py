@@ -5,13 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 from fanin import commands, evaluation, values
 from fanin.builder import Builder, fields_of
-from fanin.commands import FieldRef, Frame
+from fanin.commands import Document, FieldRef, Frame
+from fanin.dynamo import opaque_methods
 from fanin.errors import InvalidArgument, NotFound, quote
 
 if TYPE_CHECKING:
     from fanin.graphs import Graph
 
 
+@opaque_methods
 class Fields(MutableMapping[str, Any]):
     """Reading a field gives a lazy Value of it as it is now. Assigning an array or a Value stores it.
 
@@ -25,24 +27,25 @@ class Fields(MutableMapping[str, Any]):
         return f"<fields {list(self)}>"
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._frames_by_name())
+        return iter(self._frames_by_name(self._graph.info()))
 
     def __len__(self) -> int:
-        return len(self._frames_by_name())
+        return len(self._frames_by_name(self._graph.info()))
 
     def __contains__(self, name: object) -> bool:
-        return name in self._frames_by_name()
+        return name in self._frames_by_name(self._graph.info())
 
     def __getitem__(self, name: str) -> Any:
+        description = self._graph.info()
         if len(self._frames) == 1:
-            return self._read(self._frames[0], name)
-        return {frame: self._read(frame, name) for frame in self._holders(name)}
+            return self._read(description, self._frames[0], name)
+        return {frame: self._read(description, frame, name) for frame in self._holders(description, name)}
 
     def __setitem__(self, name: str, data: Any) -> None:
         self.update({name: data})
 
     def __delitem__(self, name: str) -> None:
-        for frame in self._holders(name):
+        for frame in self._holders(self._graph.info(), name):
             self._graph.client.send(commands.DeleteField(FieldRef(self._graph.ref, frame, name)))
 
     def update(self, fields: Any = (), /, **more: Any) -> None:
@@ -65,21 +68,20 @@ class Fields(MutableMapping[str, Any]):
         del self[name]
         return dict(zip(data, fetched, strict=True)) if isinstance(data, dict) else fetched[0]
 
-    def _read(self, frame: Frame, name: str) -> Any:
-        builder = Builder()
+    def _read(self, description: Document, frame: Frame, name: str) -> Any:
+        builder = Builder(described={self._graph.ref: description})
         domain = builder.frame(self._graph, frame)
         return values.lazy(builder, builder.field(domain, name, f"the field {quote(name)}", pinned=True))
 
-    def _frames_by_name(self) -> dict[str, list[Frame]]:
-        description = self._graph.info()
+    def _frames_by_name(self, description: Document) -> dict[str, list[Frame]]:
         found: dict[str, list[Frame]] = {}
         for frame in self._frames:
             for name in fields_of(description, frame):
                 found.setdefault(name, []).append(frame)
         return found
 
-    def _holders(self, name: str) -> list[Frame]:
-        found = self._frames_by_name()
+    def _holders(self, description: Document, name: str) -> list[Frame]:
+        found = self._frames_by_name(description)
         if name not in found:
             raise NotFound(f"there is no field {quote(name)}; there are {quote(list(found))}")
         return found[name]

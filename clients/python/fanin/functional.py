@@ -5,12 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fanin import values
+from fanin.dynamo import opaque
 from fanin.errors import InvalidArgument, quote
 from fanin.ir import Node, build
 from fanin.ir.build import Operand, apply
 from fanin.values import Value
 
 
+@opaque
 def _call(label: str, operands: Sequence[Any], body: Callable[..., Node]) -> Any:
     if any(isinstance(x, Value) for x in operands):
         return values.combine(label, operands, body)
@@ -82,6 +84,7 @@ def clamp(x: Any, min: Any = None, max: Any = None) -> Any:
     return x
 
 
+@opaque
 def cat(parts: Sequence[Any], axis: int = -1, *, dim: int | None = None) -> Any:
     """Join along any axis but the rows. `dim` is torch's name for `axis`."""
     if not isinstance(parts, tuple | list) or not parts:

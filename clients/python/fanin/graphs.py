@@ -1,16 +1,19 @@
 """A handle on a stored graph."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+import fanin
 from fanin import arrays, commands, evaluation, values
 from fanin.arrays import Array, DType
-from fanin.builder import Builder, count_of
+from fanin.builder import Builder, count_of, entry_of
 from fanin.commands import Document, Frame, GraphRef
-from fanin.errors import InvalidArgument, NotFound, quote
+from fanin.dynamo import opaque_methods
+from fanin.errors import InvalidArgument, NotFound, quote, require_choice
 from fanin.frames import Fields
 from fanin.ir import Node, build, make
 from fanin.ir.rules import EdgeType
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
     from fanin.client import Client
 
 
+@opaque_methods
 class Graph:
     """Holds no data, so it is cheap to make. Counts and fields are read from the engine as they are now.
 
@@ -28,11 +32,14 @@ class Graph:
     def __init__(self, client: "Client", description: Document, torch_device: Any = None) -> None:
         self.client = client
         self.ref = GraphRef(description["name"], description["id"])
-        self.ntypes: list[str] = [entry["ntype"] for entry in description["node_types"]]
-        self.canonical_etypes: list[EdgeType] = [tuple(entry["etype"]) for entry in description["relations"]]
+        self.is_view = False  # of only some of the stored graph's relations
+        self._set_types(
+            [entry["ntype"] for entry in description["node_types"]],
+            [tuple(entry["etype"]) for entry in description["relations"]],
+        )
         self.idtype = DType(description["id_dtype"])
         self.is_keyed: bool = description["keyed"]
-        self._torch_device = torch_device
+        self.torch_device = torch_device
 
     def __repr__(self) -> str:
         return f"<fanin.Graph {self.name or 'unnamed'}: {self.num_nodes():,} nodes, {self.num_edges():,} edges>"
@@ -67,11 +74,35 @@ class Graph:
         return [*self.ntypes, *self.canonical_etypes]
 
     def to_ntype(self, ntype: str | None = None) -> str:
-        return _only([each for each in self.ntypes if ntype in (None, each)], ntype, self.ntypes, "node type")
+        return _only(self._ntypes_by_key, ntype, "node type")
 
     def to_canonical_etype(self, etype: str | EdgeType | None = None) -> EdgeType:
-        matches = [each for each in self.canonical_etypes if etype in (None, each, each[1])]
-        return _only(matches, etype, self.canonical_etypes, "relation")
+        """The triple of a relation given by its name, its triple, or the triple joined by colons."""
+        return _only(self._etypes_by_key, etype, "relation")
+
+    def key_of(self, frame: Frame) -> Frame:
+        """What results are keyed by: a node type, a relation's name, or its triple if the name is repeated."""
+        return frame if isinstance(frame, str) or len(self._etypes_by_key[frame[1]]) > 1 else frame[1]
+
+    def __getitem__(self, etype: str | EdgeType) -> "Graph":
+        """A view of one relation and its node types. It shares this graph's fields."""
+        return self.edge_type_subgraph([etype])
+
+    def edge_type_subgraph(self, etypes: Sequence[str | EdgeType]) -> "Graph":
+        """A view of some relations and their node types. It shares this graph's fields."""
+        chosen = sorted(set(map(self.to_canonical_etype, etypes)))
+        view = copy.copy(self)
+        view.is_view = True
+        view._set_types(sorted({ntype for src, _, dst in chosen for ntype in (src, dst)}), chosen)
+        return view
+
+    def _set_types(self, ntypes: list[str], etypes: list[EdgeType]) -> None:
+        self.ntypes, self.canonical_etypes = ntypes, etypes
+        self._ntypes_by_key: dict[Any, list[str]] = {None: ntypes} | {ntype: [ntype] for ntype in ntypes}
+        self._etypes_by_key: dict[Any, list[EdgeType]] = {None: etypes}
+        for etype in etypes:
+            for key in (etype, etype[1], ":".join(etype)):
+                self._etypes_by_key.setdefault(key, []).append(etype)
 
     def relation(self, builder: Builder, etype: str | EdgeType | None = None) -> Node:
         return make("relation", builder.graph(self), etype=self.to_canonical_etype(etype))
@@ -89,6 +120,21 @@ class Graph:
 
     def num_edges(self, etype: str | EdgeType | None = None) -> int:
         return self._count(self.canonical_etypes if etype is None else [self.to_canonical_etype(etype)])
+
+    @property
+    def batch_size(self) -> int:
+        return len(self.batch_sizes(self.ntypes[0]))
+
+    def batch_num_nodes(self, ntype: str | None = None) -> Array:
+        return self._as_ours(np.array(self.batch_sizes(self.to_ntype(ntype)), self.idtype.name))
+
+    def batch_num_edges(self, etype: str | EdgeType | None = None) -> Array:
+        return self._as_ours(np.array(self.batch_sizes(self.to_canonical_etype(etype)), self.idtype.name))
+
+    def batch_sizes(self, frame: Frame) -> list[int]:
+        """The rows of each graph that `fanin.batch` joined. Any other graph is a batch of one."""
+        description = self.info()
+        return entry_of(description, frame).get("batch_sizes") or [count_of(description, frame)]
 
     def _count(self, frames: list[Any]) -> int:
         description = self.info()
@@ -115,7 +161,7 @@ class Graph:
     def fetch(self, *lazy: values.Value) -> list[Array]:
         """Compute values as this graph's kind of array: torch if it was made from torch, else NumPy."""
         builder = Builder()
-        return evaluation.evaluate(builder, [builder.adopt(each) for each in lazy], self._torch_device)
+        return evaluation.evaluate(builder, [builder.adopt(each) for each in lazy], self.torch_device)
 
     # Structure.
 
@@ -136,6 +182,27 @@ class Graph:
     def out_degrees(self, u: Any = None, etype: str | EdgeType | None = None, *, lazy: bool = False) -> Any:
         """The out-degree of each node, or of the nodes `u`. With `lazy`, a float32 Value read at run time."""
         return self._degrees("src", u, etype, lazy)
+
+    def adj_tensors(self, fmt: str, etype: str | EdgeType | None = None) -> tuple[Array, ...]:
+        """`(src, dst)` for "coo". For "csr", by source, or "csc", by destination: `(indptr, indices, edge_ids)`."""
+        require_choice("adj_tensors: 'fmt'", fmt, commands.EDGE_ARRAYS)
+        if fmt == "coo":
+            return self._endpoints(etype=etype)
+        builder, side = Builder(), "src" if fmt == "csr" else "dst"
+        relation = self.relation(builder, etype)
+        order = make("edge_order", relation, side=side)
+        indices = make("lookup", order, make("endpoints", relation, side=build.other_side(side)))
+        parts = [build.cast(part, self.idtype.name) for part in (make("degree", relation, side=side), indices, order)]
+        degrees, *others = evaluation.evaluate(builder, parts)
+        return tuple(map(self._as_ours, (np.r_[0, degrees.cumsum()].astype(degrees.dtype), *others)))
+
+    def reverse(self, copy_ndata: bool = True, copy_edata: bool = False) -> "Graph":
+        """See `fanin.reverse`."""
+        return fanin.reverse(self, copy_ndata, copy_edata)
+
+    def add_self_loop(self, *args: Any, **kwargs: Any) -> "Graph":
+        """See `fanin.add_self_loop`."""
+        return fanin.add_self_loop(self, *args, **kwargs)
 
     @property
     def keys(self) -> np.ndarray | list[str] | None:
@@ -165,7 +232,7 @@ class Graph:
         builder = Builder()
         relation = self.relation(builder, etype)
         ends = [build.cast(make("endpoints", relation, side=side), self.idtype.name) for side in build.SIDES]
-        src, dst = evaluation.evaluate(builder, ends, self._torch_device)
+        src, dst = evaluation.evaluate(builder, ends, self.torch_device)
         if form == "uv":
             return src, dst
         ids = self._as_ours(np.arange(len(src), dtype=self.idtype.name))
@@ -179,11 +246,11 @@ class Graph:
             degrees = build.take(degrees, builder.ids(self.positions([nodes] if one else nodes), "'nodes'"), "'nodes'")
         if lazy:
             return values.lazy(builder, build.cast(degrees, "float32"))
-        (counts,) = evaluation.evaluate(builder, [build.cast(degrees, self.idtype.name)], self._torch_device)
+        (counts,) = evaluation.evaluate(builder, [build.cast(degrees, self.idtype.name)], self.torch_device)
         return int(counts[0]) if one else counts
 
     def _as_ours(self, array: np.ndarray) -> Array:
-        return array if self._torch_device is None else arrays.to_torch(array).to(self._torch_device)
+        return array if self.torch_device is None else arrays.to_torch(array).to(self.torch_device)
 
 
 class _Members:
@@ -197,9 +264,11 @@ class _Members:
         return SimpleNamespace(data=Fields(self._graph, [self._resolve(key)]))
 
 
-def _only(matches: list[Any], wanted: Any, known: list[Any], what: str) -> Any:
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
+def _only(by_key: dict[Any, list[Any]], wanted: Any, what: str) -> Any:
+    try:
+        matches = by_key[wanted]
+    except (KeyError, TypeError):
+        raise NotFound(f"the graph has no {what} {quote(wanted)}; it has {quote(by_key[None])}") from None
+    if len(matches) != 1:
         raise InvalidArgument(f"name one {what} of {quote(matches)}")
-    raise NotFound(f"the graph has no {what} {quote(wanted)}; it has {quote(known)}")
+    return matches[0]

@@ -32,6 +32,9 @@ class Leases:
         self._held.add(graph.name)
         weakref.finalize(graph, self._drop, graph.name).atexit = False
 
+    def forget(self, graph: GraphRef) -> None:
+        self._held.discard(graph.name)
+
     def release_all(self) -> None:
         self._dropped += list(self._held)
         self.flush()

@@ -47,9 +47,7 @@ def from_table(table: "EdgeTable", name: str | None, replace_existing: bool) -> 
 def check(command: CreateGraph) -> None:
     """What can be refused without reading an array, and so before any is copied or sent."""
     if command.name is not None:
-        commands.check_name(command.name, "graph")
-        if command.name.startswith(commands.UNNAMED_PREFIX):
-            raise InvalidArgument(f"the graph name is {quote(command.name)}; a leading ~ marks unnamed graphs")
+        commands.check_new_graph_name(command.name)
     for ntype, count in command.num_nodes.items():
         commands.check_name(ntype, "node type")
         commands.check_count(count, "'num_nodes'")

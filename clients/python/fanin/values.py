@@ -11,6 +11,7 @@ import numpy as np
 from fanin import arrays, evaluation
 from fanin.arrays import Array, DType
 from fanin.builder import Builder, Expression
+from fanin.dynamo import opaque, opaque_methods
 from fanin.errors import InvalidArgument, quote
 from fanin.ir import Node, build, wire
 
@@ -26,6 +27,7 @@ def _operator(function: str, reflected: bool = False) -> Callable[["Value", Any]
     return method
 
 
+@opaque_methods
 class Value(Expression):
     """An array that has not been computed: a stored field, `fanin.value(array)`, or anything made from them.
 
@@ -193,6 +195,7 @@ class Value(Expression):
         return np.flatnonzero(rows)
 
 
+@opaque
 def value(array: Any) -> Value:
     """A copy of an array as a lazy Value. Its first axis is its rows."""
     if isinstance(array, Value):
@@ -201,6 +204,7 @@ def value(array: Any) -> Value:
     return lazy(builder, (builder.operand if array.ndim else builder.parameter)(array, "fanin.value: 'array'"))
 
 
+@opaque
 def compute(*values: Value) -> tuple[Array, ...]:
     """Evaluate several values in one request. They come back as torch if any holds a torch tensor."""
     for position, each in enumerate(values):

@@ -13,7 +13,7 @@ from fanin_kernels import host_memory
 from fanin_service.api import json_tensors, schemas
 from fanin_service.api.messages import Body, BodyDep, ClientDep, EncoderDep, validate
 
-router = APIRouter(prefix="/v1/graphs", tags=["graphs"])
+router = APIRouter(prefix="/v1", tags=["graphs"])
 
 _UPLOAD = schemas.request_body(schemas.reference(schemas.GraphUpload), takes_npy=True, takes_file=True)
 _FILE_EXPANSION = 8  # memory that parsing takes, per byte of text
@@ -51,13 +51,13 @@ GraphDep = Annotated[Graph, Depends(_graph)]
 _OptionsDep = Annotated[_FileOptions, Depends(_file_options)]
 
 
-@router.get("")
+@router.get("/graphs")
 async def list_graphs(client: ClientDep, encode: EncoderDep) -> Response:
     """Describe every named graph, under `graphs`."""
     return encode(client.send(commands.ListGraphs()))
 
 
-@router.put("/{graph}", status_code=201, openapi_extra=_UPLOAD)
+@router.put("/graphs/{graph}", status_code=201, openapi_extra=_UPLOAD)
 def put_graph(
     graph: str, body: BodyDep, options: _OptionsDep, client: ClientDep, encode: EncoderDep, replace: bool = False
 ) -> Response:
@@ -65,25 +65,33 @@ def put_graph(
     return encode(client.send(_upload(body, options, graph, replace)), 201)
 
 
-@router.post("", status_code=201, openapi_extra=_UPLOAD)
+@router.post("/graphs", status_code=201, openapi_extra=_UPLOAD)
 def post_unnamed_graph(body: BodyDep, options: _OptionsDep, client: ClientDep, encode: EncoderDep) -> Response:
     """Store an unlisted graph under a generated name. The caller deletes it."""
     return encode(client.send(_upload(body, options, None, False)), 201)
 
 
-@router.get("/{graph}")
+@router.post("/derive", status_code=201, openapi_extra=schemas.request_body(schemas.reference(schemas.Derivation)))
+def derive_graph(body: BodyDep, client: ClientDep, encode: EncoderDep) -> Response:
+    """Make a graph from stored ones."""
+    given = validate(schemas.Derivation, body.document())
+    parts = [commands.GraphPart(GraphRef(part.graph, part.id), part.etypes) for part in given.graphs]
+    return encode(client.send(commands.DeriveGraph(graphs=parts, **given.model_dump(exclude={"graphs"}))), 201)
+
+
+@router.get("/graphs/{graph}")
 async def describe_graph(ref: RefDep, client: ClientDep, encode: EncoderDep) -> Response:
     """Its counts, fields, version, device and bytes."""
     return encode(client.send(commands.DescribeGraph(ref)))
 
 
-@router.get("/{graph}/keys")
+@router.get("/graphs/{graph}/keys")
 def read_keys(ref: RefDep, client: ClientDep, encode: EncoderDep) -> Response:
     """Each node's id in the file that it came from, or null if ids were positions."""
     return encode(client.send(commands.ReadKeys(ref)))
 
 
-@router.delete("/{graph}", status_code=204)
+@router.delete("/graphs/{graph}", status_code=204)
 def delete_graph(ref: RefDep, client: ClientDep) -> None:
     client.send(commands.DeleteGraph(ref))
 
@@ -117,12 +125,12 @@ def _upload(body: Body, options: _FileOptions, name: str | None, replace: bool) 
     return CreateGraph(name, relations, known, _keys(upload.keys), replace)
 
 
-def _relations(upload: schemas.GraphUpload) -> Edges | dict[tuple[str, ...], Edges]:
+def _relations(upload: schemas.GraphUpload) -> Edges | dict[tuple[str, str, str], Edges]:
     if upload.relations is None:
         return _edges(upload)
     if both := sorted(upload.model_fields_set & set(schemas.EdgeSet.model_fields)):
         raise InvalidArgument(f"{quote(both[0])} belongs inside each of 'relations'")
-    relations = {tuple(relation.etype): _edges(relation) for relation in upload.relations}
+    relations = {relation.etype: _edges(relation) for relation in upload.relations}
     if len(relations) != len(upload.relations):
         raise InvalidArgument("'relations' lists one 'etype' twice")
     return relations

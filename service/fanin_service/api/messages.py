@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
@@ -87,15 +87,20 @@ class Encoder:
             if encoded.size < _STREAMED_FROM:
                 return Response(b"".join(encoded.slices()), status, media_type=codec.MEDIA_TYPE)
             return StreamingResponse(_stream(encoded), status, {"content-length": str(encoded.size)}, codec.MEDIA_TYPE)
-        tensors = [
-            x for item in document.values() for x in (item if isinstance(item, list) else [item]) if arrays.is_array(x)
-        ]
-        if self._format == "npy" and tensors:
+        if self._format == "npy" and (tensors := list(_tensors_in(document))):
             if len(tensors) > 1:
                 raise InvalidArgument(f"the reply has {len(tensors)} tensors, but .npy holds one; accept JSON or Arrow")
             return Response(npy.encode(tensors[0]), status, media_type=npy.MEDIA_TYPE)
         text = json.dumps(document, default=json_tensors.encode, allow_nan=False)
         return Response(text, status, media_type="application/json")
+
+
+def _tensors_in(part: Any) -> Iterator[arrays.Array]:
+    if arrays.is_array(part):
+        yield part
+    elif isinstance(part, dict | list):
+        for each in part.values() if isinstance(part, dict) else part:
+            yield from _tensors_in(each)
 
 
 async def _stream(encoded: codec.Encoded) -> AsyncIterator[bytes]:

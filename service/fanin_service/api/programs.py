@@ -48,7 +48,4 @@ def _binding(raw: Any, where: str, default: GraphRef | None) -> Binding:
         raise InvalidArgument(f"'{where}.graph' is missing")
     if not isinstance(given, schemas.FieldInput):
         return graph
-    etype = given.etype
-    return FieldRef(
-        graph, (etype[0], etype[1], etype[2]) if etype else given.ntype or HOMOGENEOUS[0], given.field, given.version
-    )
+    return FieldRef(graph, given.etype or given.ntype or HOMOGENEOUS[0], given.field, given.version)

@@ -27,7 +27,7 @@ Counts = Annotated[
         {"anyOf": [{"type": "integer"}, {"type": "array", "items": {"type": "integer"}}, {"type": "object"}]}
     ),
 ]
-EdgeType = Annotated[list[str], Field(min_length=3, max_length=3, description="Source type, name, destination type")]
+EdgeType = Annotated[tuple[str, str, str], Field(strict=False, description="Source type, name, destination type")]
 
 
 class Strict(BaseModel):
@@ -86,6 +86,22 @@ class FieldInput(GraphInput):
     version: int | None = None
 
 
+class GraphPart(Strict):
+    graph: str
+    id: str | None = None
+    etypes: list[EdgeType] | None = Field(None, description="Only these relations")
+
+
+class Derivation(Strict):
+    operation: Literal["reverse", "add_self_loop", "batch", "product", "sum"]
+    graphs: list[GraphPart]
+    name: str | None = Field(None, description="Without one, the graph is unlisted and the caller deletes it")
+    copy_ndata: bool = Field(True, description="For reverse")
+    copy_edata: bool = Field(False, description="For reverse")
+    etype: EdgeType | None = Field(None, description="For add_self_loop, which leaves out that relation's fields")
+    num_vtypes: Literal[1, 2] | None = Field(None, description="For product")
+
+
 class RowsInput(Strict):
     rows: int
 
@@ -107,7 +123,7 @@ class Problem(BaseModel):
     code: str
 
 
-MODELS = (GraphUpload, OperatorCall, ProgramRun, Problem)
+MODELS = (GraphUpload, Derivation, OperatorCall, ProgramRun, Problem)
 BINARY = {"schema": {"type": "string", "format": "binary"}}
 
 

@@ -44,7 +44,7 @@ class _Fuser:
         self._stages: dict[Node, list[Group]] = defaultdict(list)  # by relation
         order = postorder(outputs, step_args)
         self._winners = {node for node in order if node.op == "winner"}
-        floating = {node for node in order if can_inline(node) or node.op in ("gather", "constant")}
+        floating = {node for node in order if can_inline(node) or node.op in ("gather", "won", "constant")}
         stored = {
             *outputs,
             *(arg for n in order if n not in floating and n.op not in REDUCTIONS for arg in step_args(n)),
@@ -56,7 +56,7 @@ class _Fuser:
     def _place(self, node: Node) -> None:
         if node in self.homes:
             return
-        if node.op in REDUCTIONS or (can_inline(node) and not _is_filled(node)):
+        if node.op in REDUCTIONS or node.op == "won" or (can_inline(node) and not _is_filled(node)):
             self._place_in_stage(node)
             return
         for arg in step_args(node):
@@ -81,8 +81,7 @@ class _Fuser:
             return Body(node.rows, relation, side), Role.ROW, [(group, Role.ROW) for group in same_side[::-1]]
 
         region = postorder([node], lambda n: tensor_args(n) if n not in self.homes and can_inline(n) else [])
-        # Sorting an index would cost more than gathering through it first.
-        gathers = [n for n in region if n.op == "gather" and n not in self.homes and n.args[1].op != "index"]
+        gathers = [n for n in region if n not in self.homes and needs_edges(n)]
         if gathers:
             relation = gathers[0].args[1]
             sides = {gather.attrs["side"] for gather in gathers if gather.args[1] is relation}
@@ -139,6 +138,11 @@ class _Fuser:
                 break
             best = max(best, below, key=len)
         return inside[best[-1]]
+
+
+def needs_edges(node: Node) -> bool:
+    # Sorting an index would cost more than gathering through it first.
+    return node.op == "won" or (node.op == "gather" and node.args[1].op != "index")
 
 
 def _is_filled(node: Node) -> bool:

@@ -79,6 +79,9 @@ class Body:
             return terms.load(node, Role.SHARED)
         if self._is_own_gather(use) and not placed:
             return args[0] if args else terms.load(node.args[0], Role.NEIGHBOUR)
+        if node.op == "won" and node.args[1] is self.relation and role is Role.EDGE and not placed:
+            ids = terms.load(node.args[0], Role.ROW if node.attrs["side"] == self.side else Role.NEIGHBOUR, True)
+            return terms.call("op::is_edge({0}, edge.id)", node.shape, ids, at_least=Level.EDGE)
         if not args:
             return terms.load(node, role)
         if node.op == "sum":

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 
-from fanin.ir import Kind, Node, build, make, rewrite
+from fanin.ir import Kind, Node, build, dtypes, make, postorder, rewrite
+from fanin_service.compiler.fuser import needs_edges
+from fanin_service.compiler.lowering import can_inline, tensor_args
 
 Rule = Callable[[Node], Node | None]
 
@@ -52,3 +54,30 @@ def _reshape_before_gathering(node: Node) -> Node:
     if x.op == "gather":
         return x.with_args([simplified(build.reshape(x.args[0], node.shape)), x.args[1]])
     return build.reshape(x, node.shape)
+
+
+@rule_for("reduce")
+def _total_by_node_first(node: Node) -> Node | None:
+    """A sum over all edges would have to store its messages. Summing them by node does not."""
+    message, whole = node.args
+    if whole.op != "whole" or node.attrs["reducer"] != "sum":
+        return None
+    region = postorder([message], lambda each: tensor_args(each) if can_inline(each) else [])
+    gather = next(filter(needs_edges, region), None)
+    if gather is None:
+        return None
+    by_node = build.reduce(build.cast(message, dtypes.accumulated_in(message.dtype)), gather.args[1])
+    return build.cast(build.reduce(by_node, make("whole", by_node.rows)), node.dtype)
+
+
+@rule_for("pow")
+def _cheap_power(node: Node) -> Node | None:
+    base, power = node.args
+    number = float(power.attrs["number"]) if power.op == "constant" else None
+    if number == 1:
+        return base
+    if number == 2:
+        return build.apply("mul", base, base)
+    if number == -1:
+        return build.apply("div", 1, base)
+    return build.apply("sqrt" if number > 0 else "rsqrt", base) if number in (0.5, -0.5) else None

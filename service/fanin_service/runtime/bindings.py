@@ -1,5 +1,6 @@
 """What a program's slots stand for in one run, checked against the program."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,9 +8,10 @@ from torch import Tensor
 
 from fanin import arrays
 from fanin.builder import frame_of
-from fanin.commands import MAX_COUNT, Binding, FieldRef, GraphRef
+from fanin.commands import MAX_COUNT, Binding, FieldRef, GraphRef, check_count
 from fanin.errors import Conflict, InvalidArgument
 from fanin.ir import Node
+from fanin.ir.rules import parts_of
 from fanin_kernels.target import Target
 from fanin_service.store.catalog import Catalog
 from fanin_service.store.graph import StoredGraph
@@ -24,6 +26,7 @@ class Bindings:
         self._catalog, self._bindings = catalog, bindings
         self._graphs: dict[str, StoredGraph] = {}
         self._counts: dict[Node, int] = {}
+        self._starts: dict[Node, list[int]] = {}
 
     def graph(self, node: Node) -> StoredGraph:
         return self._resolve(self._bound(node, GraphRef, "a graph"))
@@ -33,6 +36,20 @@ class Bindings:
         if count is None:
             count = self._counts[domain] = self._count(domain)
         return count
+
+    def starts(self, union: Node) -> list[int]:
+        """Where each part of a union begins."""
+        if union not in self._starts:
+            self._starts[union] = [0, *itertools.accumulate(map(self.count, parts_of(union)[:-1]))]
+        return self._starts[union]
+
+    def check_references(self) -> None:
+        """Refuse a changed graph or field even if the program does not read it, as a backward pass may not."""
+        for binding in self._bindings:
+            if isinstance(binding, FieldRef):
+                self._resolve(binding.graph).field(binding)
+            elif isinstance(binding, GraphRef):
+                self._resolve(binding)
 
     def shape(self, node: Node) -> tuple[int, ...]:
         return node.shape if node.domain is None else (self.count(node.domain), *node.shape)
@@ -66,6 +83,9 @@ class Bindings:
     def _count(self, domain: Node) -> int:
         if domain.op == "one_row":
             return 1
+        if domain.op == "union":
+            check_count(count := sum(map(self.count, domain.args)), "the number of joined rows")
+            return count
         if domain.op != "rows":
             return self.graph(domain.args[0]).count(frame_of(domain))
         count = self._bound(domain, int, "a row count")

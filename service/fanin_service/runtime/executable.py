@@ -1,16 +1,19 @@
 """A plan with its kernels compiled for one device."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from fanin.ir import Node, postorder
 from fanin_kernels.stage import StageKernel, stage_source
 from fanin_kernels.target import Target
 from fanin_service.compiler.plan import Stage, inputs_of, make_plan
+from fanin_service.runtime import products as products  # adds its steps to the table
 from fanin_service.runtime import steps
 from fanin_service.runtime.bindings import ROW_CHECKS, Bindings
 
@@ -25,6 +28,7 @@ class Checks:
         self._graph = next((node for node in nodes if node.op == "graph"), None)
 
     def inputs(self, bound: Bindings) -> dict[Node, Any]:
+        bound.check_references()
         tensors = {node: bound.tensor(node) for node in self._inputs}
         for check, node in self._row_checks:
             check(bound, node)
@@ -53,6 +57,9 @@ class Executable:
 
     def run(self, bound: Bindings, values: dict[Node, Any]) -> list[Tensor]:
         """Takes the inputs, and returns results that share memory with nothing."""
+        if torch.is_autocast_enabled(device_type := bound.target.device.type):
+            with torch.autocast(device_type, enabled=False):  # a program's dtypes are its own
+                return self.run(bound, values)
         for step, inputs, frees in self._steps:
             if isinstance(step, Stage):
                 self._launch(step, bound, values)
@@ -73,11 +80,15 @@ class Executable:
 
 
 def _aliased(outputs: Sequence[Node]) -> list[bool]:
-    owners: set[Node] = set()
+    """Whether each output is in memory that is borrowed, or that an earlier output has."""
+    taken: dict[Node, set[Node | None]] = defaultdict(set)  # of each buffer: which parts, or None for the whole
     aliased = []
     for node in outputs:
+        part = None
         while node.op in steps.VIEWS:
-            node = node.args[0]
-        aliased.append(node.op in steps.BORROWED or node in owners)
-        owners.add(node)
+            part, node = node if node.op == "part_rows" else part, node.args[0]
+        others = taken[node]
+        apart = part and all(other and other is not part and other.args == part.args for other in others)
+        aliased.append(node.op in steps.BORROWED or (bool(others) and not apart))
+        others.add(part)
     return aliased

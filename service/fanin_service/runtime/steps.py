@@ -1,9 +1,9 @@
-"""The steps that are not fused: building relations, views, and what torch does well already.
+"""The steps that are not fused: building relations, views, and what torch does well already. See also products.py.
 
 Each takes the run's bindings, its node, and the values of the node's tensor and relation arguments.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -20,8 +20,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 STEPS: dict[str, Callable[..., Any]] = {}
 
 # Results that share memory with their first argument, and results that the run does not own.
-VIEWS = frozenset(["align", "as_parameter", "as_rows", "reshape"])
-BORROWED = frozenset(["input", "endpoints", "slice", "permute", "expand"])
+VIEWS = frozenset(["align", "as_parameter", "as_rows", "reshape", "part_rows"])
+BORROWED = frozenset(["input", "endpoints", "edge_order", "slice", "permute", "expand"])
 
 
 def step(function: Function) -> Function:
@@ -50,6 +50,11 @@ def _constant(bound: Bindings, node: Node) -> Tensor:
 @step
 def _relation(bound: Bindings, node: Node) -> Relation:
     return bound.graph(node.args[0]).relation(node.attrs["etype"])
+
+
+@step
+def _bundle(bound: Bindings, node: Node, *parts: Relation) -> Relation:
+    return bound.graph(node.args[0].args[0]).bundle(tuple(part.attrs["etype"] for part in node.args))
 
 
 @step
@@ -101,6 +106,36 @@ def _endpoints(bound: Bindings, node: Node, relation: Relation) -> Tensor:
 
 
 @step
+def _edge_order(bound: Bindings, node: Node, relation: Relation) -> Tensor:
+    return relation.edge_order(node.attrs["side"])
+
+
+@step
+def _positions(bound: Bindings, node: Node) -> Tensor:
+    return torch.arange(bound.count(node.rows), out=empty(bound, node))
+
+
+def _int32(bound: Bindings, numbers: Sequence[int]) -> Tensor:
+    return bound.target.put(torch.tensor(numbers, dtype=torch.int32, device="cpu"))
+
+
+def _find_parts(bound: Bindings, union: Node, members: Tensor) -> Tensor:
+    """The part that holds each member. -1 comes before the first."""
+    return torch.bucketize(members.contiguous(), _int32(bound, bound.starts(union)), right=True, out_int32=True) - 1
+
+
+@step
+def _part_of(bound: Bindings, node: Node, members: Tensor) -> Tensor:
+    return _lookup(bound, node, _find_parts(bound, node.args[1], members), _int32(bound, node.attrs["numbers"]))
+
+
+@step
+def _within_part(bound: Bindings, node: Node, members: Tensor) -> Tensor:
+    starts = _int32(bound, bound.starts(node.args[1]))
+    return members - _lookup(bound, node, _find_parts(bound, node.args[1], members), starts).clamp_(min=0)
+
+
+@step
 def _lookup(bound: Bindings, node: Node, positions: Tensor, table: Tensor) -> Tensor:
     if not len(table):
         return torch.full_like(positions, -1)
@@ -145,11 +180,13 @@ def _cat(bound: Bindings, node: Node, *parts: Tensor) -> Tensor:
 
 
 @step
-def _matmul(bound: Bindings, node: Node, x: Tensor, weight: Tensor) -> Tensor:
-    out, rows = empty(bound, node), x.shape[:-1].numel()
-    # Autocast leaves alone a call that names its output.
-    torch.mm(x.reshape(rows, len(weight)), weight, out=out.view(rows, weight.shape[1]))
-    return out
+def _join_rows(bound: Bindings, node: Node, *parts: Tensor) -> Tensor:
+    return torch.cat(parts, out=empty(bound, node))
+
+
+@step
+def _part_rows(bound: Bindings, node: Node, x: Tensor) -> Tensor:
+    return x.narrow(0, bound.starts(node.args[0].rows)[node.attrs["part"]], bound.count(node.rows))
 
 
 def _same(bound: Bindings, node: Node, x: Tensor) -> Tensor:

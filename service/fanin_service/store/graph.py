@@ -1,6 +1,7 @@
 """One version of a stored graph. A write makes a new version, so a request sees a single one throughout."""
 
 import dataclasses
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,10 +10,18 @@ import numpy as np
 from torch import Tensor
 
 from fanin import arrays
-from fanin.commands import Document, FieldRef, Frame
+from fanin.commands import UNNAMED_PREFIX, Document, FieldRef, Frame
 from fanin.errors import Conflict, NotFound, quote
 from fanin.ir.rules import EdgeType
 from fanin_service.store.relation import Relation
+
+_BUNDLED_COPIES = 3  # of each relation: with those of its destination type, of its source type, and with all
+
+
+def new_identity(name: str | None) -> tuple[str, str]:
+    """A new graph's name and id."""
+    graph_id = secrets.token_hex(12)
+    return name or UNNAMED_PREFIX + graph_id, graph_id
 
 
 @dataclass(frozen=True)
@@ -32,11 +41,31 @@ class StoredGraph:
     keys: np.ndarray | list[str] | None = None
     fields: Mapping[tuple[Frame, str], Field] = dataclasses.field(default_factory=dict)
     version: int = 1
+    batch_sizes: Mapping[Frame, list[int]] = dataclasses.field(default_factory=dict)
+    bundles: dict[tuple[EdgeType, ...], Relation] = dataclasses.field(default_factory=dict)  # shared by its versions
 
     def relation(self, etype: EdgeType) -> Relation:
         if etype not in self.relations:
             raise NotFound(f"the graph has no relation {quote(etype)}; it has {quote(list(self.relations))}")
         return self.relations[etype]
+
+    def bundle(self, etypes: tuple[EdgeType, ...]) -> Relation:
+        """Several relations as one, between their node types end to end in order of first appearance."""
+        bundle = self.bundles.get(etypes)
+        if bundle is None:
+            starts: dict[str, dict[str, int]] = {"src": {}, "dst": {}}
+            counts, parts = {"src": 0, "dst": 0}, []
+            for etype in etypes:
+                relation, ntypes = self.relation(etype), {"src": etype[0], "dst": etype[2]}
+                for side, ntype in ntypes.items():
+                    if ntype not in starts[side]:
+                        starts[side][ntype] = counts[side]
+                        counts[side] += relation.counts[side]
+                parts.append((relation, {side: starts[side][ntype] for side, ntype in ntypes.items()}))
+            if sum(map(len, list(self.bundles))) > _BUNDLED_COPIES * len(self.relations):
+                self.bundles.clear()
+            bundle = self.bundles[etypes] = Relation.joined(counts, parts)
+        return bundle
 
     def count(self, frame: Frame) -> int:
         if not isinstance(frame, str):
@@ -75,6 +104,9 @@ class StoredGraph:
 
     @cached_property
     def description(self) -> Document:
+        def batch(frame: Frame) -> Document:
+            return {"batch_sizes": self.batch_sizes[frame]} if self.batch_sizes else {}
+
         fields = [
             {
                 "name": name,
@@ -92,8 +124,12 @@ class StoredGraph:
             "version": self.version,
             "num_nodes": sum(self.num_nodes.values()),
             "num_edges": sum(relation.num_edges for relation in self.relations.values()),
-            "node_types": [{"ntype": ntype, "num_nodes": count} for ntype, count in self.num_nodes.items()],
-            "relations": [{"etype": list(etype), "num_edges": r.num_edges} for etype, r in self.relations.items()],
+            "node_types": [
+                {"ntype": ntype, "num_nodes": count, **batch(ntype)} for ntype, count in self.num_nodes.items()
+            ],
+            "relations": [
+                {"etype": list(etype), "num_edges": r.num_edges, **batch(etype)} for etype, r in self.relations.items()
+            ],
             "fields": fields,
             "id_dtype": self.id_dtype,
             "keyed": self.keys is not None,

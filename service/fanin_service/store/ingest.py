@@ -1,6 +1,5 @@
 """Checks an uploaded graph, and builds its resident form."""
 
-import secrets
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from fanin.ir.rules import EdgeType
 from fanin_kernels import adjacency, host_memory
 from fanin_kernels.target import Target
 from fanin_service.store import ids
-from fanin_service.store.graph import Field, StoredGraph
+from fanin_service.store.graph import Field, StoredGraph, new_identity
 from fanin_service.store.relation import Relation
 
 
@@ -46,10 +45,10 @@ def build_graph(target: Target, command: CreateGraph) -> StoredGraph:
         for name, data in edges.data.items()
     }
 
-    graph_id = secrets.token_hex(12)
+    name, graph_id = new_identity(command.name)
     narrow = all(end.array.dtype == np.int32 for sides in ends.values() for end in sides.values())
     return StoredGraph(
-        name=command.name or commands.UNNAMED_PREFIX + graph_id,
+        name=name,
         id=graph_id,
         device=str(target.device),
         id_dtype="int32" if narrow else "int64",
@@ -93,10 +92,7 @@ def _build_relation(target: Target, ends: Mapping[str, _End], counts: Mapping[st
         return torch.repeat_interleave(offsets.diff(), output_size=num_edges)
 
     sizes = {side: counts[ends[side].ntype] for side in SIDES}
-    relation = Relation.from_endpoints(target, sizes, {side: endpoints(side) for side in SIDES})
-    for side in SIDES:
-        relation.adjacency(side)
-    return relation
+    return Relation.from_endpoints(target, sizes, {side: endpoints(side) for side in SIDES}).with_both_sides()
 
 
 def _edge_field(target: Target, name: str, data: arrays.Array, num_edges: int) -> Tensor:

@@ -81,8 +81,11 @@ def slice_axis(x: Node, axis: int, start: int, stop: int, step: int = 1) -> Node
 
 
 def cat(parts: Sequence[Node], axis: int) -> Node:
-    same = len({x.dtype for x in parts}) == 1
-    return parts[0] if len(parts) == 1 else make("cat", *(parts if same else promote(parts)), axis=axis)
+    return parts[0] if len(parts) == 1 else make("cat", *_in_one_dtype(parts), axis=axis)
+
+
+def _in_one_dtype(parts: Sequence[Node]) -> Sequence[Node]:
+    return parts if len({x.dtype for x in parts}) == 1 else promote(parts)
 
 
 def permute(x: Node, axes: Sequence[int]) -> Node:
@@ -120,6 +123,16 @@ def total(x: Node, reducer: str = "sum") -> Node:
 
 def align(x: Node, domain: Node, label: str) -> Node:
     return x if x.domain is domain else make("align", x, domain, label=label)
+
+
+def join_rows(parts: Sequence[Node]) -> Node:
+    return parts[0] if len(parts) == 1 else make("join_rows", *_in_one_dtype(parts))
+
+
+def add_all(terms: Sequence[Node]) -> Node:
+    """Adds in a tree, so that many terms do not make a deep program."""
+    half = len(terms) // 2
+    return apply("add", add_all(terms[:half]), add_all(terms[half:])) if half else terms[0]
 
 
 def other_side(side: str) -> str:

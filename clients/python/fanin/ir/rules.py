@@ -34,6 +34,10 @@ def resize(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
+def parts_of(domain: Node) -> tuple[Node, ...]:
+    return domain.args if domain.op == "union" else (domain,)
+
+
 def _check(holds: Any, problem: str) -> None:
     if not holds:
         raise InvalidArgument(problem)
@@ -126,6 +130,26 @@ def _relation(graph: Node, *, etype: EdgeType) -> Type:
 
 
 @rule
+def _union(*domains: Node) -> Type:
+    """Their members, end to end."""
+    _are(Kind.DOMAIN, *domains)
+    _check(len(domains) > 1 and all(each.op != "union" for each in domains), "expected two or more plain domains")
+    return Type(Kind.DOMAIN)
+
+
+@rule
+def _bundle(*relations: Node) -> Type:
+    """The edges of several relations of one graph, end to end, between the unions of their ends."""
+    _check(
+        relations and all(r.op == "relation" and r.args == relations[0].args for r in relations),
+        "expected a graph's relations",
+    )
+    ends = [list(dict.fromkeys(relation.end(side) for relation in relations)) for side in ("src", "dst")]
+    src, dst = (make("union", *domains) if len(domains) > 1 else domains[0] for domains in ends)
+    return Type(Kind.RELATION, make("union", *(relation.rows for relation in relations)), src=src, dst=dst)
+
+
+@rule
 def _subset(relation: Node, edge_ids: Node, *, label: str) -> Type:
     """Edge i is the relation's edge `edge_ids[i]`."""
     _are(Kind.RELATION, relation)
@@ -184,6 +208,14 @@ def _winner(message: Node, relation: Node, *, side: str, reducer: str) -> Type:
 
 
 @rule
+def _won(winner: Node, relation: Node, *, side: str) -> Type:
+    """Whether each edge is the one that `winner` names at its end."""
+    _lives_on(winner, _end(relation, side))
+    _check(winner.dtype == "int32", "expected int32 ids")
+    return _tensor(relation.domain, winner.shape, "bool")
+
+
+@rule
 def _softmax(score: Node, relation: Node, *, side: str) -> Type:
     return _reduced(score, relation, side, score.dtype)._replace(domain=score.domain)
 
@@ -197,6 +229,32 @@ def _degree(relation: Node, *, side: str) -> Type:
 def _endpoints(relation: Node, *, side: str) -> Type:
     _end(relation, side)
     return _tensor(relation.domain, (), "int32")
+
+
+@rule
+def _edge_order(relation: Node, *, side: str) -> Type:
+    """The edge ids in CSC order for "dst", and in CSR order for "src"."""
+    return _endpoints(relation, side=side)
+
+
+@rule
+def _positions(domain: Node) -> Type:
+    return _tensor(domain, (), "int32")
+
+
+@rule
+def _part_of(ids: Node, domain: Node, *, numbers: tuple[int, ...]) -> Type:
+    """For each member of a union, the entry of `numbers` for its part, keeping -1."""
+    _check(len(numbers) == len(parts_of(domain)), "expected one number for each part")
+    return _within_part(ids, domain)
+
+
+@rule
+def _within_part(ids: Node, domain: Node) -> Type:
+    """For each member of a union, its position in its part, keeping -1."""
+    _are(Kind.DOMAIN, domain)
+    _check(ids.dtype == "int32", "expected int32 ids")
+    return _tensor(ids.domain, ids.shape, "int32")
 
 
 @rule
@@ -299,6 +357,59 @@ def _cat(first: Node, *others: Node, axis: int) -> Type:
     return _tensor(first.domain, resize(first.shape, axis, size), first.dtype)
 
 
+# Products.
+
+
+def _are_alike(*operands: Node, rank: int) -> None:
+    _is_float(operands[0])
+    _check(all(x.dtype == operands[0].dtype for x in operands), "the operands must have one dtype")
+    _check(len(operands[0].shape) == rank, f"expected rows of {rank} axes, not {operands[0].shape}")
+
+
+@rule
+def _outer(x: Node, y: Node) -> Type:
+    """`x.T @ y`, with every axis but the last taken as rows."""
+    _are_alike(x, y, rank=max(1, len(y.shape)))
+    _lives_on(y, x.domain)
+    _check(y.shape and x.shape[:-1] == y.shape[:-1], f"rows of shapes {x.shape} and {y.shape} have no outer product")
+    return _tensor(None, (x.shape[-1], y.shape[-1]), x.dtype)
+
+
+@rule
+def _typed_matmul(x: Node, weights: Node, types: Node) -> Type:
+    """Each row times the matrix that its edge of `types` leads to."""
+    _are_alike(x, weights, rank=1)
+    _lives_on(weights, _end(types, "dst"))
+    _lives_on(x, types.domain)
+    _check(len(weights.shape) == 2 and x.shape == weights.shape[:1], f"cannot multiply {x.shape} by {weights.shape}")
+    return _tensor(x.domain, weights.shape[1:], x.dtype)
+
+
+@rule
+def _typed_outer(x: Node, y: Node, types: Node) -> Type:
+    """`outer`, over the rows of each type."""
+    _are_alike(x, y, rank=1)
+    _lives_on(x, types.domain)
+    return _tensor(_end(types, "dst"), _outer(x, y).shape, x.dtype)
+
+
+@rule
+def _sample(values: Node, matrix: Node, at: Node) -> Type:
+    """A sparse matrix's values at another's entries."""
+    _are_alike(values, rank=0)
+    _end(matrix, "src"), _end(at, "src")
+    _lives_on(values, matrix.domain)
+    return _tensor(at.domain, (), values.dtype)
+
+
+@rule
+def _sampled_product(a_values: Node, b_values: Node, a: Node, b: Node, at: Node, *, sides: tuple[str, ...]) -> Type:
+    """`a @ b.T` at the entries of `at`. `sides` says which end of each of the three is its rows."""
+    _are_alike(a_values, b_values, rank=0)
+    _sample(b_values, b, at)
+    return _sample(a_values, a, at)
+
+
 @rule
 def _matmul(x: Node, weight: Node) -> Type:
     """The last axis of `x` times a parameter matrix."""
@@ -320,6 +431,20 @@ def _align(x: Node, domain: Node, *, label: str) -> Type:
     """The same rows, read as another domain's."""
     _check(x.kind is Kind.TENSOR and x.domain, "expected a tensor with rows")
     return _tensor(domain, x.shape, x.dtype)
+
+
+@rule
+def _join_rows(first: Node, *others: Node) -> Type:
+    _check(all(x.kind is Kind.TENSOR and x.domain for x in (first, *others)), "expected tensors with rows")
+    _check(all((x.shape, x.dtype) == (first.shape, first.dtype) for x in others), "the parts differ in shape or dtype")
+    return _tensor(make("union", *(x.rows for x in (first, *others))), first.shape, first.dtype)
+
+
+@rule
+def _part_rows(x: Node, *, part: int) -> Type:
+    _are(Kind.TENSOR, x)
+    _check(x.domain and x.rows.op == "union" and part < len(x.rows.args), f"the operand has no part {part}")
+    return _tensor(x.rows.args[part], x.shape, x.dtype)
 
 
 @rule

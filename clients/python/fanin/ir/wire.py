@@ -8,7 +8,7 @@ from fanin.errors import InvalidArgument, ResourceExhausted, quote
 from fanin.ir import build, dtypes, rules
 from fanin.ir.node import TYPE_RULES, Kind, Node, make, postorder
 
-MAX_STEPS = 20_000
+MAX_STEPS = 50_000
 MAX_DEPTH = 2_000
 
 
@@ -76,13 +76,15 @@ def _is_number(value: Any) -> bool:
 
 
 _ATTRIBUTES: dict[str, Callable[[Any], bool]] = {
-    **dict.fromkeys(("slot", "axis", "start", "stop", "step", "count"), _is_count),
+    **dict.fromkeys(("slot", "axis", "start", "stop", "step", "count", "part"), _is_count),
     **dict.fromkeys(("label", "ntype"), _is_text),
     **dict.fromkeys(("number", "empty"), _is_number),
     "axes": _are_counts,
     "shape": lambda value: _are_counts(value) and math.prod(filter(None, value)) < 2**48,
     "dtype": lambda value: value in dtypes.ALL,
     "etype": lambda value: isinstance(value, tuple) and len(value) == 3 and all(map(_is_text, value)),
+    "numbers": lambda value: isinstance(value, tuple) and all(map(_is_count, value)),
+    "sides": lambda value: isinstance(value, tuple) and len(value) == 3 and all(s in build.SIDES for s in value),
     "offsets": lambda value: isinstance(value, bool),
     "reducer": lambda value: value in build.REDUCERS,
     "side": lambda value: value in build.SIDES,

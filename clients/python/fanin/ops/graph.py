@@ -1,21 +1,27 @@
-"""Operators over the edges of a graph."""
+"""Operators over the edges of a graph.
+
+On a heterograph they take and return dicts by node type or relation, and work across all relations together.
+"""
 
 import numbers
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from fanin import values
 from fanin.builder import Builder
+from fanin.dynamo import opaque
 from fanin.errors import InvalidArgument, quote, require_choice
 from fanin.graphs import Graph
 from fanin.ir import Node, build, make
-from fanin.ir.rules import broadcast
+from fanin.ir.rules import EdgeType, broadcast, parts_of
+from fanin.ops.bundles import TARGETS, Bundle, Operand, bundles, deliver, is_typed, require_graph
 
 ARITHMETIC = ("add", "sub", "mul", "div")
 MESSAGES = (*ARITHMETIC, "copy_lhs", "copy_rhs")
 EDGE_OPERATIONS = (*MESSAGES, "dot")
-TARGETS = {"u": "src", "e": None, "v": "dst"}
 
 
+@opaque
 def gspmm(
     g: Graph,
     op: str,
@@ -39,21 +45,26 @@ def gspmm(
         return_arg: For max and min, also return the winning source and edge, or -1. The lowest edge id wins a tie.
 
     Returns:
-        One row per destination node, or `(out, arg_u, arg_e)`.
+        One row per destination node, or `(out, arg_u, arg_e)`. A heterograph adds `arg_ntype` and `arg_etype`,
+        which are positions in `g.ntypes` and `g.canonical_etypes`.
     """
     require_choice("gspmm: 'op'", op, MESSAGES)
     check_reduction("gspmm", "reduce_op", reduce_op, empty, return_arg)
     builder = Builder()
-    relation = _relation_of("gspmm", builder, g)
-    message = _message("gspmm", builder, relation, op, (lhs_data, "u"), (rhs_data, "e"))
-    out = build.reduce(message, relation, reduce_op, empty=empty)
-    if not return_arg:
-        return values.finish(builder, [out])[0]
-    arg_e = build.winner(message, relation, reduce_op)
-    arg_u = make("lookup", arg_e, make("endpoints", relation, side="src"))
-    return tuple(values.finish(builder, [out, *(build.cast(arg, g.idtype.name) for arg in (arg_u, arg_e))]))
+    operands = _operands("gspmm", builder, g, op, (lhs_data, "u"), (rhs_data, "e"))
+    results: list[dict[str, Node]] = [{} for _ in range(1 if not return_arg else 5 if is_typed(g, operands) else 3)]
+    for ntype, bundle in sorted(bundles(builder, g, lambda etype: etype[2]).items()):
+        message = _message("gspmm", op, bundle, operands)
+        results[0][ntype] = build.reduce(message, bundle.relation, reduce_op, empty=empty)
+        if return_arg:
+            winners = _locate(g, bundle, build.winner(message, bundle.relation, reduce_op))
+            for result, ids in zip(results[1:], winners, strict=False):
+                result[ntype] = build.cast(ids, g.idtype.name)
+    delivered = deliver(builder, g, operands, *results)
+    return tuple(delivered) if return_arg else delivered[0]
 
 
+@opaque
 def gsddmm(
     g: Graph, op: str, lhs_data: Any = None, rhs_data: Any = None, lhs_target: str = "u", rhs_target: str = "v"
 ) -> Any:
@@ -73,11 +84,14 @@ def gsddmm(
     require_choice("gsddmm: 'lhs_target'", lhs_target, TARGETS)
     require_choice("gsddmm: 'rhs_target'", rhs_target, TARGETS)
     builder = Builder()
-    relation = _relation_of("gsddmm", builder, g)
-    out = _message("gsddmm", builder, relation, op, (lhs_data, lhs_target), (rhs_data, rhs_target))
-    return values.finish(builder, [out])[0]
+    operands = _operands("gsddmm", builder, g, op, (lhs_data, lhs_target), (rhs_data, rhs_target))
+    out: dict[EdgeType, Node] = {}
+    for bundle in bundles(builder, g, lambda etype: _row_types(operands, etype)).values():
+        out |= bundle.split(_message("gsddmm", op, bundle, operands))
+    return deliver(builder, g, operands, dict(sorted(out.items())))[0]
 
 
+@opaque
 def edge_softmax(g: Graph, logits: Any, eids: Any = None, norm_by: str = "dst") -> Any:
     """Normalise edge scores among the edges that share an endpoint.
 
@@ -93,11 +107,19 @@ def edge_softmax(g: Graph, logits: Any, eids: Any = None, norm_by: str = "dst") 
     """
     require_choice("edge_softmax: 'norm_by'", norm_by, build.SIDES)
     builder = Builder()
-    relation = _relation_of("edge_softmax", builder, g)
+    require_graph("edge_softmax", "g", g)
     if eids is not None:
-        relation = make("subset", relation, builder.ids(eids, "edge_softmax: 'eids'"), label="edge_softmax: 'eids'")
-    scores = builder.operand(logits, "edge_softmax: 'logits'", relation.domain)
-    return values.finish(builder, [build.softmax(scores, relation, norm_by)])[0]
+        label = "edge_softmax: 'eids'"
+        chosen = make("subset", g.relation(builder), builder.ids(eids, label), label=label)
+        scores = builder.operand(logits, "edge_softmax: 'logits'", chosen.domain)
+        return values.finish(builder, [build.softmax(scores, chosen, norm_by)])[0]
+    operand = Operand(builder, g, "edge_softmax: 'logits'", logits, "e")
+    out: dict[EdgeType, Node] = {}
+    for bundle in bundles(builder, g, lambda etype: etype[0 if norm_by == "src" else 2]).values():
+        out |= bundle.split(
+            build.softmax(_message("edge_softmax", "copy_lhs", bundle, [operand]), bundle.relation, norm_by)
+        )
+    return deliver(builder, g, [operand], dict(sorted(out.items())))[0]
 
 
 def check_reduction(name: str, argument: str, reducer: str, empty: Any, return_arg: Any) -> None:
@@ -119,20 +141,36 @@ def combine(name: str, op: str, lhs: Node, rhs: Node) -> Node:
     raise InvalidArgument(f"{name}: 'lhs_data' has rows of shape {lhs.shape} and 'rhs_data' {rhs.shape}, {problem}")
 
 
-def _relation_of(name: str, builder: Builder, g: Graph) -> Node:
-    if not isinstance(g, Graph):
-        raise InvalidArgument(f"{name}: 'g' is {quote(g)}; pass a graph from client.create_graph")
-    return g.relation(builder)
+def _operands(
+    name: str, builder: Builder, g: Graph, op: str, lhs: tuple[Any, str], rhs: tuple[Any, str]
+) -> list[Operand]:
+    require_graph(name, "g", g)
+    sides = {"lhs": lhs, "rhs": rhs}
+    used = [op.removeprefix("copy_")] if op.startswith("copy_") else sides
+    return [Operand(builder, g, f"{name}: '{side}_data'", *sides[side]) for side in used]
 
 
-def _message(name: str, builder: Builder, relation: Node, op: str, lhs: tuple[Any, str], rhs: tuple[Any, str]) -> Node:
-    def on_edges(argument: str, data: Any, target: str) -> Node:
-        side = TARGETS[target]
-        x = builder.operand(data, f"{name}: '{argument}'", relation.end(side) if side else relation.domain)
-        return build.gather(x, relation, side) if side else x
+def _row_types(operands: Sequence[Operand], etype: EdgeType) -> Hashable:
+    return tuple((operand.of(etype).shape, operand.of(etype).dtype) for operand in operands)
 
-    if op == "copy_lhs":
-        return build.as_float(on_edges("lhs_data", *lhs))
-    if op == "copy_rhs":
-        return build.as_float(on_edges("rhs_data", *rhs))
-    return combine(name, op, on_edges("lhs_data", *lhs), on_edges("rhs_data", *rhs))
+
+def _message(name: str, op: str, bundle: Bundle, operands: Sequence[Operand]) -> Node:
+    if len(bundle.etypes) > 1:
+        shapes = {broadcast(*(operand.of(etype).shape for operand in operands)): etype for etype in bundle.etypes}
+        if len(shapes) > 1:
+            raise InvalidArgument(f"{name}: relations that meet need messages of one shape, but got {quote(shapes)}")
+    on_edges = [bundle.on_edges(operand) for operand in operands]
+    return combine(name, op, *on_edges) if len(on_edges) == 2 else build.as_float(on_edges[0])
+
+
+def _locate(g: Graph, bundle: Bundle, edge: Node) -> list[Node]:
+    """Each winning edge's source and id within its relation, and the numbers of that source's type and relation."""
+    relation = bundle.relation
+    source = make("lookup", edge, make("endpoints", relation, side="src"))
+    ntypes = tuple(g.ntypes.index(domain.attrs["ntype"]) for domain in parts_of(relation.end("src")))
+    etypes = tuple(map(g.canonical_etypes.index, bundle.etypes))
+    found = [(source, relation.end("src"), ntypes), (edge, relation.rows, etypes)]
+    return [
+        *(make("within_part", ids, domain) if domain.op == "union" else ids for ids, domain, _ in found),
+        *(make("part_of", ids, domain, numbers=numbers) for ids, domain, numbers in found),
+    ]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fanin import arrays, values
 from fanin.builder import Builder
+from fanin.dynamo import opaque
 from fanin.errors import InvalidArgument
 from fanin.ir import Node, build, make
 from fanin.ops.graph import check_reduction
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from fanin.client import Client
 
 
+@opaque
 def segment_reduce(
     seglen: Any = None,
     value: Any = None,
@@ -45,6 +47,7 @@ def segment_reduce(
     return tuple(values.finish(builder, [out, build.cast(build.winner(rows, runs, reducer), "int64")]))
 
 
+@opaque
 def segment_softmax(
     seglen: Any = None, value: Any = None, *, offsets: Any = None, client: "Client | None" = None
 ) -> Any:
@@ -55,6 +58,7 @@ def segment_softmax(
     return values.finish(builder, [build.softmax(rows, runs)])[0]
 
 
+@opaque
 def scatter_add(value: Any, index: Any, num_rows: int, *, client: "Client | None" = None) -> Any:
     """Add each row into the row that its index names. Reruns agree bit for bit.
 

@@ -90,6 +90,9 @@ def _request_for(command: Command) -> _Request:
             return _Request("POST", "/v1/graphs", body=_graph_body(command))
         case commands.CreateGraph(str(name)):
             return _Request("PUT", _path(name), {"replace": command.replace}, _graph_body(command))
+        case commands.DeriveGraph():
+            parts = [{**_input(part.graph), "etypes": part.etypes} for part in command.graphs]
+            return _Request("POST", "/v1/derive", body={**vars(command), "graphs": parts})
         case commands.DescribeGraph(graph):
             return _Request("GET", _path(graph.name), {"id": graph.id})
         case commands.ReadKeys(graph):

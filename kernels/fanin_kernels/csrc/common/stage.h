@@ -26,9 +26,6 @@ struct Edge {
   i32 neighbour, id;
 };
 
-template <class T>
-FANIN_INLINE T* tensor(const Args& args, int position) { return static_cast<T*>(args.tensor[position]); }
-
 template <class Stage>
 struct Edges {
   const i32* neighbours;

@@ -1,4 +1,4 @@
-// The 16-bit float formats. Each function takes a scalar or a GCC vector, with the bits held in 32-bit lanes.
+// How tensors hold numbers. The 16-bit conversions take a scalar or a GCC vector, with the bits in 32-bit lanes.
 #pragma once
 
 #include "common/args.h"
@@ -10,6 +10,9 @@ struct BFloat16 { u16 bits; };
 
 template <class A, class B> constexpr bool kSame = false;
 template <class A> constexpr bool kSame<A, A> = true;
+
+template <class T>
+FANIN_INLINE T* tensor(const Args& args, int position) { return static_cast<T*>(args.tensor[position]); }
 
 template <class To, class From>
 FANIN_INLINE To bit_cast(const From& from) {

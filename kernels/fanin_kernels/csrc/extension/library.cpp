@@ -1,10 +1,15 @@
 // The torch extension: torch.ops.fanin, on the stable ABI, so that one build serves torch 2.10 and later.
 #include "extension/adjacency.h"
 #include "extension/launch.h"
+#include "extension/pattern.h"
 
 STABLE_TORCH_LIBRARY(fanin, m) {
   m.def("group_edges(Tensor rows, Tensor others, int num_rows) -> (Tensor, Tensor, Tensor)");
   m.def("schedule_rows(Tensor offsets, int max_edges, int window, int chunk_cost) -> (Tensor, Tensor, Tensor)");
+  m.def("count_product(Tensor a_offsets, Tensor a_columns, Tensor b_offsets, Tensor b_columns, int num_columns, "
+        "int limit) -> Tensor");
+  m.def("fill_product(Tensor a_offsets, Tensor a_columns, Tensor b_offsets, Tensor b_columns, int num_columns, "
+        "Tensor offsets, Tensor(a!) columns) -> ()");
   m.def("load_cpu_kernel(str path) -> int");
   m.def("launch_cpu(int kernel, Tensor[] reads, Tensor(a!)[] writes, int[] sizes, float[] scalars, int tasks) -> ()");
   m.def("open_cuda_device(str driver_path, int ordinal, bool has_own_memory) -> int");
@@ -16,6 +21,8 @@ STABLE_TORCH_LIBRARY(fanin, m) {
 STABLE_TORCH_LIBRARY_IMPL(fanin, CompositeExplicitAutograd, m) {
   m.impl("group_edges", TORCH_BOX(&fanin::group_edges));
   m.impl("schedule_rows", TORCH_BOX(&fanin::schedule_rows));
+  m.impl("count_product", TORCH_BOX(&fanin::count_product));
+  m.impl("fill_product", TORCH_BOX(&fanin::fill_product));
   m.impl("load_cpu_kernel", TORCH_BOX(&fanin::load_cpu_kernel));
   m.impl("launch_cpu", TORCH_BOX(&fanin::launch_cpu));
   m.impl("open_cuda_device", TORCH_BOX(&fanin::open_cuda_device));

@@ -1,0 +1,116 @@
+"""Programs under torch's autograd. The engine keeps no tape: backward is another program, sent with what it reads."""
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fanin import arrays, commands
+from fanin.commands import Binding
+from fanin.errors import Conflict, NotFound
+from fanin.ir import Node, gradients, make, postorder, rewrite
+
+if TYPE_CHECKING:
+    from fanin.client import Client
+
+# Results that cost a pass over the edges or a matrix product. Backward reads these rather than repeating them.
+_WORTH_SAVING = frozenset(["reduce", "matmul", "typed_matmul"])
+_UNUSED = 0  # stands in the slot of an array that backward does not read
+_CACHED_PROGRAMS = 1024
+
+
+class _Forward(NamedTuple):
+    outputs: tuple[Node, ...]  # the caller's, then what backward saves
+    inputs: frozenset[Node]  # that need gradients
+    differentiable: tuple[bool, ...]  # of each output
+    saved: frozenset[int]  # the slots that backward reads
+
+
+def run(client: "Client", outputs: tuple[Node, ...], bindings: Sequence[Binding], device: Any) -> list[Tensor]:
+    """Evaluate a program. The results carry gradients to the tensors among its bindings."""
+    wanted = tuple(isinstance(binding, Tensor) and binding.requires_grad for binding in bindings)
+    if not any(wanted) or not torch.is_grad_enabled():
+        return _send(client, outputs, bindings, device)
+    return list(_Program.apply(client, _forward(outputs, wanted), device, *bindings)[: len(outputs)])
+
+
+def _send(client: "Client", outputs: tuple[Node, ...], bindings: Sequence[Binding], device: Any) -> list[Tensor]:
+    return [arrays.to_torch(result).to(device) for result in client.send(commands.Run(outputs, bindings))["out"]]
+
+
+class _Program(torch.autograd.Function):
+    """Backward's slots are forward's bindings, then forward's results, then the gradients of those."""
+
+    @staticmethod
+    def forward(ctx: Any, client: "Client", program: _Forward, device: Any, *bindings: Binding) -> tuple[Tensor, ...]:
+        # Detached, because autograd forbids changing in place a view that a custom function made.
+        results = [result.detach() for result in _send(client, program.outputs, bindings, device)]
+        known = [
+            x if slot in program.saved or not arrays.is_array(x) else _UNUSED
+            for slot, x in enumerate([*bindings, *results])
+        ]
+        ctx.save_for_backward(*(x if isinstance(x, Tensor) else None for x in known))
+        # Torch notices when a saved tensor is changed in place. Nothing would for a NumPy array, so it is copied.
+        ctx.others = [x.copy() if isinstance(x, np.ndarray) else None if isinstance(x, Tensor) else x for x in known]
+        ctx.call = client, program, device, [getattr(binding, "device", None) for binding in bindings]
+        ctx.mark_non_differentiable(*(x for x, flows in zip(results, program.differentiable, strict=True) if not flows))
+        ctx.set_materialize_grads(False)
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        client, program, device, devices = ctx.call
+        seeded = tuple(grad is not None for grad in grads)
+        slots, outputs = _backward(program.outputs, program.inputs, seeded, len(devices))
+        known = [
+            other if tensor is None else tensor for tensor, other in zip(ctx.saved_tensors, ctx.others, strict=True)
+        ]
+        try:
+            results = run(client, outputs, [*known, *(_UNUSED if grad is None else grad for grad in grads)], device)
+        except NotFound as error:
+            raise Conflict(f"{error}; it was deleted between the forward and backward passes") from None
+        totals: list[Tensor | None] = [None] * len(devices)
+        for slot, result in zip(slots, results, strict=True):
+            earlier, result = totals[slot], result.to(devices[slot])
+            totals[slot] = result if earlier is None else earlier + result
+        return None, None, None, *totals
+
+
+@functools.lru_cache(_CACHED_PROGRAMS)
+def _forward(outputs: tuple[Node, ...], wanted: tuple[bool, ...]) -> _Forward:
+    computed = set(postorder(outputs))
+    inputs = frozenset(node for node in computed if node.op == "input" and wanted[node.attrs["slot"]])
+
+    def is_saved(node: Node) -> bool:
+        return node.args[0] in computed if node.op == "winner" else node.op in _WORTH_SAVING and node in computed
+
+    _, backward = _backward(outputs, inputs, (True,) * len(outputs), len(wanted))
+    read = postorder(backward, lambda node: () if is_saved(node) else node.args)
+    outputs += tuple(filter(is_saved, read))
+
+    active = gradients.dependents(outputs, inputs)
+    differentiable = tuple(node in active for node in outputs)
+    _, backward = _backward(outputs, inputs, differentiable, len(wanted))
+    saved = frozenset(node.attrs["slot"] for node in postorder(backward) if node.op == "input")
+    return _Forward(outputs, inputs, differentiable, saved)
+
+
+@functools.lru_cache(_CACHED_PROGRAMS)
+def _backward(
+    outputs: tuple[Node, ...], inputs: frozenset[Node], seeded: tuple[bool, ...], bindings: int
+) -> tuple[tuple[int, ...], tuple[Node, ...]]:
+    """The slots that get gradients, and the program for them."""
+
+    def bound(node: Node, slot: int, label: str) -> Node:
+        domain = [node.domain] if node.domain else []
+        return make("input", *domain, slot=slot, shape=node.shape, dtype=node.dtype, label=label)
+
+    first_seed = bindings + len(outputs)
+    seeds = [(node, bound(node, first_seed + i, "a gradient")) for i, node in enumerate(outputs) if seeded[i]]
+    found = gradients.gradients(seeds, inputs)
+    saved = {node: bound(node, bindings + i, "a saved result") for i, node in enumerate(outputs)}
+    program = rewrite(list(found.values()), lambda node, args: saved.get(node) or node.with_args(args))
+    return tuple(node.attrs["slot"] for node in found), program

@@ -1,0 +1,35 @@
+"""Keeps `torch.compile` out of the SDK. A call becomes a graph break, and runs as it would eagerly."""
+
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Class = TypeVar("Class", bound=type)
+
+
+def opaque(function: Function) -> Function:
+    """`torch.compiler.disable`, without the second that importing the compiler takes."""
+    disabled: list[Callable[..., Any]] = []
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if "torch._dynamo" not in sys.modules:
+            return function(*args, **kwargs)
+        if not disabled:
+            disabled.append(sys.modules["torch"].compiler.disable(function))
+        return disabled[0](*args, **kwargs)
+
+    return cast(Function, call)
+
+
+def opaque_methods(cls: Class) -> Class:
+    for name, member in list(vars(cls).items()):
+        is_public = not name.startswith("_") or (name.endswith("__") and name != "__init__")
+        if is_public and isinstance(member, types.FunctionType):
+            setattr(cls, name, opaque(member))
+        elif is_public and isinstance(member, property) and member.fget:
+            setattr(cls, name, member.getter(opaque(member.fget)))
+    return cls

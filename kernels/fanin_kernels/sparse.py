@@ -1,0 +1,94 @@
+"""Sparse products: their pattern, on the host, and their values, by csrc/common/sparse.h."""
+
+import functools
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from fanin_kernels import cuda, extension, host_memory
+from fanin_kernels.adjacency import NOTHING, Adjacency
+from fanin_kernels.cpu import CpuTarget
+from fanin_kernels.limits import MAX_INDEX
+from fanin_kernels.target import Target, ceil_div
+
+CUDA_LANES = 4  # per entry of a product
+BYTES_PER_ENTRY = 48  # of a stored product, with its values and what building it takes
+_CPU_ENTRIES_PER_TASK = 2**13
+
+
+class Edges(Protocol):
+    counts: Mapping[str, int]
+
+    def endpoints(self, side: str) -> Tensor: ...
+    def adjacency(self, side: str) -> Adjacency: ...
+    def sorted_adjacency(self, side: str) -> Adjacency: ...
+
+
+class Matrix(NamedTuple):
+    """Edges read as a matrix, with the ends on one side as its rows."""
+
+    edges: Edges
+    rows: str
+    values: Tensor
+
+    @property
+    def columns(self) -> str:
+        return "src" if self.rows == "dst" else "dst"
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.edges.counts[self.rows], self.edges.counts[self.columns]
+
+
+def product_pattern(a: tuple[Tensor, Tensor], b: tuple[Tensor, Tensor], num_columns: int) -> tuple[Tensor, Tensor]:
+    """The CSR offsets and sorted columns of `a @ b`, from theirs. All are int32 on the host."""
+    free = host_memory.available()
+    limit = min(MAX_INDEX, free // BYTES_PER_ENTRY)
+    lengths = extension.ops().count_product(*a, *b, num_columns, limit)
+    offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
+    if (total := int(offsets[-1])) > limit:
+        raise MemoryError(
+            f"the result has at least {total:,} edges and needs {total * BYTES_PER_ENTRY:,} bytes, "
+            f"but {free:,} are free and a graph holds at most {MAX_INDEX:,} edges"
+        )
+    offsets, columns = offsets.int(), host_memory.empty([total], torch.int32)
+    extension.ops().fill_product(*a, *b, num_columns, offsets, columns)
+    return offsets, columns
+
+
+@functools.cache
+def source(target: Target, double: bool, product: bool) -> str:
+    constants = {"kLanes": 4}
+    if not isinstance(target, CpuTarget):
+        constants = {"kLanes": CUDA_LANES if product else 1, "kBlockThreads": cuda.BLOCK_THREADS}
+    return target.translation_unit("sparse", double, {"kProduct": product, **constants})
+
+
+def sample(target: Target, a: Matrix, b: Matrix | None, out: Matrix) -> None:
+    """Fill `out.values` with `a @ b.T`, or with no `b` with `a`, at the entries of `out`."""
+    entries, (rows, columns) = len(out.values), out.shape
+    if not entries:
+        return
+    kernel = target.kernel(source(target, a.values.dtype == torch.float64, b is not None))
+    values = [a.values, b.values if b else NOTHING]
+    if isinstance(target, CpuTarget):
+        forms = [(a, a.rows), (b, b and b.rows), (b, b and b.columns), (out, out.rows)]
+        reads = [
+            part
+            for matrix, side in forms
+            for part in _arrays(matrix.edges.adjacency(side) if matrix and side else None)
+        ]
+        tasks, cells = min(torch.get_num_threads(), ceil_div(entries, _CPU_ENTRIES_PER_TASK)), max(columns, a.shape[1])
+        scratch = target.empty([tasks, cells, 2], a.values.dtype).zero_()
+        target.launch(kernel, [*reads, *values], [scratch, out.values], [rows, cells], (), (tasks,))
+    else:
+        reads = [part for m in (a, b) for part in _arrays(m.edges.sorted_adjacency(m.rows) if m else None)]
+        reads += [out.edges.endpoints(out.rows), out.edges.endpoints(out.columns)]
+        blocks = ceil_div(entries * (CUDA_LANES if b else 1), cuda.BLOCK_THREADS)
+        target.launch(kernel, [*reads, *values], [out.values], [entries], (), (blocks, 1, cuda.BLOCK_THREADS))
+
+
+def _arrays(rows: Adjacency | None) -> list[Tensor]:
+    return [rows.offsets, rows.neighbours, rows.edge_ids] if rows else [NOTHING] * 3

@@ -1,0 +1,81 @@
+"""The steps that multiply matrices: dense ones by torch, typed and sparse ones by our kernels."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from fanin.errors import InvalidArgument
+from fanin.ir import Node, dtypes
+from fanin_kernels import sparse, typed_matmul
+from fanin_kernels.sparse import Matrix
+from fanin_service.runtime.bindings import Bindings
+from fanin_service.runtime.steps import empty, step
+from fanin_service.store.relation import Relation
+
+
+def _as_matrix(x: Tensor) -> Tensor:
+    return x.reshape(x.shape[:-1].numel(), x.shape[-1])
+
+
+@step
+def _matmul(bound: Bindings, node: Node, x: Tensor, weight: Tensor) -> Tensor:
+    out = empty(bound, node)
+    torch.mm(_as_matrix(x), weight, out=_as_matrix(out))
+    return out
+
+
+@step
+def _outer(bound: Bindings, node: Node, x: Tensor, y: Tensor) -> Tensor:
+    return torch.mm(_as_matrix(x).T, _as_matrix(y), out=empty(bound, node))
+
+
+def _in_full_precision(bound: Bindings, node: Node, kernel: Callable[..., None], *operands: Tensor) -> Tensor:
+    """Calls `kernel(*operands, out)`. Halves are widened on the way in, and rounded once on the way out."""
+    target, out = bound.target, empty(bound, node)
+    if node.dtype not in dtypes.HALVES:
+        kernel(*map(target.as_operand, operands), out)
+        return out
+    wide = target.empty(out.shape, torch.float32)
+    kernel(*(target.empty(x.shape, torch.float32).copy_(x) for x in operands), wide)
+    return out.copy_(wide)
+
+
+@step
+def _typed_matmul(bound: Bindings, node: Node, x: Tensor, weights: Tensor, types: Relation) -> Tensor:
+    def kernel(*tensors: Tensor) -> None:
+        typed_matmul.matmul(bound.target, types.adjacency("dst"), *tensors)
+
+    return _in_full_precision(bound, node, kernel, x, weights) if x.numel() else empty(bound, node).zero_()
+
+
+@step
+def _typed_outer(bound: Bindings, node: Node, x: Tensor, y: Tensor, types: Relation) -> Tensor:
+    def kernel(*tensors: Tensor) -> None:
+        typed_matmul.outer(bound.target, types.adjacency("dst"), *tensors)
+
+    return _in_full_precision(bound, node, kernel, x, y)
+
+
+@step
+def _sampled_product(
+    bound: Bindings, node: Node, a_values: Tensor, b_values: Tensor, a: Relation, b: Relation, c: Relation
+) -> Tensor:
+    def kernel(*values: Tensor) -> None:
+        left, right, out = map(Matrix, (a, b, c), node.attrs["sides"], values)
+        if left.shape[1] != right.shape[1] or out.shape != (left.shape[0], right.shape[0]):
+            raise InvalidArgument(f"matrices of shapes {left.shape} and {right.shape[::-1]} do not give {out.shape}")
+        sparse.sample(bound.target, left, right, out)
+
+    return _in_full_precision(bound, node, kernel, a_values, b_values)
+
+
+@step
+def _sample(bound: Bindings, node: Node, a_values: Tensor, a: Relation, b: Relation) -> Tensor:
+    def kernel(*values: Tensor) -> None:
+        matrix, out = map(Matrix, (a, b), ("src", "src"), values)
+        if matrix.shape != out.shape:
+            raise InvalidArgument(f"csrmask: 'a' has the shape {matrix.shape}, but 'b' has {out.shape}")
+        sparse.sample(bound.target, matrix, None, out)
+
+    return _in_full_precision(bound, node, kernel, a_values)

@@ -1,0 +1,173 @@
+"""Graphs made from stored ones. Stored tensors never change, so a result shares whatever it can."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from fanin import commands
+from fanin.commands import BIPARTITE, HOMOGENEOUS, DeriveGraph, Frame
+from fanin.errors import InvalidArgument, quote, require_choice
+from fanin.ir.rules import EdgeType
+from fanin_kernels import sparse
+from fanin_kernels.target import Target
+from fanin_service.store.graph import Field, StoredGraph, new_identity
+from fanin_service.store.relation import Relation
+
+
+def derive(target: Target, command: DeriveGraph, graphs: Sequence[StoredGraph]) -> StoredGraph:
+    require_choice("'operation'", command.operation, _OPERATIONS)
+    operation, count = _OPERATIONS[command.operation]
+    if not graphs or count not in (None, len(graphs)):
+        raise InvalidArgument(f"{command.operation} takes {count or 'one or more'} graphs, not {len(graphs)}")
+    parts = [_only(graph, part.etypes) for graph, part in zip(graphs, command.graphs, strict=True)]
+    result = operation(target, command, *parts)
+    name, graph_id = new_identity(command.name)
+    return dataclasses.replace(
+        result,
+        name=name,
+        id=graph_id,
+        version=1,
+        relations=dict(sorted(result.relations.items())),
+        fields={key: Field(field.tensor, 1) for key, field in result.fields.items()},
+        bundles={},
+    )
+
+
+def _only(graph: StoredGraph, etypes: Sequence[EdgeType] | None) -> StoredGraph:
+    if etypes is None:
+        return graph
+    frames: set[Frame] = {*etypes, *(ntype for src, _, dst in etypes for ntype in (src, dst))}
+    return dataclasses.replace(
+        graph,
+        relations={etype: graph.relation(etype) for etype in etypes},
+        num_nodes={ntype: count for ntype, count in graph.num_nodes.items() if ntype in frames},
+        fields={key: field for key, field in graph.fields.items() if key[0] in frames},
+    )
+
+
+def _reverse(target: Target, command: DeriveGraph, graph: StoredGraph) -> StoredGraph:
+    def turned(frame: Frame) -> Frame:
+        return frame if isinstance(frame, str) else frame[::-1]
+
+    return dataclasses.replace(
+        graph,
+        relations={etype[::-1]: relation.reversed() for etype, relation in graph.relations.items()},
+        fields={
+            (turned(frame), name): field
+            for (frame, name), field in graph.fields.items()
+            if (command.copy_ndata if isinstance(frame, str) else command.copy_edata)
+        },
+        batch_sizes={turned(frame): sizes for frame, sizes in graph.batch_sizes.items()},
+    )
+
+
+def _add_self_loop(target: Target, command: DeriveGraph, graph: StoredGraph) -> StoredGraph:
+    """The relation's own fields are left for the caller to extend."""
+    etype = command.etype or _sole_relation("add_self_loop", graph)[0]
+    relation = graph.relation(etype)
+    if etype[0] != etype[2]:
+        raise InvalidArgument(f"add_self_loop: {quote(etype)} joins two node types, so it can have no loops")
+    count = graph.count(etype[0])
+    nodes = target.put(torch.arange(count, dtype=torch.int32, device="cpu"))
+    loops = Relation.from_endpoints(target, relation.counts, {"src": nodes, "dst": nodes})
+    looped = Relation.joined(relation.counts, [(relation, {}), (loops, {})]).with_both_sides()
+    fields = {key: field for key, field in graph.fields.items() if key[0] != etype}
+    return dataclasses.replace(graph, relations={**graph.relations, etype: looped}, fields=fields, batch_sizes={})
+
+
+def _batch(target: Target, command: DeriveGraph, *graphs: StoredGraph) -> StoredGraph:
+    first = graphs[0]
+    for position, graph in enumerate(graphs):
+        if differences := _schema(graph) ^ _schema(first):
+            raise InvalidArgument(f"batch: graphs 0 and {position} differ in {quote(sorted(differences))}")
+    num_nodes, starts = dict.fromkeys(first.num_nodes, 0), []
+    for graph in graphs:
+        starts.append(num_nodes)
+        num_nodes = {ntype: total + graph.num_nodes[ntype] for ntype, total in num_nodes.items()}
+
+    def relation(etype: EdgeType) -> Relation:
+        ends = {"src": etype[0], "dst": etype[2]}
+        shifts = [{side: start[ntype] for side, ntype in ends.items()} for start in starts]
+        parts = [(graph.relations[etype], shift) for graph, shift in zip(graphs, shifts, strict=True)]
+        return Relation.joined({side: num_nodes[ntype] for side, ntype in ends.items()}, parts).with_both_sides()
+
+    def field(key: tuple[Frame, str]) -> Field:
+        parts = [graph.fields[key].tensor for graph in graphs]
+        return Field(torch.cat(parts, out=target.empty([sum(map(len, parts)), *parts[0].shape[1:]], parts[0].dtype)), 1)
+
+    frames: list[Frame] = [*first.num_nodes, *first.relations]
+    return dataclasses.replace(
+        first,
+        num_nodes=num_nodes,
+        relations={etype: relation(etype) for etype in first.relations},
+        fields={key: field(key) for key in first.fields},
+        keys=None,
+        batch_sizes={f: [n for g in graphs for n in g.batch_sizes.get(f, [g.count(f)])] for f in frames},
+    )
+
+
+def _schema(graph: StoredGraph) -> set[str]:
+    fields = (
+        f"{name}: {f.tensor.dtype}{list(f.tensor.shape[1:])} on {frame}" for (frame, name), f in graph.fields.items()
+    )
+    return {*graph.num_nodes, *map(str, graph.relations), *fields}
+
+
+def _product(target: Target, command: DeriveGraph, left: StoredGraph, right: StoredGraph) -> StoredGraph:
+    (_, a), (_, b) = _sole_relation("csrmm", left), _sole_relation("csrmm", right)
+    counts = {"src": a.counts["src"], "dst": b.counts["dst"]}
+    if a.counts["dst"] != b.counts["src"]:
+        raise InvalidArgument(f"csrmm: 'a' has {a.counts['dst']} destinations, but 'b' has {b.counts['src']} sources")
+    is_square = counts["src"] == counts["dst"]
+    if command.num_vtypes == 1 and not is_square:
+        raise InvalidArgument(f"csrmm: 'num_vtypes' is 1, but the product is {counts['src']} by {counts['dst']}")
+    pattern = sparse.product_pattern(_csr(a), _csr(b), counts["dst"])
+    return _matrix(target, left, counts, pattern, is_square and command.num_vtypes != 2)
+
+
+def _sum(target: Target, command: DeriveGraph, *graphs: StoredGraph) -> StoredGraph:
+    etypes, terms = zip(*(_sole_relation("csrsum", graph) for graph in graphs), strict=True)
+    counts = terms[0].counts
+    for position, term in enumerate(terms):
+        if term.counts != counts:
+            shapes = [f"{each['src']} by {each['dst']}" for each in (term.counts, counts)]
+            raise InvalidArgument(f"csrsum: 'graphs[{position}]' is {shapes[0]}, but 'graphs[0]' is {shapes[1]}")
+    # The identity times all the edges sorts them and drops the repeats.
+    steps = torch.arange(counts["src"] + 1, dtype=torch.int32, device="cpu")
+    every_edge = Relation.joined(counts, [(term, {}) for term in terms])
+    pattern = sparse.product_pattern((steps, steps[:-1]), _csr(every_edge), counts["dst"])
+    return _matrix(target, graphs[0], counts, pattern, etypes[0][0] == etypes[0][2])
+
+
+def _sole_relation(name: str, graph: StoredGraph) -> tuple[EdgeType, Relation]:
+    if len(graph.relations) != 1:
+        raise InvalidArgument(f"{name} needs a graph of one relation, but got {quote(list(graph.relations))}")
+    return next(iter(graph.relations.items()))
+
+
+def _csr(relation: Relation) -> tuple[Tensor, Tensor]:
+    rows = relation.adjacency("src")
+    return rows.offsets.cpu(), rows.neighbours.cpu()
+
+
+def _matrix(
+    target: Target, like: StoredGraph, counts: Mapping[str, int], pattern: tuple[Tensor, Tensor], one_type: bool
+) -> StoredGraph:
+    (offsets, columns), etype = pattern, HOMOGENEOUS if one_type else BIPARTITE
+    commands.check_count(len(columns), "the number of edges")
+    rows = torch.repeat_interleave(offsets.diff(), output_size=len(columns))
+    relation = Relation.from_endpoints(target, counts, {"src": rows, "dst": columns}).with_both_sides()
+    num_nodes = {etype[0]: counts["src"], etype[2]: counts["dst"]}
+    return StoredGraph(like.name, like.id, like.device, like.id_dtype, num_nodes, {etype: relation})
+
+
+# Each operation, and how many graphs it takes.
+_OPERATIONS: dict[str, tuple[Callable[..., StoredGraph], int | None]] = {
+    "reverse": (_reverse, 1),
+    "add_self_loop": (_add_self_loop, 1),
+    "batch": (_batch, None),
+    "product": (_product, 2),
+    "sum": (_sum, None),
+}
