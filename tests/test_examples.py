@@ -20,3 +20,13 @@ def test_the_readmes_python_runs(http, url):
     printed = subprocess.check_output([sys.executable, "-c", code.replace("http://localhost:8000", url)], text=True)
 
     assert printed.splitlines() == re.findall(r"print\(.*\) +# (.*)", code)
+
+
+def test_gcn_comes_within_a_point_of_its_paper(shared):
+    assert accuracy("gcn_cora.py", shared / "data/cora") >= 80.5
+
+
+def test_gcn_trains_through_a_service_as_it_does_embedded(shared, http, url):
+    short_run = "gcn_cora.py", shared / "data/cora", "--seeds", "1", "--epochs", "30"
+
+    assert accuracy(*short_run, "--url", url) == accuracy(*short_run) > 60

@@ -35,9 +35,13 @@ def test_large_scores_do_not_overflow_softmax(client):
 
 
 def test_masked_scores_weigh_nothing_even_when_all_are_masked(client):
-    out = ops.segment_softmax([2, 2], np.float32([-INF, 3, -INF, -INF]), client=client)
+    scores = torch.tensor([-INF, 3, -INF, -INF], requires_grad=True)
 
-    assert_array_equal(out, [0, 1, 0, 0])
+    out = ops.segment_softmax([2, 2], scores, client=client)
+    out.backward(torch.tensor([1.0, 2, 3, 4]))
+
+    assert out.tolist() == [0, 1, 0, 0]
+    assert scores.grad.tolist() == [0, 0, 0, 0]
 
 
 @pytest.mark.parametrize("reducer", ["sum", "mean", "max", "min"])
@@ -58,11 +62,44 @@ def test_a_real_infinity_is_not_mistaken_for_the_filler(client):
     assert_array_equal(ops.u_add_e_min(g, distance, length, empty=-1), [-1, INF])
 
 
-def test_the_first_of_equals_wins(client):
-    out, arg = ops.segment_reduce([3, 2], np.float32([5, 5, 1, 0, -1]), "max", return_arg=True, client=client)
+def test_the_first_of_equals_wins_and_takes_the_whole_gradient(client):
+    rows = torch.tensor([5.0, 5, 1, 0, -1], requires_grad=True)
 
-    assert_array_equal(out, [5, 0])
-    assert_array_equal(arg, [0, 3])
+    out, arg = ops.segment_reduce([3, 2], rows, "max", return_arg=True, client=client)
+    out.sum().backward()
+
+    assert (out.tolist(), arg.tolist()) == ([5, 0], [0, 3])
+    assert rows.grad.tolist() == [1, 0, 0, 1, 0]
+
+
+def test_a_relation_that_misses_a_node_does_not_win_its_max(client):
+    g = client.create_graph({("n", "a", "n"): ([0], [2]), ("n", "b", "n"): ([1], [0])})
+
+    assert_array_equal(ops.gspmm(g, "copy_lhs", "max", {"n": np.float32([-5, -1, 8])}, None)["n"], [-1, 0, -5])
+
+
+def test_second_derivatives_and_repeated_backward(client):
+    x = torch.tensor([1.0, 2, 0], requires_grad=True)
+    loss = (ops.copy_u_sum(client.create_graph(([0, 1], [2, 2])), x) ** 2).sum()
+
+    (first,) = torch.autograd.grad(loss, x, create_graph=True)
+    (again,) = torch.autograd.grad(loss, x, retain_graph=True)
+    (second,) = torch.autograd.grad(first.sum(), x)
+
+    assert (loss.item(), first.tolist(), again.tolist(), second.tolist()) == (9, [6, 6, 0], [6, 6, 0], [4, 4, 0])
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:The .grad attribute")
+def test_a_compiled_function_gives_the_eager_result(client):
+    @torch.compile(backend="aot_eager")
+    def doubled_minimum(x):
+        return 2 * ops.segment_reduce(torch.tensor([2, 1]), x + 0, "min", client=client)
+
+    x = torch.tensor([4.0, 2, 9], requires_grad=True)
+    out = doubled_minimum(x)
+    out.sum().backward()
+
+    assert (out.tolist(), x.grad.tolist()) == ([4, 18], [0, 2, 2])
 
 
 ONE_EDGE = np.float32([[0, 3], [0, 0]])
