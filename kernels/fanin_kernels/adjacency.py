@@ -1,6 +1,6 @@
 """Edges grouped by one of their ends, with the schedule that kernels walk them by."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
@@ -26,6 +26,7 @@ class Adjacency:
     num_slots: int  # items that are pieces of cut rows
     max_slots: int  # of any one row
     slot_chunks: int  # chunks that hold those items
+    rescheduled: dict[Scheduling, "Adjacency"] = field(default_factory=dict)
 
     @cached_property
     def tensors(self) -> list[Tensor]:
@@ -49,6 +50,13 @@ def group_edges(target: Target, rows: Tensor, others: Tensor, num_rows: int) -> 
     """Sort edges by `rows`, keeping edge-id order within a row. Takes checked int32 ids on the host."""
     host_memory.require(build_bytes(num_rows, rows.numel()), f"sorting edges into {num_rows:,} rows")
     return from_offsets(target, *extension.ops().group_edges(rows, others, num_rows))
+
+
+def reschedule(target: Target, rows: Adjacency, scheduling: Scheduling) -> Adjacency:
+    """The same rows, cut into items of another size."""
+    if scheduling not in rows.rescheduled:
+        rows.rescheduled[scheduling] = from_offsets(target, rows.offsets.cpu(), scheduling=scheduling)
+    return rows.rescheduled[scheduling]
 
 
 def from_offsets(

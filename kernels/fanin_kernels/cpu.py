@@ -28,7 +28,7 @@ INSTRUCTION_SETS = {
 _FLAGS = ("-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fno-exceptions", "-Wno-psabi")
 
 # The launch table.
-SCHEDULING = Scheduling(max_edges=1024, window=1, chunk_cost=4096)
+SCHEDULING = Scheduling(max_edges=256, window=1, chunk_cost=4096)  # short items also keep float32 sums accurate
 PANEL_PACKS = 8  # vectors in a tile of one head
 TILE_PACKS = 16  # vectors in a tile of several heads
 PREFETCH_DISTANCE = 24  # edges

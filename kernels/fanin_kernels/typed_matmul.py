@@ -7,13 +7,13 @@ from torch import Tensor
 
 from fanin_kernels import adjacency, cuda
 from fanin_kernels.adjacency import NOTHING, Adjacency
-from fanin_kernels.cpu import CpuTarget
+from fanin_kernels.cpu import STREAM_FROM_BYTES, CpuTarget
 from fanin_kernels.target import Scheduling, Target, ceil_div
 
 # The launch table.
 OUTER_ITEM_ROWS = 2048  # each piece of a longer type costs one partial matrix
-CPU_ITEM_ROWS = 192  # share one packed panel of weights
-CPU_BAND_ROWS = 132
+CPU_ITEM_ROWS = (96, 1536)  # the range of rows that share one packing of the weights
+CPU_BAND_ROWS = 264
 CUDA_TILE_BYTES, CUDA_TILE_COLUMNS, CUDA_THREADS = 512, 64, 128
 
 
@@ -31,10 +31,16 @@ def _cuda_tile_rows(double: bool) -> int:
     return CUDA_TILE_BYTES // (8 if double else 4)
 
 
+def _cpu_item_rows(rows: int) -> int:
+    # How rows are shared out changes no bit of a product, so this may follow the thread count.
+    least, most = CPU_ITEM_ROWS
+    return min(most, max(least, rows // (8 * torch.get_num_threads())))
+
+
 @functools.cache
 def source(target: Target, double: bool, outer: bool) -> str:
     if isinstance(target, CpuTarget):
-        constants = {"kLanes": target.lanes(double), "kBandRows": CPU_BAND_ROWS}
+        constants = {"kLanes": target.lanes(double), "kBandRows": CPU_BAND_ROWS, "kStreamFromBytes": STREAM_FROM_BYTES}
     else:
         rows = _cuda_tile_rows(double)
         constants = {"kTileRows": rows, "kTileColumns": CUDA_TILE_COLUMNS, "kBlockThreads": CUDA_THREADS}
@@ -45,8 +51,8 @@ def _launch(target: Target, types: Adjacency, x: Tensor, y: Tensor, out: Tensor,
     if not out.numel():
         return
     k, p, double, on_cuda = x.shape[1], y.shape[-1], x.dtype == torch.float64, isinstance(target, cuda.CudaTarget)
-    item_rows = OUTER_ITEM_ROWS if outer else _cuda_tile_rows(double) if on_cuda else CPU_ITEM_ROWS
-    work = adjacency.from_offsets(target, types.offsets.cpu(), scheduling=Scheduling(item_rows, 1, item_rows // 2))
+    item_rows = OUTER_ITEM_ROWS if outer else _cuda_tile_rows(double) if on_cuda else _cpu_item_rows(len(x))
+    work = adjacency.reschedule(target, types, Scheduling(item_rows, 1, item_rows // 2))
     num_cuts = work.cuts.numel() // 4 if outer else 0
     partials = target.empty([work.num_slots, k, p], x.dtype) if num_cuts else NOTHING
 
@@ -60,4 +66,4 @@ def _launch(target: Target, types: Adjacency, x: Tensor, y: Tensor, out: Tensor,
         [work.items, work.cuts, work.chunks, types.edge_ids, x, y],
     )
     for merges, grid in enumerate(grids[: 2 if num_cuts else 1]):
-        target.launch(kernel, reads, [partials, out], [k, p, merges], (), grid)
+        target.launch(kernel, reads, [partials, out], [k, p, merges, len(x)], (), grid)

@@ -38,6 +38,8 @@ class Builder:
     """Slots are numbered as they are met, so the same call always builds the same interned program."""
 
     def __init__(self, client: "Client | None" = None, described: Descriptions | None = None) -> None:
+        if client is not None and not hasattr(client, "send"):
+            raise InvalidArgument(f"'client' is {quote(client)}; pass one from fanin.connect")
         self._described = {} if described is None else described
         self.client = client
         self.bindings: list[Binding] = []

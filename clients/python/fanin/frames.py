@@ -27,16 +27,16 @@ class Fields(MutableMapping[str, Any]):
         return f"<fields {list(self)}>"
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._frames_by_name(self._graph.info()))
+        return iter(self._frames_by_name(self._graph.describe()))
 
     def __len__(self) -> int:
-        return len(self._frames_by_name(self._graph.info()))
+        return len(self._frames_by_name(self._graph.describe()))
 
     def __contains__(self, name: object) -> bool:
-        return name in self._frames_by_name(self._graph.info())
+        return name in self._frames_by_name(self._graph.describe())
 
     def __getitem__(self, name: str) -> Any:
-        description = self._graph.info()
+        description = self._graph.describe()
         if len(self._frames) == 1:
             return self._read(description, self._frames[0], name)
         return {frame: self._read(description, frame, name) for frame in self._holders(description, name)}
@@ -45,7 +45,7 @@ class Fields(MutableMapping[str, Any]):
         self.update({name: data})
 
     def __delitem__(self, name: str) -> None:
-        for frame in self._holders(self._graph.info(), name):
+        for frame in self._holders(self._graph.describe(), name):
             self._graph.client.send(commands.DeleteField(FieldRef(self._graph.ref, frame, name)))
 
     def update(self, fields: Any = (), /, **more: Any) -> None:

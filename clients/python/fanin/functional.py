@@ -7,7 +7,7 @@ from typing import Any
 from fanin import values
 from fanin.dynamo import opaque
 from fanin.errors import InvalidArgument, quote
-from fanin.ir import Node, build
+from fanin.ir import Node, build, functions
 from fanin.ir.build import Operand, apply
 from fanin.values import Value
 
@@ -22,6 +22,8 @@ def _call(label: str, operands: Sequence[Any], body: Callable[..., Node]) -> Any
 
 def _function(name: str) -> Callable[..., Any]:
     def function(*operands: Any) -> Any:
+        if len(operands) != functions.ARITY[name]:
+            raise InvalidArgument(f"{name} takes {functions.ARITY[name]} operands, not {len(operands)}")
         return _call(name, operands, lambda *nodes: apply(name, *nodes))
 
     function.__name__ = function.__qualname__ = name

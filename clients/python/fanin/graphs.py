@@ -50,6 +50,10 @@ class Graph:
 
     def info(self) -> Document:
         """Its counts, fields, version, device and bytes."""
+        return copy.deepcopy(self.describe())
+
+    def describe(self) -> Document:
+        """`info`, to be read only: an embedded engine hands out its own."""
         return self.client.send(commands.DescribeGraph(self.ref))
 
     def delete(self) -> None:
@@ -133,11 +137,11 @@ class Graph:
 
     def batch_sizes(self, frame: Frame) -> list[int]:
         """The rows of each graph that `fanin.batch` joined. Any other graph is a batch of one."""
-        description = self.info()
+        description = self.describe()
         return entry_of(description, frame).get("batch_sizes") or [count_of(description, frame)]
 
     def _count(self, frames: list[Any]) -> int:
-        description = self.info()
+        description = self.describe()
         return sum(count_of(description, frame) for frame in frames)
 
     # Fields.

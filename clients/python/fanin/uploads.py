@@ -25,6 +25,10 @@ def describe(edges: Any, num_nodes: NodeCounts) -> tuple[dict[EdgeType, Edges], 
             raise InvalidArgument(f"'num_nodes' is {quote(num_nodes)}; typed edges need a dict by node type")
         parsed = {etype: _parse(relation) for etype, relation in edges.items()}
     else:
+        if isinstance(num_nodes, Mapping):
+            raise InvalidArgument(
+                f"'num_nodes' is {quote(num_nodes)}, but the edges have no types; pass an int or a pair"
+            )
         relation, shape = _parse(edges)
         two_counts = isinstance(num_nodes, tuple | list)
         bipartite = two_counts or (num_nodes is None and shape is not None and shape[0] != shape[1])
@@ -42,6 +46,11 @@ def from_table(table: "EdgeTable", name: str | None, replace_existing: bool) -> 
     relations, counts = describe((table.src, table.dst), table.num_nodes)
     relations = {etype: replace(edges, data=table.fields) for etype, edges in relations.items()}
     return CreateGraph(name, relations, counts, table.keys, replace_existing)
+
+
+def parse_columns(text: str) -> list[str | int]:
+    """`SOURCE,DESTINATION`, each a name or a position."""
+    return [int(part) if part.isdecimal() and len(part) < 10 else part for part in text.split(",")]
 
 
 def check(command: CreateGraph) -> None:

@@ -13,7 +13,7 @@ from fanin.arrays import Array, DType
 from fanin.builder import Builder, Expression
 from fanin.dynamo import opaque, opaque_methods
 from fanin.errors import InvalidArgument, quote
-from fanin.ir import Node, build, wire
+from fanin.ir import Node, build, dtypes, wire
 
 Axes = int | Sequence[int] | None
 
@@ -137,6 +137,11 @@ class Value(Expression):
     def __getitem__(self, index: Any) -> "Value":
         """Select rows by position (a list, an array, a mask, a slice or an int), then slice within them."""
         parts = list(index) if isinstance(index, tuple) else [index]
+        for part in parts:
+            bounds = (part.start, part.stop, part.step) if isinstance(part, slice) else ()
+            valid = all(n is None or isinstance(n, numbers.Integral) for n in bounds) and bounds[2:] != (0,)
+            if isinstance(part, bool) or not valid:
+                raise InvalidArgument(f"{quote(part)} is no index")
         named = sum(part is not None and part is not Ellipsis for part in parts)
         dots = [i for i, part in enumerate(parts) if part is Ellipsis]
         if named > self.ndim or len(dots) > 1:
@@ -169,14 +174,17 @@ class Value(Expression):
     def _reduce(self, reducer: str, axis: Axes, keepdims: bool) -> "Value":
         chosen = range(self.ndim) if axis is None else axis if isinstance(axis, tuple | list) else [axis]
         axes = {self.feature_axis(each, f"{reducer}: 'axis'") for each in chosen}
-        x, within = self.node, axes - {-1}
-        if reducer == "mean":  # dividing first keeps a sum of halves from overflowing
-            x = build.apply("div", x, math.prod(x.shape[axis] for axis in within)) if within else x
+        x, within = build.as_float(self.node), axes - {-1}
+        dtype, count = x.dtype, math.prod(x.shape[axis] for axis in within)
+        if reducer == "mean" or len(axes) > len(within) > 0:  # only the last step may round to a half
+            x = build.cast(x, dtypes.accumulated_in(dtype))
         x = build.sum_axes(x, within)
+        if reducer == "mean" and count != 1:
+            x = build.apply("div", x, count)
         shape = tuple(size for axis, size in enumerate(x.shape) if keepdims or axis not in axes)
         if -1 in axes:
             x, shape = build.total(x, reducer), (1,) * keepdims + shape
-        return self.with_node(build.reshape(x, shape))
+        return self.with_node(build.reshape(build.cast(x, dtype), shape))
 
     def _positions(self, rows: Any) -> Any:
         if rows is None:
@@ -242,10 +250,6 @@ def combine(label: str, operands: Sequence[Any], body: Callable[..., Node]) -> V
         node = adopted.get(position) or builder.parameter(x, name)
         if lead is None:
             return node
-        if node.domain and node.domain.op == "rows" and node.domain is not lead.domain:
-            count = builder.count(node.domain)
-            if (count == 1 or len(node.shape) < len(lead.shape)) and count != builder.count(lead.rows):
-                node = builder.as_parameter(node)  # fanin.value(bias)
         if node.domain is None and len(node.shape) <= len(lead.shape):
             return node
         if node.domain is None and node.shape[0] == 1:

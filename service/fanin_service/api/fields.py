@@ -9,7 +9,6 @@ from fanin import Graph, arrays, commands, evaluation
 from fanin.builder import Builder, FieldName, fields_of
 from fanin.commands import FieldRef, Frame
 from fanin.errors import InvalidArgument, quote
-from fanin.ir import build
 from fanin_service.api import json_tensors, schemas
 from fanin_service.api.graphs import GraphDep
 from fanin_service.api.messages import BodyDep, EncoderDep
@@ -65,7 +64,11 @@ def _add_routes(kind: Literal["ndata", "srcdata", "dstdata", "edata"]) -> None:
             (raw,) = raw.values()
         builder = Builder()
         rows = builder.operand(operand(raw, label, dtype), label, builder.frame(place.graph, place.frame))
-        evaluation.store(builder, [(place.name, build.cast(rows, arrays.dtype_name(dtype or rows.dtype, "'dtype'")))])
+        if dtype not in (None, rows.dtype):
+            raise InvalidArgument(
+                f"'dtype' is {quote(dtype)}, but {label} came as {rows.dtype}; it is for untyped JSON"
+            )
+        evaluation.store(builder, [(place.name, rows)])
         return encode(fields_of(place.graph.info(), place.frame).get(place.name, {}))
 
     @router.get(path, name=f"get_{kind}")

@@ -102,12 +102,11 @@ def _upload(body: Body, options: _FileOptions, name: str | None, replace: bool) 
         raise InvalidArgument(f"'num_nodes' is {quote(counts)}; give one count, or two for a bipartite graph")
     num_nodes = None if not counts else counts[0] if len(counts) == 1 else (counts[0], counts[1])
     if not (body.is_json or body.is_arrow or body.is_npy):
-        names = [part for given in options.columns or () for part in given.split(",")]
         table = read_edges(
             body.data,
             num_nodes=num_nodes,
             undirected=options.undirected,
-            columns=[int(name) if name.isdecimal() else name for name in names] or None,
+            columns=uploads.parse_columns(",".join(options.columns)) if options.columns else None,
             max_bytes=host_memory.available() // _FILE_EXPANSION,
         )
         return uploads.from_table(table, name, replace)

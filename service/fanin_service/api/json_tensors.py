@@ -73,6 +73,9 @@ def _from_lists(raw: Any, label: str, dtype: str | None) -> np.ndarray:
         index = "".join(f"[{i}]" for i in np.unravel_index(position, shape)) if shape else ""
         return InvalidArgument(f"{label}{index} is {quote(cells[position])}, {problem}")
 
+    for overflowed in (math.inf, -math.inf):  # a real infinity is still a string here
+        if float in kinds and overflowed in cells:
+            raise refuse(cells.index(overflowed), 'having overflowed; write "Infinity" if that is meant')
     if str in kinds:
         cells = list(map(decode_number, cells))
         kinds = set(map(type, cells))
@@ -99,8 +102,8 @@ def _from_lists(raw: Any, label: str, dtype: str | None) -> np.ndarray:
     with np.errstate(over="ignore"):
         rounded = arrays.to_carrier(torch.from_numpy(exact).bfloat16()) if dtype == "bfloat16" else exact.astype(dtype)
     held = arrays.to_numpy(rounded).astype(np.float64)
-    overflowed = np.isinf(held) & np.isfinite(exact)
-    for suspect in np.flatnonzero(overflowed | (np.abs(exact) >= 2**53) | ((held != exact) & (exact == exact.round()))):
-        if overflowed[suspect] or (type(cells[suspect]) is int and cells[suspect] != float(held[suspect])):
+    too_large = np.isinf(held) & np.isfinite(exact)
+    for suspect in np.flatnonzero(too_large | (np.abs(exact) >= 2**53) | ((held != exact) & (exact == exact.round()))):
+        if too_large[suspect] or (type(cells[suspect]) is int and cells[suspect] != float(held[suspect])):
             raise refuse(int(suspect), unfit)
     return rounded.reshape(shape)

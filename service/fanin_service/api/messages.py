@@ -48,7 +48,7 @@ class Body:
         if self.is_npy:
             return npy.decode(self.data)
         try:
-            return json.loads(bytes(self.data))
+            return json.loads(bytes(self.data), parse_constant=str)
         except (ValueError, RecursionError) as error:
             raise InvalidArgument(f"the body is not valid JSON: {str(error)[:200]}") from None
 

@@ -3,6 +3,7 @@
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import uvicorn
 
 from fanin import Client, ops
@@ -33,7 +34,7 @@ def serve(host: str, port: int, device: str) -> None:
 
 def _try_device(engine: Engine) -> None:
     """Builds the extension and one kernel, so that a missing compiler stops the start and not a request."""
-    total = ops.segment_reduce([2], [1.0, 2.0], client=Client(engine))
+    total = ops.segment_reduce([2], np.array([1, 2], np.float32), client=Client(engine))
     if total.tolist() != [3]:
         raise Unavailable(f"{engine.target.describe()} added 1 and 2 to {total}; run `fanin doctor`")
 

@@ -61,7 +61,7 @@ def load(
     """Upload an edge list in a text or CSV file."""
     from fanin.readers import read_edges
 
-    chosen = [int(part) if part.isdecimal() else part for part in columns.split(",")] if columns else None
+    chosen = uploads.parse_columns(columns) if columns else None
     table = read_edges(file, num_nodes=num_nodes, undirected=undirected, columns=chosen)
     with fanin.connect(url) as client:
         graph = client.upload(uploads.from_table(table, name, replace))

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from fanin.ir import Kind, Node, postorder
 from fanin_service.compiler.layout import is_small, lay_out
 from fanin_service.compiler.lowering import REDUCTIONS, Body, Use, can_inline, tensor_args
-from fanin_service.compiler.terms import Form, Role, Term
+from fanin_service.compiler.terms import Form, Role, Term, unrounded
 
 
 @dataclass(eq=False)
@@ -65,7 +65,11 @@ class _Fuser:
 
     def _place_in_stage(self, node: Node) -> None:
         fresh, role, candidates = self._options(node)
-        if any(self._join(group, (node, each)) for group, each in candidates):
+        if any(
+            self._join(group, (node, each))
+            for group, each in candidates
+            if group.body and group.body.double == fresh.double
+        ):
             return
         group = Group(fresh, {fresh.relation} if fresh.relation else set())
         while not self._join(group, (node, role)):
@@ -75,10 +79,11 @@ class _Fuser:
 
     def _options(self, node: Node) -> tuple[Body, Role, list[tuple[Group, Role]]]:
         """The empty body that the node would start, its role there, and the stages that it might join instead."""
+        double = self._needs_double(node)
         if node.op in REDUCTIONS:
             relation, side = node.args[1], node.attrs["side"]
             same_side = [group for group in self._stages[relation] if group.body and group.body.side == side]
-            return Body(node.rows, relation, side), Role.ROW, [(group, Role.ROW) for group in same_side[::-1]]
+            return Body(node.rows, double, relation, side), Role.ROW, [(group, Role.ROW) for group in same_side[::-1]]
 
         region = postorder([node], lambda n: tensor_args(n) if n not in self.homes and can_inline(n) else [])
         gathers = [n for n in region if n not in self.homes and needs_edges(n)]
@@ -87,7 +92,7 @@ class _Fuser:
             sides = {gather.attrs["side"] for gather in gathers if gather.args[1] is relation}
             side = self._free_side if self._free_side in sides else sides.pop()
             stages = [(group, Role.EDGE) for group in self._stages[relation][::-1]]
-            return Body(relation.end(side), relation, side), Role.EDGE, stages
+            return Body(relation.end(side), double, relation, side), Role.EDGE, stages
         producers = {
             (group, role): None
             for operand in reversed(region)
@@ -95,7 +100,14 @@ class _Fuser:
             for role in (Role.ROW, Role.EDGE)
             if (operand, role) in group.body.roots
         }
-        return Body(node.rows), Role.ROW, list(producers)
+        return Body(node.rows, double), Role.ROW, list(producers)
+
+    def _needs_double(self, root: Node) -> bool:
+        def operands(node: Node) -> list[Node]:
+            fused = node is root or (node not in self.homes and (can_inline(node) or node.op == "gather"))
+            return tensor_args(node) if fused else []
+
+        return any(node.dtype == "float64" for node in postorder([root], operands))
 
     def _join(self, group: Group, root: Use) -> bool:
         while True:
@@ -130,7 +142,8 @@ class _Fuser:
         }
         terms = postorder([body.roots[root]])
         if is_small(terms, 1):
-            return inside[next(t for t in reversed(terms) if t.form is Form.SUM and t in inside)]
+            sums = {unrounded(term): node for term, node in inside.items() if node.op == "sum"}
+            return sums[next(term for term in reversed(terms) if term in sums)]
         best: list[Term] = []
         for term in (term for term in terms if term in inside):
             below = postorder([term])

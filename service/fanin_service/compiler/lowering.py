@@ -1,15 +1,33 @@
-"""Turns a program's nodes into the terms of one stage."""
+"""Turns a program's nodes into the terms of one stage.
+
+A kernel computes in float32 or float64, and rounds each step to its own dtype, so a value is the same whether it
+is fused, stored or computed again. The exception is what a sum or a reduction takes in, which is not rounded first.
+"""
 
 import dataclasses
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from fanin.ir import Kind, Node, build, dtypes, functions, postorder
 from fanin_service.compiler import terms
-from fanin_service.compiler.terms import Level, Role, Term
+from fanin_service.compiler.terms import Form, Level, Role, Term
 
 REDUCTIONS = frozenset(["reduce", "winner", "softmax_peak", "softmax_scale"])
 _INLINED = functions.ELEMENTWISE | {"sum", "expand"}
+_EXACT = {
+    *functions.COMPARISONS,
+    *functions.LOGIC,
+    "where",
+    "maximum",
+    "minimum",
+    "neg",
+    "abs",
+    "relu",
+    "sign",
+    "floor",
+}
 
 Use = tuple[Node, Role]
 
@@ -28,6 +46,7 @@ class Body:
     """What one stage computes. It walks the edges of `relation` row by row, or without one, rows alone."""
 
     rows: Node  # the domain that it is parallel over
+    double: bool
     relation: Node | None = None
     side: str = ""
     roots: Mapping[Use, Term] = dataclasses.field(default_factory=dict)  # what it can write
@@ -53,20 +72,17 @@ class Body:
             return [(arg, role) for arg in tensor_args(node)] if can_inline(node) else []
 
         for use in postorder([root], operands):
-            args = tuple(lowered[operand] for operand in operands(use))
-            if use == root and use[0].op in REDUCTIONS:
-                result = _reduction(use[0], args[0], winners)
+            node, args = use[0], tuple(lowered[operand] for operand in operands(use))
+            if use == root and node.op in REDUCTIONS:
+                result = _reduction(node, args[0], winners)
                 if result is None:
                     return None
                 if not result.is_index:  # ids are only ever read back from memory
-                    lowered[use] = result
+                    result = lowered[use] = self._rounded(result, node.dtype)
             else:
-                result = lowered[use] = lowered.get(use) or self._lower(use, args, use[0] in placed)
+                result = lowered[use] = lowered.get(use) or self._lower(use, args, node in placed)
         assert result is not None
         return dataclasses.replace(self, roots={**self.roots, root: result}, lowered=lowered)
-
-    def is_double(self) -> bool:
-        return any(node.dtype == "float64" for node, _ in self.lowered)
 
     def _is_own_gather(self, use: Use) -> bool:
         return use[0].op == "gather" and use[0].args[1] is self.relation and use[1] is Role.EDGE
@@ -74,7 +90,7 @@ class Body:
     def _lower(self, use: Use, args: tuple[Term, ...], placed: bool) -> Term:
         node, role = use
         if node.op == "constant":
-            return terms.constant(node.attrs["number"])
+            return _constant(node.attrs["number"], node.dtype)
         if node.domain is None:
             return terms.load(node, Role.SHARED)
         if self._is_own_gather(use) and not placed:
@@ -85,23 +101,36 @@ class Body:
         if not args:
             return terms.load(node, role)
         if node.op == "sum":
-            return terms.column_sum(args[0], node.shape, tuple(axis - len(node.shape) for axis in node.attrs["axes"]))
+            axes = tuple(axis - len(node.shape) for axis in node.attrs["axes"])
+            return self._rounded(terms.column_sum(terms.unrounded(args[0]), node.shape, axes), node.dtype)
+        if node.op == "cast" and node.dtype == "bool":
+            return terms.call(terms.function_code("ne", 2), node.shape, args[0], terms.ZERO)
         if node.op == "cast":
-            return _cast(args[0], node.args[0].dtype, node.dtype)
+            exact = node.dtype == "float32" and node.args[0].dtype in dtypes.HALVES
+            return terms.sealed(args[0] if exact else self._rounded(args[0], node.dtype))
         if node.op == "expand":
             return args[0] if args[0].shape == node.shape else terms.call(terms.IDENTITY, node.shape, *args)
-        return terms.call(terms.function_code(node.op, len(args)), node.shape, *args)
+        code = terms.function_code(node.op, len(args))
+        if node.op not in _EXACT:
+            return self._rounded(terms.call(code, node.shape, *args), node.dtype)
+        # As in torch, arithmetic takes a number in float32, but a comparison or a choice takes it as a half.
+        dtype = node.args[-1].dtype
+        return terms.call(code, node.shape, *(self._rounded(x, dtype) if x.form is Form.CONSTANT else x for x in args))
+
+    def _rounded(self, x: Term, dtype: str) -> Term:
+        narrower = dtype in dtypes.HALVES or (self.double and dtype == "float32")
+        return terms.rounded(x, dtype) if narrower and x not in (terms.ZERO, terms.ONE) else x
 
 
-def _cast(x: Term, old: str, new: str) -> Term:
-    if new == "bool":
-        return terms.call(terms.function_code("ne", 2), x.shape, x, terms.ZERO)
-    exact = new == "float64" or old == "bool" or (new == "float32" and old in dtypes.HALVES)
-    return x if exact else terms.call(f"round_to<{terms.C_TYPES[new]}>({{0}})", x.shape, x)
+def _constant(number: str, dtype: str) -> Term:
+    with np.errstate(over="ignore"):
+        return terms.constant(number if dtype == "float64" else repr(float(np.float32(number))))
 
 
 def _reduction(node: Node, message: Term, winners: Container[Node]) -> Term | None:
     shape, reducer = node.shape, node.attrs.get("reducer")
+    if reducer is not None:  # a softmax must see the scores that its weights will be taken from
+        message = terms.unrounded(message)
     if reducer in ("sum", "mean"):
         result = _sum(message, shape)
         if result is None:
@@ -113,15 +142,20 @@ def _reduction(node: Node, message: Term, winners: Container[Node]) -> Term | No
     elif message.level >= Level.AFTER:
         return None
     elif reducer is None:
-        code = "{0}.peak" if node.op == "softmax_peak" else _SCALE
-        return terms.call(code, shape, terms.state(terms.SOFTMAX, shape, message))
+        state = terms.state(terms.SOFTMAX, shape, message)
+        if node.op == "softmax_scale":
+            return terms.call(_SCALE, shape, state)
+        # A peak must stay finite when it is stored in a narrower type than the kernel's.
+        return terms.call(
+            "op::maximum({0}.peak, {1})", shape, state, terms.constant(repr(float(np.finfo(node.dtype).min)))
+        )
     else:
         tracked = build.winner(node.args[0], node.args[1], reducer, node.attrs["side"]) in winners
         state = terms.state(f"{'Winner' if tracked else 'Extreme'}<{str(reducer == 'max').lower()}>", shape, message)
         if node.op == "winner":
             return terms.call("degree ? {0}.edge : splat_index(-1)", shape, state, is_index=True)
         result = terms.call("{0}.best", shape, state)
-    return terms.call("degree ? {0} : {1}", shape, result, terms.constant(node.attrs["empty"]))
+    return terms.call("degree ? {0} : {1}", shape, result, _constant(node.attrs["empty"], node.dtype))
 
 
 _SCALE = "{0}.scale()"

@@ -50,9 +50,12 @@ def results_of(step: Step) -> list[Node]:
 
 
 def make_plan(program: Sequence[Node], free_side: str = "dst") -> Plan:
-    wire.check_size(len(postorder(program)), max((node.depth for node in program), default=0))
-    outputs = simplify(program)
-    homes = fuser.fuse(outputs, free_side)
+    nodes = postorder(program)
+    wire.check_size(len(nodes), max((node.depth for node in program), default=0))
+    # Relations are built first, and even if nothing is left to use them, so that bad ids are always refused.
+    relations = [node for node in nodes if node.kind is Kind.RELATION]
+    wanted = simplify([*relations, *program])
+    outputs, homes = wanted[len(relations) :], fuser.fuse(wanted, free_side)
 
     def needs(node: Node) -> list[Node]:
         body = homes[node].body
@@ -61,18 +64,17 @@ def make_plan(program: Sequence[Node], free_side: str = "dst") -> Plan:
         term = body.roots.get((node, Role.ROW)) or body.roots[node, Role.EDGE]
         return [*fuser.loaded_by([term]), *([body.relation] if body.relation else [])]
 
-    live = dict.fromkeys(postorder(outputs, needs))
+    live = dict.fromkeys(postorder(wanted, needs))
     step_of: dict[Group, Step] = {}
     for node in live:
         if (group := homes[node]) not in step_of:
             step_of[group] = _stage(group.body, live) if group.body else node
 
-    # Relations come first, so that bad ids are refused before any kernel runs.
-    wanted = [*(node for node in live if node.kind is Kind.RELATION), *outputs]
     groups = postorder((homes[n] for n in wanted), lambda group: [homes[n] for n in inputs_of(step_of[group])])
     steps = tuple(step_of[group] for group in groups)
 
-    last_reader = {node: i for i, step in enumerate(steps) for node in inputs_of(step) if node not in outputs}
+    kept = set(outputs)
+    last_reader = {node: i for i, step in enumerate(steps) for node in inputs_of(step) if node not in kept}
     frees: list[list[Node]] = [[] for _ in steps]
     for node, i in last_reader.items():
         frees[i].append(node)
@@ -87,6 +89,6 @@ def _stage(body: Body, live: dict[Node, None]) -> Stage:
         raise ResourceExhausted(
             f"a row of shape {layout.geometry.shape} holds {width:,} numbers, but the limit is {MAX_ROW_WIDTH:,}"
         )
-    functor, scalars = emit.emit(layout, body.is_double(), body.relation is not None)
+    functor, scalars = emit.emit(layout, body.double, body.relation is not None)
     reads = tuple((term.source, term.role) for term in layout.loads if term.role)
     return Stage(body.rows, body.relation, body.side, reads, tuple(writes), functor, scalars)

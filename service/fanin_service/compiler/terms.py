@@ -84,6 +84,20 @@ def function_code(name: str, arity: int) -> str:
     return f"op::{name}({', '.join(f'{{{i}}}' for i in range(arity))})"
 
 
+def rounded(x: Term, dtype: str) -> Term:
+    return call(f"{_ROUND}<{C_TYPES[dtype]}>({{0}})", x.shape, x)
+
+
+def unrounded(x: Term) -> Term:
+    """The result of the last step before it was rounded."""
+    return x.args[0] if x.code.startswith(_ROUND) else x
+
+
+def sealed(x: Term) -> Term:
+    """The same value, with a rounding that `unrounded` leaves in place."""
+    return call(IDENTITY, x.shape, x) if x.code.startswith(_ROUND) else x
+
+
 def column_sum(x: Term, shape: Shape, axes: tuple[int, ...]) -> Term:
     return term(Form.SUM, (x,), shape, level_of((x,)), axes=axes)
 
@@ -96,6 +110,7 @@ ZERO, ONE = constant("0.0"), constant("1.0")
 MULTIPLY = function_code("mul", 2)
 IDENTITY = "{0}"
 SOFTMAX = "Softmax"
+_ROUND = "round_to"
 
 C_TYPES = {"float16": "Half", "bfloat16": "BFloat16", "float32": "float", "float64": "double", "bool": "u8"}
 C_TYPES |= {f"{sign}int{bits}": f"{sign or 'i'}{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}

@@ -3,19 +3,24 @@
 Each takes the run's bindings, its node, and the values of the node's tensor and relation arguments.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fanin.errors import InvalidArgument
 from fanin.ir import Node, functions
+from fanin_kernels.target import Target
 from fanin_service.runtime.bindings import Bindings, members_of
 from fanin_service.store import ids
 from fanin_service.store.relation import Relation
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_FEW_SEGMENTS = 1024
 
 STEPS: dict[str, Callable[..., Any]] = {}
 
@@ -73,11 +78,22 @@ def _index(bound: Bindings, node: Node, index: Tensor) -> Relation:
 
 @step
 def _segments(bound: Bindings, node: Node, bounds: Tensor) -> Relation:
+    given, count = ids.on_host(bounds), bound.count(node.end("dst"))
+    build = _runs if len(given) > _FEW_SEGMENTS else _remembered_runs
+    relation = build(bound.target, node, given.tobytes(), bound.count(node.rows))
+    if relation.counts["dst"] != count:
+        raise InvalidArgument(f"{node.attrs['label']} gives {relation.counts['dst']} segments, but {count} are needed")
+    return relation
+
+
+def _runs(target: Target, node: Node, bounds: bytes, total: int) -> Relation:
     check = ids.checked_offsets if node.attrs["offsets"] else ids.offsets_of_lengths
-    offsets = check(ids.on_host(bounds), bound.count(node.rows), node.attrs["label"], members_of(node.rows))
-    if len(offsets) - 1 != (count := bound.count(node.end("dst"))):
-        raise InvalidArgument(f"{node.attrs['label']} gives {len(offsets) - 1} segments, but {count} are needed")
-    return Relation.from_offsets(bound.target, offsets)
+    offsets = check(np.frombuffer(bounds, node.args[0].dtype), total, node.attrs["label"], members_of(node.rows))
+    return Relation.from_offsets(target, offsets)
+
+
+# A model passes the same lengths at every step, and scheduling them costs as much as a small product.
+_remembered_runs = functools.lru_cache(16)(_runs)
 
 
 @step

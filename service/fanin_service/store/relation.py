@@ -14,7 +14,7 @@ from fanin_kernels.target import Target
 
 
 class Relation:
-    """Keeps each side's endpoints in edge-id order, and its adjacency. Either is derived when first needed.
+    """Keeps each side's endpoints in edge-id order, and its adjacency. Either is derived when needed.
 
     Segments and indexes are relations too, with destinations but no sources.
     """
@@ -67,7 +67,7 @@ class Relation:
 
     def endpoints(self, side: str) -> Tensor:
         if side not in self._endpoints:
-            self._endpoints[side] = torch.repeat_interleave(self.degrees(side), output_size=self.num_edges)
+            return torch.repeat_interleave(self.degrees(side), output_size=self.num_edges)
         return self._endpoints[side]
 
     def adjacency(self, side: str) -> Adjacency:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from fanin.ir import dtypes, functions
 from fanin.ir.node import Node, Shape, make
 from fanin.ir.rules import pad
@@ -85,7 +87,8 @@ def cat(parts: Sequence[Node], axis: int) -> Node:
 
 
 def _in_one_dtype(parts: Sequence[Node]) -> Sequence[Node]:
-    return parts if len({x.dtype for x in parts}) == 1 else promote(parts)
+    kinds = {x.dtype for x in parts}
+    return promote(parts, np.result_type(*kinds).name if kinds.isdisjoint(dtypes.FLOATS) else None)
 
 
 def permute(x: Node, axes: Sequence[int]) -> Node:

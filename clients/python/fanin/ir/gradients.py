@@ -181,8 +181,9 @@ def _reduce(node: Node, grad: Node, position: int) -> Node:
 @gradient_of("softmax")
 def _softmax(node: Node, grad: Node, position: int) -> Node:
     relation, side = node.args[1], node.attrs["side"]
-    expected = build.reduce(_mul(node, grad), relation, "sum", side)
-    return _mul(node, apply("sub", grad, build.gather(expected, relation, side)))
+    weight, grad = (build.cast(x, dtypes.accumulated_in(node.dtype)) for x in (node, grad))  # the terms nearly cancel
+    expected = build.reduce(_mul(weight, grad), relation, "sum", side)
+    return build.cast(_mul(weight, apply("sub", grad, build.gather(expected, relation, side))), node.dtype)
 
 
 # Within a row.

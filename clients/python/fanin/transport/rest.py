@@ -24,6 +24,8 @@ class RestTransport:
     def __init__(self, url: str, api_key: str | None, timeout: float | None) -> None:
         headers = {"accept": codec.MEDIA_TYPE, "accept-encoding": "identity"}
         if api_key is not None:
+            if not (isinstance(api_key, str) and api_key.isascii() and api_key.isprintable()):
+                raise InvalidArgument("'api_key' must be printable ASCII text")
             headers["authorization"] = f"Bearer {api_key}"
         try:
             self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout)

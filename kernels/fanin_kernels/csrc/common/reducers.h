@@ -5,8 +5,6 @@
 
 namespace fanin {
 
-constexpr Real kLowest = sizeof(Real) == 4 ? Real(-3.4028234663852886e38) : Real(-1.7976931348623157e308);
-
 // What a new score does to the sums that its softmax weighs.
 struct Rescale {
   Value earlier, latest;
@@ -60,9 +58,11 @@ struct Winner {
 
 // Online softmax, at one exponential a score. The peak starts finite, so that -inf scores weigh 0, not NaN.
 struct Softmax {
+  static FANIN_INLINE Real lowest() { return sizeof(Real) == 4 ? bit_cast<float>(0xff7fffffu) : bit_cast<double>(~(u64{1} << 52)); }
+
   Value peak, mass;
 
-  FANIN_INLINE void start() { peak = splat(kLowest), mass = splat(0); }
+  FANIN_INLINE void start() { peak = splat(lowest()), mass = splat(0); }
 
   FANIN_INLINE Rescale add(Value score) {
     const Rescale by = raise(score);

@@ -8,7 +8,8 @@
 namespace fanin {
 
 constexpr int kTileRows = 6, kPanel = 2 * kLanes;  // twelve accumulators, of sixteen registers
-constexpr int kDepth = 1024 / sizeof(Real);        // of a packed panel, which then fills half of L1
+constexpr int kDepth = 2048 / sizeof(Real);        // of a tile of rows, which then fills a third of L1
+constexpr int kBlockRows = (1 << 18) / (kPanel * sizeof(Real));  // packed weights, half of a small L2
 constexpr int kOuterDepth = 128, kOuterPanels = 16;
 
 struct PanelRow {
@@ -50,32 +51,55 @@ FANIN_INLINE void multiply_tile(const PanelRow* panel, i64 steps, Start start, L
   FANIN_UNROLL for (int i = 0; i < kTileRows; ++i) end(i, low[i], high[i]);
 }
 
-inline void multiply_item(const TypedMatmul& job, const Item& item) {
-  const i64 k = job.k, p = job.p, count = item.end - item.begin;
-  const Real* weights = job.y + item.row * k * p;
-  PanelRow panel[kDepth];
-  for (i64 column = 0; count && column < p; column += kPanel) {
-    for (i64 depth = 0; depth < k; depth += kDepth) {
-      const i64 steps = least(kDepth, k - depth);
-      for (i64 step = 0; step < steps; ++step) panel[step] = load_panel_row(weights + (depth + step) * p + column, p - column);
-      for (i64 first = 0; first < count; first += kTileRows) {
-        const Real* x[kTileRows];
-        Real* out[kTileRows];
-        FANIN_UNROLL for (int i = 0; i < kTileRows; ++i) {
-          const i64 row = job.row(item.begin + least(first + i, count - 1));  // a short tile repeats its last row
-          x[i] = job.x + row * k + depth, out[i] = job.out + row * p + column;
-          __builtin_prefetch(out[i], 1);
-        }
-        for (i64 next = first + kTileRows; column == 0 && next < least(first + 2 * kTileRows, count); ++next)
-          for (i64 step = 0; step < steps; step += 64 / sizeof(Real))
-            __builtin_prefetch(job.x + job.row(item.begin + next) * k + depth + step);
-        multiply_tile(
-            panel, steps, [&](int i) FANIN_LAMBDA { return depth ? load_panel_row(out[i], p - column) : PanelRow{}; },
-            [&](int i, i64 step) FANIN_LAMBDA { return x[i][step]; },
-            [&](int i, Value low, Value high) FANIN_LAMBDA { store_panel_row(out[i], low, high, p - column); });
+// One block of the weights stays in L2, while each tile of rows stays in L1 and meets all its panels.
+template <bool kStreams>
+FANIN_INLINE void multiply_block(const TypedMatmul& job, const Item& item, const PanelRow* panels, i64 depth, i64 steps,
+                                 i64 left, i64 right) {
+  const i64 k = job.k, p = job.p, last = item.end - 1;
+  const i64 ahead = steps < 128 ? 4 * kTileRows : kTileRows;
+  for (i64 first = item.begin; first <= last; first += kTileRows) {
+    const Real *x[kTileRows], *next[kTileRows];
+    Real* out[kTileRows];
+    FANIN_UNROLL for (int i = 0; i < kTileRows; ++i) {
+      const i64 row = job.row(least(first + i, last));  // a short tile repeats its last row
+      x[i] = job.x + row * k + depth, out[i] = job.out + row * p;
+      next[i] = job.x + job.row(least(first + ahead + i, last)) * k + depth;
+    }
+    const PanelRow* panel = panels;
+    for (i64 column = left; column < right; column += kPanel, panel += steps) {
+      FANIN_UNROLL for (int i = 0; i < kTileRows; ++i) {
+        if (column - left < steps) __builtin_prefetch(next[i] + column - left);  // spread over the panels
+        if (!kStreams) __builtin_prefetch(out[i] + column, 1);
       }
+      multiply_tile(
+          panel, steps, [&](int i) FANIN_LAMBDA { return !kStreams && depth ? load_panel_row(out[i] + column, p - column) : PanelRow{}; },
+          [&](int i, i64 step) FANIN_LAMBDA { return x[i][step]; },
+          [&](int i, Value low, Value high) FANIN_LAMBDA {
+            if (kStreams) stream(out[i] + column, low), stream(out[i] + column + kLanes, high);
+            else store_panel_row(out[i] + column, low, high, p - column);
+          });
     }
   }
+}
+
+inline void multiply_item(const TypedMatmul& job, const Item& item, i64 total_rows) {
+  const i64 k = job.k, p = job.p, depth_blocks = (k + kDepth - 1) / kDepth, block_depth = (k + depth_blocks - 1) / depth_blocks;
+  const i64 block_columns = kBlockRows / block_depth * kPanel;
+  const bool streams = kCanStream<Real> && depth_blocks == 1 && p % kPanel == 0 && reinterpret_cast<u64>(job.out) % 64 == 0 &&
+                       total_rows * p * i64{sizeof(Real)} >= kStreamFromBytes;
+  PanelRow panels[kBlockRows];
+  for (i64 left = 0; item.end > item.begin && left < p; left += block_columns) {
+    for (i64 depth = 0; depth < k; depth += block_depth) {
+      const i64 right = least(left + block_columns, p), steps = least(block_depth, k - depth);
+      PanelRow* packed = panels;
+      for (i64 column = left; column < right; column += kPanel)
+        for (i64 step = depth; step < depth + steps; ++step)
+          *packed++ = load_panel_row(job.y + (item.row * k + step) * p + column, p - column);
+      if (streams) multiply_block<true>(job, item, panels, depth, steps, left, right);
+      else multiply_block<false>(job, item, panels, depth, steps, left, right);
+    }
+  }
+  finish_streaming();
 }
 
 // Rows [top, bottom) of one item's outer product.
@@ -130,6 +154,6 @@ extern "C" void fanin_kernel(const fanin::Args& args, fanin::i64 task, fanin::i6
   }
   for (i64 index = job.chunks[part]; index < job.chunks[part + 1]; ++index) {
     if constexpr (kOuter) outer_item(job, index, top, bottom);
-    else multiply_item(job, job.items[index]);
+    else multiply_item(job, job.items[index], args.size[3]);
   }
 }
