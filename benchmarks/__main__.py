@@ -9,11 +9,9 @@ from pathlib import Path
 import torch
 
 import fanin
-from benchmarks import harness, operators, peers
-from benchmarks.workload import Workload
-from fanin.readers import read_edges
+from benchmarks import harness, operators, peers, typed
 
-SUITES = {"operators": operators.cases}
+SUITES = {"operators": operators.cases, "typed": typed.cases}
 
 
 def main() -> None:
@@ -33,14 +31,13 @@ def main() -> None:
         peers.spare_page_faults()
     torch.manual_seed(0)
     engine = fanin.connect(device=args.device).info()
-    device, table = torch.device(engine["device"]), read_edges(args.edge_file)
-    work = Workload(torch.tensor(table.src), torch.tensor(table.dst), table.num_nodes, device)
+    device = torch.device(engine["device"])
     setting = {"hardware": engine["hardware"], "graph": args.edge_file.name, **peers.versions()}
     print("; ".join(f"{name}: {value}" for name, value in setting.items()), end="\n\n")
 
     print("| Case | Fanin, ms | Fastest peer, ms | Ratio | Other peers, ms |\n|---|---|---|---|---|")
     timings = []
-    for case in SUITES[args.suite](work, args.width):
+    for case in SUITES[args.suite](args.edge_file, device, args.width):
         if args.only in case.name:
             timings.append(harness.measure(case, device, args.rounds))
             print(_row(timings[-1]), flush=True)

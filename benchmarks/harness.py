@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -34,6 +34,17 @@ class Timing:
     @property
     def speedup(self) -> float:
         return self.milliseconds[self.fastest_peer] / self.milliseconds["Fanin"]
+
+
+def with_backward(function: Callable[..., Tensor], inputs: Sequence[Tensor], seed: Tensor) -> Callable[[], Result]:
+    """A call that returns the result and then the inputs' gradients."""
+    leaves = [x.detach().requires_grad_() for x in inputs]
+
+    def call() -> Result:
+        out = function(*leaves)
+        return out.detach(), *torch.autograd.grad(out, leaves, seed)
+
+    return call
 
 
 def check(label: str, result: Result, expected: Result) -> None:

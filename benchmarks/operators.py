@@ -1,6 +1,7 @@
 """The built-in operators. Edge data is in upload order for Fanin; a peer gets whatever order it prefers."""
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -13,7 +14,8 @@ from fanin import ops
 SOFTMAX_HEADS = (1, 8)
 
 
-def cases(work: Workload, width: int) -> Iterator[Case]:
+def cases(edge_file: Path, device: torch.device, width: int) -> Iterator[Case]:
+    work = Workload(edge_file, device)
     yield _aggregation(work, width, "sum")
     yield _aggregation(work, width, "max")
     yield _dot(work, width)

@@ -1,6 +1,7 @@
 """One graph, prebuilt in the form that each contestant is fastest with."""
 
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -8,17 +9,20 @@ from torch import Tensor
 
 import fanin
 from benchmarks import peers
+from fanin.readers import read_edges
 
 
 class Workload:
-    def __init__(self, src: Tensor, dst: Tensor, num_nodes: int, device: torch.device) -> None:
-        self.src, self.dst, self.num_nodes, self.device = src.to(device), dst.to(device), num_nodes, device
+    def __init__(self, edge_file: Path, device: torch.device) -> None:
+        table = read_edges(edge_file)
+        self.src, self.dst = torch.tensor(table.src, device=device), torch.tensor(table.dst, device=device)
+        self.num_nodes, self.device = table.num_nodes, device
         self.client = fanin.connect(device=str(device))
-        self.graph = self.client.create_graph((self.src, self.dst), num_nodes=num_nodes)
+        self.graph = self.client.create_graph((self.src, self.dst), num_nodes=self.num_nodes)
         self.dgl, self.pyg = peers.dgl(device), peers.pyg()
 
         self.order = self.dst.argsort(stable=True)
-        self.offsets = torch.nn.functional.pad(self.dst.bincount(minlength=num_nodes).cumsum(0), (1, 0))
+        self.offsets = torch.nn.functional.pad(self.dst.bincount(minlength=self.num_nodes).cumsum(0), (1, 0))
         self.neighbours = self.src[self.order]
 
     def random(self, *shape: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""One random case of each operator, against NumPy, and its gradients against plain torch. The seed walks the options."""
+"""One random case of each operator, against NumPy, and its gradients against plain torch."""
 
 import numpy as np
 import torch

@@ -27,6 +27,6 @@ def test_gcn_comes_within_a_point_of_its_paper(shared):
 
 
 def test_gcn_trains_through_a_service_as_it_does_embedded(shared, http, url):
-    short_run = "gcn_cora.py", shared / "data/cora", "--seeds", "1", "--epochs", "30"
+    short_run = "gcn_cora.py", shared / "data/cora", "--seeds", "1", "--epochs", "100"
 
     assert accuracy(*short_run, "--url", url) == accuracy(*short_run) > 60

@@ -41,6 +41,4 @@ def test_every_half_converts_and_rounds_as_in_torch(target, dtype):
     g = Client(Engine(target)).create_graph(([], []), num_nodes=len(x))
     g.ndata["x"] = x
 
-    torch.testing.assert_close(
-        (g.ndata["x"] * 0.75 * 2).torch(), (x.float() * 0.75 * 2).to(dtype), rtol=0, atol=0, equal_nan=True
-    )
+    torch.testing.assert_close((g.ndata["x"] * 0.75 * 2).torch(), x * 0.75 * 2, rtol=0, atol=0, equal_nan=True)

@@ -184,6 +184,7 @@ def test_large_results_are_right_and_never_share_a_pooled_buffer():
         (lambda g: ops.segment_softmax([4], W, offsets=[0, 4], client=g.client), "either 'seglen' or 'offsets'"),
         (lambda g: ops.scatter_add(W, [0, 1, 2**32, 0], 3, client=g.client), r"'index'\[2\] is 4294967296"),
         (lambda g: ops.scatter_add(W, [0, 1], 3, client=g.client), "'index' has 2 rows, but there are 4"),
+        (lambda g: ops.scatter_add(np.ones((1, 0)), [9], 3, client=g.client), r"'index'\[0\] is 9"),
         (lambda g: ops.scatter_add(W, DST, -3, client=g.client), "'num_rows' is -3"),
     ],
 )

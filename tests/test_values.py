@@ -73,7 +73,7 @@ def test_functions_of_several_operands(g):
 
 
 def test_values_match_up_along_their_first_axis(g):
-    scaled = g.ndata["x"] * g.in_degrees(lazy=True) + fanin.value(ROW)
+    scaled = g.ndata["x"] * g.in_degrees(lazy=True) + ROW
 
     assert_array_equal(scaled.numpy(), X * np.array([1, 0, 2, 0])[:, None, None] + ROW)
     assert_array_equal((g.ndata["x"] @ fanin.value(MATRIX)).numpy(), X @ MATRIX)
@@ -143,3 +143,30 @@ def test_explain_shows_one_stage_for_an_aggregation_and_its_activation(g):
 def test_a_bad_expression_is_named(g, expression, message):
     with pytest.raises(fanin.InvalidArgument, match=message):
         expression(g, g.ndata["x"])
+
+
+def test_a_float32_step_is_the_same_beside_float64_work(device):
+    g = device.create_graph(([0, 1], [2, 2]))
+    g.ndata["x"], g.edata["masked"] = np.float32([0.1, 1e8, 1]), np.float32([-np.inf, -np.inf])
+    x, ones = g.ndata["x"], fanin.value(np.ones(3))
+
+    assert ((x > 0.1) * ones).numpy().tolist() == [0, 1, 1]
+    assert (((x + 1) - x) * ones).numpy()[1] == 0
+    assert (x.astype("float16") == 0.1).numpy().tolist() == [True, False, False]
+    attended = ops.u_mul_e_sum(g, ones, ops.edge_softmax(g, g.edata["masked"]))
+    assert (ops.copy_u_sum(g, ones) + attended).numpy().tolist() == [0, 0, 2]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_fused_attention_in_halves_has_weights_that_sum_to_one(device, dtype):
+    g = device.create_graph(([0, 1], [2, 2]))
+    query, ones = torch.tensor([[100, 33.3]] * 3, dtype=dtype), torch.ones(3, 8, dtype=dtype)
+
+    out = ops.u_mul_e_sum(g, ones, ops.edge_softmax(g, F.leaky_relu(ops.u_dot_v(g, fanin.value(query), query) / 3)))
+
+    assert out.torch()[2].tolist() == [1] * 8
+
+
+def test_small_halves_keep_their_mean_and_large_integers_their_digits():
+    assert_allclose(fanin.value(np.full((3, 4096), 1e-4, np.float16)).mean().numpy(), 1e-4, rtol=1e-3)
+    assert F.cat([fanin.value([[2**60 + 1]]), np.int32([[1]])]).numpy().tolist() == [[2**60 + 1, 1]]
