@@ -26,6 +26,7 @@ from fanin_service.runtime.executable import Checks, Executable
 from fanin_service.store.catalog import Catalog
 from fanin_service.store.derive import derive
 from fanin_service.store.ingest import build_graph
+from fanin_service.store.search import find_edges
 
 CACHED_PLANS = 1024
 
@@ -84,6 +85,8 @@ class Engine:
                 graph = derive(self.target, command, [self.catalog.get(part.graph) for part in command.graphs])
                 self.catalog.add(graph, replace=False)
                 return graph.description
+            case commands.FindEdges(ref, etype):
+                return find_edges(self.catalog.get(ref).relation(etype), command)
             case commands.ReadKeys(ref):
                 keys = self.catalog.get(ref).keys
                 return {"keys": None if keys is None else keys.copy()}
@@ -101,11 +104,15 @@ class Engine:
     def _run(self, run: commands.Run) -> Document:
         bound = Bindings(self.target, self.catalog, run.bindings)
         checks = _checks(run.outputs)
-        inputs, free_side = checks.inputs(bound), checks.free_side(bound)
+        free_side = checks.free_side(bound)
         if run.explain is not None:
-            require_choice("explain: 'form'", run.explain, ["text"])
-            return {"explain": explain.as_text(make_plan(run.outputs, free_side), bound.count)}
+            require_choice("explain: 'form'", run.explain, ["text", "dot", "source"])
+            plan = make_plan(run.outputs, free_side)
+            if run.explain == "source":
+                return {"explain": explain.as_source(plan, self.target)}
+            return {"explain": (explain.as_dot if run.explain == "dot" else explain.as_text)(plan, bound.count)}
 
+        inputs = checks.inputs(bound)
         returned = len(run.outputs) - len(run.store)
         _check_stores(run.store, run.outputs[max(returned, 0) :])
         executable = _executable(self.target, run.outputs, free_side)

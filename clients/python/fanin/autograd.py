@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fanin import arrays, commands
 from fanin.commands import Binding
-from fanin.errors import Conflict, NotFound
+from fanin.errors import Conflict, InvalidArgument, NotFound
 from fanin.ir import Node, gradients, make, postorder, rewrite
 
 if TYPE_CHECKING:
@@ -31,10 +31,22 @@ class _Forward(NamedTuple):
 
 def run(client: "Client", outputs: tuple[Node, ...], bindings: Sequence[Binding], device: Any) -> list[Tensor]:
     """Evaluate a program. The results carry gradients to the tensors among its bindings."""
-    wanted = tuple(isinstance(binding, Tensor) and binding.requires_grad for binding in bindings)
+    wanted = _wanted(bindings)
     if not any(wanted) or not torch.is_grad_enabled():
         return _send(client, outputs, bindings, device)
     return list(_Program.apply(client, _forward(outputs, wanted), device, *bindings)[: len(outputs)])
+
+
+def backward_program(outputs: tuple[Node, ...], bindings: Sequence[Binding]) -> tuple[Node, ...]:
+    program = _forward(outputs, _wanted(bindings))
+    if not program.inputs:
+        raise InvalidArgument("there is no backward pass, since no tensor in the value requires grad")
+    seeded = tuple(position < len(outputs) for position in range(len(program.outputs)))
+    return _backward(program.outputs, program.inputs, seeded, len(bindings))[1]
+
+
+def _wanted(bindings: Sequence[Binding]) -> tuple[bool, ...]:
+    return tuple(isinstance(binding, Tensor) and binding.requires_grad for binding in bindings)
 
 
 def _send(client: "Client", outputs: tuple[Node, ...], bindings: Sequence[Binding], device: Any) -> list[Tensor]:
@@ -84,8 +96,13 @@ def _forward(outputs: tuple[Node, ...], wanted: tuple[bool, ...]) -> _Forward:
     computed = set(postorder(outputs))
     inputs = frozenset(node for node in computed if node.op == "input" and wanted[node.attrs["slot"]])
 
+    walked = {node.domain for node in computed if node.op == "gather" and node.args[1].op != "index"}
+
     def is_saved(node: Node) -> bool:
-        return node.args[0] in computed if node.op == "winner" else node.op in _WORTH_SAVING and node in computed
+        if node.op == "winner":
+            return node.args[0] in computed
+        # A product on edges may never be stored at all, once it is hoisted.
+        return node.op in _WORTH_SAVING and node in computed and not (node.op == "matmul" and node.domain in walked)
 
     _, backward = _backward(outputs, inputs, (True,) * len(outputs), len(wanted))
     read = postorder(backward, lambda node: () if is_saved(node) else node.args)

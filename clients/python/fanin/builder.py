@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fanin import arrays, commands
 from fanin.arrays import Array
@@ -18,13 +18,29 @@ if TYPE_CHECKING:
 Descriptions = dict[GraphRef, commands.Document]  # so that one call asks about each graph once
 
 
+class Walk(NamedTuple):
+    """How a traced edge value is grouped: by which end of which relation's edges."""
+
+    relation: "Expression"
+    side: str
+    is_mailbox: bool  # then it has an axis 1 of size 1, which stands for a node's messages
+
+
 class Expression:
     """A node, and what the slots of its leaves stand for."""
 
-    __slots__ = ("bindings", "client", "node")
+    __slots__ = ("bindings", "client", "node", "walk")
 
-    def __init__(self, node: Node, bindings: tuple[Binding, ...], client: "Client | None") -> None:
-        self.node, self.bindings, self.client = node, bindings, client
+    def __init__(
+        self, node: Node, bindings: tuple[Binding, ...], client: "Client | None", walk: Walk | None = None
+    ) -> None:
+        self.node, self.bindings, self.client, self.walk = node, bindings, client, walk
+
+    def count(self) -> int:
+        """The members of this domain, or the rows of this tensor."""
+        builder = Builder()
+        node = builder.adopt(self)
+        return builder.count(node.domain or node)
 
 
 @dataclass(frozen=True)
@@ -44,6 +60,7 @@ class Builder:
         self.client = client
         self.bindings: list[Binding] = []
         self.lazy = False  # whether an operand was a Value
+        self.walk: Walk | None = None  # of the traced edge values among the operands
         self._slots: dict[Hashable, int] = {}
         self._borrowed: list[int] = []
 
@@ -82,6 +99,10 @@ class Builder:
         """The expression's node, with its leaves renumbered into this builder's slots."""
         self.lazy = True
         self._use(expression.client)
+        if expression.walk:
+            if self.walk and self.walk != expression.walk:
+                raise InvalidArgument("values of in-edges and of out-edges cannot be combined; reduce each first")
+            self.walk = expression.walk
         slots = [self.slot(binding) for binding in expression.bindings]
         if slots == list(range(len(slots))):
             return expression.node
@@ -97,6 +118,8 @@ class Builder:
             self.lazy = True
             return self.field(domain, x.name, label, pinned=False)
         if isinstance(x, Expression):
+            if x.walk and x.walk.is_mailbox:
+                raise InvalidArgument(f"{label} is a mailbox, which operators do not take")
             return self.with_rows(self.adopt(x), label, domain)
         array = arrays.as_array(x, label)
         if array.ndim == 0:

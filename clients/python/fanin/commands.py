@@ -82,6 +82,18 @@ class DescribeGraph:
 
 
 @dataclass(frozen=True)
+class FindEdges:
+    """Edges by id, all those of some sources or destinations, or all between some pairs. Gives ends and ids."""
+
+    graph: GraphRef
+    etype: EdgeType
+    label: str = "'edges'"  # for errors
+    edge_ids: Array = None
+    src: Array = None
+    dst: Array = None
+
+
+@dataclass(frozen=True)
 class ReadKeys:
     graph: GraphRef
 
@@ -113,12 +125,13 @@ class Run:
     outputs: tuple[Node, ...]
     bindings: Sequence[Binding]
     store: Sequence[str] = ()
-    explain: str | None = None  # "text": describe the plan and run nothing
+    explain: str | None = None  # "text", "dot" or "source": describe the plan and run nothing
 
 
 Command = (
     CreateGraph
     | DeriveGraph
+    | FindEdges
     | DescribeGraph
     | ReadKeys
     | DeleteGraph

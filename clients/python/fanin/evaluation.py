@@ -1,5 +1,6 @@
 """Running a built program, and handing its results back as the caller's kind of array."""
 
+import contextvars
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,9 @@ from fanin.ir import Node
 
 if TYPE_CHECKING:
     from fanin.client import Client
+
+
+tracing = contextvars.ContextVar("tracing", default=False)  # whether a caller's function is being traced
 
 
 def client_of(builder: Builder) -> "Client":
@@ -29,6 +33,8 @@ def torch_device(builder: Builder) -> Any:
 
 def evaluate(builder: Builder, outputs: Sequence[Node], device: Any = None) -> list[Array]:
     """Torch results if an input is torch or a `device` is given; else NumPy."""
+    if builder.lazy and tracing.get():
+        raise InvalidArgument("it needs the data of a value, and there is none while tracing")
     device = torch_device(builder) or device
     if device is not None:
         from fanin import autograd  # the SDK needs torch only for callers who use it
@@ -52,5 +58,12 @@ def store(builder: Builder, fields: Sequence[tuple[str, Node]]) -> None:
     client_of(builder).send(commands.Run(outputs, builder.bindings, names))
 
 
-def explain(builder: Builder, outputs: Sequence[Node], form: str) -> str:
-    return client_of(builder).send(commands.Run(tuple(outputs), builder.bindings, explain=form))["explain"]
+def explain(builder: Builder, outputs: Sequence[Node], form: str, backward: bool) -> str:
+    program, bindings = tuple(outputs), builder.bindings
+    if backward:
+        from fanin import autograd
+
+        program = autograd.backward_program(program, bindings)
+    # Only sizes matter to a plan, so no array is sent.
+    sizes = [0 if arrays.is_array(binding) else binding for binding in bindings]
+    return client_of(builder).send(commands.Run(program, sizes, explain=form))["explain"]

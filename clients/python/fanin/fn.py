@@ -4,8 +4,13 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from fanin.errors import InvalidArgument
+from fanin.ir import Node, build
 from fanin.ir.build import REDUCERS
-from fanin.ops.graph import ARITHMETIC, TARGETS
+from fanin.ir.rules import broadcast
+
+ARITHMETIC = ("add", "sub", "mul", "div")
+TARGETS = {"u": "src", "e": None, "v": "dst"}
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,18 @@ class Reduce:
     reducer: str
     message: str
     out: str
+
+
+def combine(op: str, lhs: tuple[str, Node], rhs: tuple[str, Node]) -> Node:
+    """A binary message from two labelled edge operands."""
+    (left_label, left), (right_label, right) = lhs, rhs
+    if broadcast(left.shape, right.shape) is None:
+        problem = "which do not broadcast"
+    elif op == "dot" and (left.shape[-1:] or (1,)) != (right.shape[-1:] or (1,)):
+        problem = "but dot needs last axes of one size"
+    else:
+        return build.dot(left, right) if op == "dot" else build.apply(op, left, right)
+    raise InvalidArgument(f"{left_label} has rows of shape {left.shape} and {right_label} {right.shape}, {problem}")
 
 
 def copy_u(u: str, out: str) -> Message:

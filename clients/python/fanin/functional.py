@@ -93,10 +93,13 @@ def cat(parts: Sequence[Any], axis: int = -1, *, dim: int | None = None) -> Any:
         raise InvalidArgument(f"cat: 'parts' is {quote(parts)}; pass a list of one or more values")
     if not any(isinstance(part, Value) for part in parts):
         return values.compute(cat([values.value(parts[0]), *parts[1:]], axis, dim=dim))[0]
-    lead = max((part for part in parts if isinstance(part, Value)), key=lambda part: part.node.domain is not None)
+    lead = max(
+        (part for part in parts if isinstance(part, Value)),
+        key=lambda part: (part.walk is not None, part.node.domain is not None),
+    )
     within = lead.feature_axis(axis if dim is None else dim, "cat: 'axis'")
-    if within < 0:
-        raise InvalidArgument("cat: 'axis' is the rows; join along a later axis")
+    if within < lead.first_feature_axis:
+        raise InvalidArgument("cat: 'axis' is the rows or the messages; join along a later axis")
 
     def body(*nodes: Operand) -> Node:
         if not all(isinstance(node, Node) for node in nodes):

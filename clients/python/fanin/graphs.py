@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -17,13 +18,15 @@ from fanin.errors import InvalidArgument, NotFound, quote, require_choice
 from fanin.frames import Fields
 from fanin.ir import Node, build, make
 from fanin.ir.rules import EdgeType
+from fanin.passing.methods import MessagePassing
+from fanin.scopes import Scopes
 
 if TYPE_CHECKING:
     from fanin.client import Client
 
 
 @opaque_methods
-class Graph:
+class Graph(MessagePassing):
     """Holds no data, so it is cheap to make. Counts and fields are read from the engine as they are now.
 
     A handle belongs to one graph: if another replaces it under the same name, calls raise `Conflict`.
@@ -39,7 +42,8 @@ class Graph:
         )
         self.idtype = DType(description["id_dtype"])
         self.is_keyed: bool = description["keyed"]
-        self.torch_device = torch_device
+        self.made_on = torch_device  # the torch device of the edges that it was made from, if any
+        self.scopes = Scopes()
 
     def __repr__(self) -> str:
         return f"<fanin.Graph {self.name or 'unnamed'}: {self.num_nodes():,} nodes, {self.num_edges():,} edges>"
@@ -125,6 +129,10 @@ class Graph:
     def num_edges(self, etype: str | EdgeType | None = None) -> int:
         return self._count(self.canonical_etypes if etype is None else [self.to_canonical_etype(etype)])
 
+    number_of_nodes, number_of_src_nodes, number_of_dst_nodes = num_nodes, num_src_nodes, num_dst_nodes
+    number_of_edges = num_edges
+    is_block = False  # layers written for DGL ask
+
     @property
     def batch_size(self) -> int:
         return len(self.batch_sizes(self.ntypes[0]))
@@ -161,6 +169,18 @@ class Graph:
     @property
     def edata(self) -> Fields:
         return Fields(self, list(self.canonical_etypes))
+
+    def local_scope(self) -> AbstractContextManager[None]:
+        """Within the block, fields that you set or delete are private to it, and never stored.
+
+        What message passing computes from your arrays then reads back as arrays, with autograd.
+        """
+        return self.scopes.enter()
+
+    @property
+    def torch_device(self) -> Any:
+        """Where edges and degrees come back, or None for NumPy."""
+        return self.made_on or self.scopes.torch_device()
 
     def fetch(self, *lazy: values.Value) -> list[Array]:
         """Compute values as this graph's kind of array: torch if it was made from torch, else NumPy."""

@@ -1,5 +1,6 @@
 """Lazy values: array expressions that run on the engine, in one request, when their result is asked for."""
 
+import functools
 import math
 import numbers
 import operator
@@ -8,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from fanin import arrays, evaluation
+import fanin
+from fanin import arrays, evaluation, indexing
 from fanin.arrays import Array, DType
 from fanin.builder import Builder, Expression
 from fanin.dynamo import opaque, opaque_methods
 from fanin.errors import InvalidArgument, quote
-from fanin.ir import Node, build, dtypes, wire
+from fanin.ir import Node, build, dtypes, make, wire
 
 Axes = int | Sequence[int] | None
 
@@ -40,10 +42,27 @@ class Value(Expression):
     __hash__ = object.__hash__
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        builder = Builder()
-        node = builder.adopt(self)
-        return (builder.count(node.domain), *node.shape) if node.domain else node.shape
+    def shape(self) -> tuple[Any, ...]:
+        """For a mailbox, `(nodes, degree, ...)`, where the degree is a Value by node."""
+        if not (self.walk and self.walk.is_mailbox):
+            return self.stored_shape
+        side, dtype = self.walk.side, dtypes.computed_in([self.node.dtype])
+        degree = apply_to(lambda relation: build.cast(make("degree", relation, side=side), dtype), self.walk.relation)
+        # A node with no messages is never shown to a function, so its degree only has to be harmless.
+        return (degree.count(), elementwise("maximum", degree, 1), *self.node.shape[1:])
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        return (self.count(), *self.node.shape) if self.node.domain else self.node.shape
+
+    @property
+    def device(self) -> str:
+        """For code written for tensors. The engine chooses where it really runs."""
+        return "cpu"
+
+    @property
+    def first_feature_axis(self) -> int:
+        return int(self.walk is not None and self.walk.is_mailbox)
 
     @property
     def ndim(self) -> int:
@@ -80,10 +99,19 @@ class Value(Expression):
         builder = Builder()
         return evaluation.evaluate(builder, [builder.adopt(self)], "cpu")[0]
 
-    def explain(self, form: str = "text") -> str:
-        """The plan that would compute it. Nothing runs."""
-        builder = Builder()
-        return evaluation.explain(builder, [builder.adopt(self)], form)
+    def explain(self, form: str = "text", *, backward: bool = False) -> str:
+        """The plan that would compute it. See `fanin.explain`."""
+        return explain(self, form=form, backward=backward)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return fanin.torch_calls.dispatch(function, args, kwargs or {})
+
+    def __getattr__(self, name: str) -> Any:
+        """Torch's tensor methods."""
+        if name not in fanin.torch_calls.CALLS:
+            raise AttributeError(f"a lazy Value has no {quote(name)}")
+        return functools.partial(fanin.torch_calls.method, name, self)
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
@@ -105,7 +133,11 @@ class Value(Expression):
         return elementwise("logical_not", self)
 
     def __matmul__(self, weight: Any) -> "Value":
-        """Multiply the last axis by a matrix or a vector that all rows share."""
+        """Multiply the last axis by a matrix or a vector that all rows share, or each row by a matrix of its own."""
+        if self.ndim <= 1 + self.first_feature_axis and self.walk:
+            raise InvalidArgument("@ needs a feature axis to multiply along")
+        if getattr(weight, "ndim", 0) > 2:
+            return (self.unsqueeze(-1) * weight[..., None, :, :]).sum(-2)
         builder = Builder()
         x, matrix = builder.adopt(self), builder.parameter(weight, "the right side of @")
         if len(matrix.shape) != 1:
@@ -115,15 +147,20 @@ class Value(Expression):
     def astype(self, dtype: Any) -> "Value":
         return self.with_node(build.cast(self.node, arrays.dtype_name(dtype, "astype: 'dtype'")))
 
-    def sum(self, axis: Axes = None, keepdims: bool = False) -> "Value":
-        return self._reduce("sum", axis, keepdims)
+    def sum(self, axis: Axes = None, keepdims: bool = False, *, dim: Axes = None, keepdim: bool = False) -> "Value":
+        """`dim` and `keepdim` are torch's names for the same arguments."""
+        return self.reduce("sum", axis if dim is None else dim, keepdims or keepdim)
 
-    def mean(self, axis: Axes = None, keepdims: bool = False) -> "Value":
-        return self._reduce("mean", axis, keepdims)
+    def mean(self, axis: Axes = None, keepdims: bool = False, *, dim: Axes = None, keepdim: bool = False) -> "Value":
+        return self.reduce("mean", axis if dim is None else dim, keepdims or keepdim)
 
     def reshape(self, *shape: Any) -> "Value":
         """Reshape each row. The first size is -1 or the number of rows."""
         given = tuple(shape[0]) if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
+        if self.first_feature_axis:
+            if len(given) < 2 or not (isinstance(given[1], Value) or given[1] == -1):
+                raise InvalidArgument("reshape: a mailbox must keep its first two axes")
+            given = (given[0], 1, *given[2:])
         if not all(isinstance(size, numbers.Integral) and int(size) >= -1 for size in given) or given.count(-1) > 1:
             raise InvalidArgument(f"reshape: the shape is {quote(given)}; pass sizes, with at most one -1")
         sizes = tuple(map(int, given))
@@ -136,25 +173,14 @@ class Value(Expression):
 
     def __getitem__(self, index: Any) -> "Value":
         """Select rows by position (a list, an array, a mask, a slice or an int), then slice within them."""
-        parts = list(index) if isinstance(index, tuple) else [index]
-        for part in parts:
-            bounds = (part.start, part.stop, part.step) if isinstance(part, slice) else ()
-            valid = all(n is None or isinstance(n, numbers.Integral) for n in bounds) and bounds[2:] != (0,)
-            if isinstance(part, bool) or not valid:
-                raise InvalidArgument(f"{quote(part)} is no index")
-        named = sum(part is not None and part is not Ellipsis for part in parts)
-        dots = [i for i, part in enumerate(parts) if part is Ellipsis]
-        if named > self.ndim or len(dots) > 1:
-            raise InvalidArgument(f"{quote(index)} is no index for a value with {self.ndim} axes")
-        fill = dots[0] if dots else len(parts)
-        parts[fill : fill + 1] = [slice(None)] * (self.ndim - named)
-
-        builder = Builder()
+        parts, builder = indexing.expand_index(index, self.ndim), Builder()
+        if self.walk and not all(map(indexing.is_everything, parts[: 1 + self.first_feature_axis])):
+            raise InvalidArgument("single nodes, edges or messages cannot be picked while tracing")
         x = builder.adopt(self)
-        if x.domain is None and all(_is_basic(part) for part in parts):
-            return lazy(builder, _index_within(x, parts))
-        rows, x = parts[0], _index_within(builder.with_rows(x, "the value"), parts[1:])
-        if isinstance(rows, slice) and rows == slice(None):
+        if x.domain is None and all(indexing.is_basic(part) for part in parts):
+            return lazy(builder, indexing.index_within(x, parts))
+        rows, x = parts[0], indexing.index_within(builder.with_rows(x, "the value"), parts[1:])
+        if indexing.is_everything(rows):
             return lazy(builder, x)
         picked = build.take(x, builder.ids(self._positions(rows), "'rows'"), "'rows'")
         one = isinstance(rows, numbers.Integral)
@@ -162,7 +188,10 @@ class Value(Expression):
 
     def with_node(self, node: Node) -> "Value":
         wire.check_size(0, node.depth)
-        return type(self)(node, self.bindings, self.client)
+        return Value(node, self.bindings, self.client, self.walk if node.domain is self.node.domain else None)
+
+    def unwalked(self) -> "Value":
+        return Value(self.node, self.bindings, self.client)
 
     def feature_axis(self, axis: Any, label: str, extra: int = 0) -> int:
         """An axis of the whole value as an axis of one row. The rows themselves are -1."""
@@ -171,19 +200,27 @@ class Value(Expression):
             raise InvalidArgument(f"{label} is {quote(axis)}, but the value has {ndim} axes")
         return int(axis) % ndim - (self.node.domain is not None)
 
-    def _reduce(self, reducer: str, axis: Axes, keepdims: bool) -> "Value":
+    def reduce(self, reducer: str, axis: Axes = None, keepdims: bool = False) -> "Value":
+        """The `sum`, `mean`, `max` or `min` along some axes."""
         chosen = range(self.ndim) if axis is None else axis if isinstance(axis, tuple | list) else [axis]
         axes = {self.feature_axis(each, f"{reducer}: 'axis'") for each in chosen}
-        x, within = build.as_float(self.node), axes - {-1}
+        if self.walk and -1 in axes:
+            raise InvalidArgument(f"{reducer}: axis 0 is the nodes or edges themselves; name a later axis")
+        within = {axis for axis in axes if axis >= self.first_feature_axis}
+        x = build.as_float(self.node)
         dtype, count = x.dtype, math.prod(x.shape[axis] for axis in within)
-        if reducer == "mean" or len(axes) > len(within) > 0:  # only the last step may round to a half
+        if within and (reducer == "mean" or len(axes) > len(within)):  # only the last step may round to a half
             x = build.cast(x, dtypes.accumulated_in(dtype))
-        x = build.sum_axes(x, within)
-        if reducer == "mean" and count != 1:
-            x = build.apply("div", x, count)
+        if reducer in ("sum", "mean"):
+            x = build.sum_axes(x, within)
+            x = build.apply("div", x, count) if reducer == "mean" and count != 1 else x
+        elif within:
+            x = make("extreme", x, axes=tuple(sorted(within)), reducer=reducer)
         shape = tuple(size for axis, size in enumerate(x.shape) if keepdims or axis not in axes)
         if -1 in axes:
             x, shape = build.total(x, reducer), (1,) * keepdims + shape
+        if self.first_feature_axis and 0 in axes:
+            return across_edges(self.with_node(build.reshape(x, shape)), reducer).astype(dtype)
         return self.with_node(build.reshape(build.cast(x, dtype), shape))
 
     def _positions(self, rows: Any) -> Any:
@@ -224,7 +261,41 @@ def compute(*values: Value) -> tuple[Array, ...]:
 
 def lazy(builder: Builder, node: Node) -> Value:
     wire.check_size(0, node.depth)
-    return Value(node, builder.kept_bindings(), builder.client)
+    walk = builder.walk
+    if walk and node.domain is not builder.adopt(walk.relation).domain:
+        walk = None
+    if walk and walk.is_mailbox and node.shape[:1] != (1,):
+        raise InvalidArgument("a mailbox's axis 1 has each node's own degree, so it cannot meet one of a fixed size")
+    return Value(node, builder.kept_bindings(), builder.client, walk)
+
+
+def apply_to(body: Callable[..., Node], *operands: Expression) -> Value:
+    """A Value made from the nodes of some expressions."""
+    builder = Builder()
+    return lazy(builder, body(*map(builder.adopt, operands)))
+
+
+def across_edges(x: Value, how: str) -> Value:
+    """A reducer or "softmax", over each node's edges of a traced edge value."""
+    assert x.walk is not None
+    side, builder = x.walk.side, Builder()
+    relation, rows = builder.adopt(x.walk.relation), builder.adopt(x)
+    if how == "softmax":
+        return lazy(builder, build.softmax(rows, relation, side))
+    builder.walk = None
+    return lazy(builder, build.reduce(rows, relation, how, side))
+
+
+@opaque
+def explain(*values: Value, form: str = "text", backward: bool = False) -> str:
+    """The plan that would compute some values together: its stages, what each reads and writes, and its bytes.
+
+    Args:
+        form: `text`, `dot` for Graphviz, or `source` for the generated kernels.
+        backward: Show the plan of the gradients of the torch tensors that require them.
+    """
+    builder = Builder()
+    return evaluation.explain(builder, [builder.adopt(each) for each in values], form, backward)
 
 
 def finish(builder: Builder, outputs: Sequence[Node]) -> list[Any]:
@@ -236,6 +307,11 @@ def combine(label: str, operands: Sequence[Any], body: Callable[..., Node]) -> V
     """Apply `body` to Values, arrays and numbers, once all that have rows have the same rows."""
     builder = Builder()
     adopted = {i: builder.adopt(x) for i, x in enumerate(operands) if isinstance(x, Expression)}
+    if builder.walk:  # a node's own value meets its edges' at each of them
+        relation, side = builder.adopt(builder.walk.relation), builder.walk.side
+        for position, node in adopted.items():
+            if node.domain is relation.end(side) and not operands[position].walk:
+                adopted[position] = build.gather(node, relation, side)
     with_rows = [node for node in adopted.values() if node.domain is not None]
     lead = max(with_rows, key=lambda node: (node.rows.op != "rows", len(node.shape)), default=None)
 
@@ -265,26 +341,3 @@ def combine(label: str, operands: Sequence[Any], body: Callable[..., Node]) -> V
 
 def elementwise(function: str, *operands: Any) -> Value:
     return combine(function, operands, lambda *nodes: build.apply(function, *nodes))
-
-
-def _is_basic(part: Any) -> bool:
-    return part is None or isinstance(part, slice | numbers.Integral)
-
-
-def _index_within(x: Node, parts: Sequence[Any]) -> Node:
-    shape: list[int] = []
-    axis = 0
-    for part in parts:
-        if part is None:
-            shape.append(1)
-            continue
-        size = x.shape[axis]
-        if isinstance(part, slice) and (part.step is None or part.step > 0):
-            x = build.slice_axis(x, axis, *part.indices(size))
-            shape.append(x.shape[axis])
-        elif isinstance(part, numbers.Integral) and -size <= int(part) < size:
-            x = build.slice_axis(x, axis, int(part) % size, int(part) % size + 1)
-        else:
-            raise InvalidArgument(f"{quote(part)} is no index for an axis of {size}; use an int or a forward slice")
-        axis += 1
-    return build.reshape(x, tuple(shape))

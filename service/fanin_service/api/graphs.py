@@ -91,6 +91,16 @@ def read_keys(ref: RefDep, client: ClientDep, encode: EncoderDep) -> Response:
     return encode(client.send(commands.ReadKeys(ref)))
 
 
+@router.post("/graphs/{graph}/find_edges", openapi_extra=schemas.request_body(schemas.reference(schemas.EdgeSearch)))
+def find_edges(handle: GraphDep, body: BodyDep, encode: EncoderDep) -> Response:
+    """The `src`, `dst` and `edge_ids` of some edges. Nodes are positions."""
+    search = validate(schemas.EdgeSearch, body.document())
+    given = {name: getattr(search, name) for name in ("edge_ids", "src", "dst")}
+    by = {name: json_tensors.decode_ids(raw, f"'{name}'") for name, raw in given.items() if raw is not None}
+    query = commands.FindEdges(handle.ref, handle.to_canonical_etype(search.etype), search.label, **by)
+    return encode(handle.client.send(query))
+
+
 @router.delete("/graphs/{graph}", status_code=204)
 def delete_graph(ref: RefDep, client: ClientDep) -> None:
     client.send(commands.DeleteGraph(ref))

@@ -102,6 +102,16 @@ class Derivation(Strict):
     num_vtypes: Literal[1, 2] | None = Field(None, description="For product")
 
 
+class EdgeSearch(Strict):
+    """`edge_ids`; `src` or `dst`, for all their edges; or both, for the edges between those pairs."""
+
+    etype: EdgeType | None = None
+    label: str = Field("'edges'", max_length=200, description="What errors call the selection")
+    edge_ids: Ids = None
+    src: Ids = None
+    dst: Ids = None
+
+
 class RowsInput(Strict):
     rows: int
 
@@ -123,7 +133,7 @@ class Problem(BaseModel):
     code: str
 
 
-MODELS = (GraphUpload, Derivation, OperatorCall, ProgramRun, Problem)
+MODELS = (GraphUpload, Derivation, EdgeSearch, OperatorCall, ProgramRun, Problem)
 BINARY = {"schema": {"type": "string", "format": "binary"}}
 
 

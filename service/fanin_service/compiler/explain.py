@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 
 from fanin.ir import Kind, Node, dtypes
+from fanin_kernels.stage import stage_source
+from fanin_kernels.target import Target
 from fanin_service.compiler.plan import Plan, Stage, Step, inputs_of, results_of
 from fanin_service.compiler.terms import Role
 
@@ -22,6 +24,32 @@ def as_text(plan: Plan, count: Count) -> str:
         elif step.kind is Kind.TENSOR:
             lines.append(f"{_declaration(step, names, count)} = {_expression(step, names)}")
     return "\n".join([*lines, f"return {', '.join(names[node] for node in plan.outputs)}"])
+
+
+def as_dot(plan: Plan, count: Count) -> str:
+    """For Graphviz: a box for each stage, and an arrow for each tensor that is stored between steps."""
+    names, maker = _names(plan), {node: i for i, step in enumerate(plan.steps) for node in results_of(step)}
+    lines = ["digraph plan {", '  node [fontname="monospace"];']
+    for i, step in enumerate(plan.steps):
+        if isinstance(step, Stage):
+            lines.append(f"  s{i} [shape=box, label={_dot_text([_title(step), *_details(step, names, count)])}];")
+        elif step in names:
+            lines.append(f"  s{i} [label={_dot_text([_declaration(step, names, count), _expression(step, names)])}];")
+        inputs = [node for node in dict.fromkeys(inputs_of(step)) if node in names and results_of(step)[0] in names]
+        lines += [f'  s{maker[node]} -> s{i} [label="{names[node]}"];' for node in inputs]
+    lines += [f'  s{maker[node]} -> result [label="{names[node]}"];' for node in plan.outputs]
+    return "\n".join([*lines, "}"])
+
+
+def as_source(plan: Plan, target: Target) -> str:
+    stages = [step for step in plan.steps if isinstance(step, Stage)]
+    return "\n".join(f"// stage {i}: {_title(s)}\n{stage_source(target, s.functor)}" for i, s in enumerate(stages, 1))
+
+
+def _dot_text(lines: list[str]) -> str:
+    """Quoted, since a field's name may hold anything."""
+    escaped = (line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in lines)
+    return '"' + "".join(f"{line}\\l" for line in escaped) + '"'
 
 
 def _names(plan: Plan) -> dict[Node, str]:

@@ -159,9 +159,48 @@ def _reduction(node: Node, message: Term, winners: Container[Node]) -> Term | No
 
 
 _SCALE = "{0}.scale()"
+_MAX_FACTORS = 32
 
 
 def _sum(message: Term, shape: tuple[int, ...]) -> Term | None:
     if message.level < Level.AFTER:
         return terms.call("{0}.total", shape, terms.state("Sum", shape, message))
-    return None
+    weighed = _without_softmax(message)
+    if weighed is None:
+        return None
+    softmax, rest = weighed
+    total = terms.call("{0}.total", shape, terms.state("Sum", shape, rest, softmax))
+    return terms.call(terms.MULTIPLY, shape, total, terms.call(_SCALE, softmax.shape, softmax))
+
+
+def _without_softmax(x: Term, depth: int = 0) -> tuple[Term, Term] | None:
+    """Splits a term that is linear in one of this stage's softmaxes into that softmax's state and the other factor.
+
+    Their sum can then run online, in the walk that finds the softmax itself.
+    """
+    x = terms.unrounded(x)
+    if x.code == terms.function_code("softmax_weight", 3):
+        scale = terms.unrounded(x.args[2])
+        return (scale.args[0], terms.ONE) if scale.code == _SCALE and scale.args[0].args[0] is x.args[0] else None
+    late = [position for position, arg in enumerate(x.args) if arg.level >= Level.AFTER]
+    if depth > _MAX_FACTORS or not _is_linear_in(x, late):
+        return None
+    parts = {position: part for position in late if (part := _without_softmax(x.args[position], depth + 1))}
+    softmaxes = {softmax for softmax, _ in parts.values()}
+    if len(parts) < len(late) or len(softmaxes) != 1:
+        return None
+    (softmax,), args = softmaxes, [parts[i][1] if i in parts else arg for i, arg in enumerate(x.args)]
+    if x.form is Form.SUM:
+        varies = any(-axis <= len(softmax.shape) and softmax.shape[axis] > 1 for axis in x.axes)
+        return None if varies else (softmax, terms.column_sum(args[0], x.shape, x.axes))
+    other = args[args[0] is terms.ONE] if x.code == terms.MULTIPLY and terms.ONE in args else None
+    return softmax, other if other and other.shape == x.shape else terms.call(x.code, x.shape, *args)
+
+
+def _is_linear_in(x: Term, late: list[int]) -> bool:
+    name = x.code.removeprefix("op::").partition("(")[0]
+    if x.form is Form.SUM or name in (terms.IDENTITY, "neg", "div"):
+        return late == [0]
+    if name == "where":
+        return 0 not in late and all(i in late or x.args[i] is terms.ZERO for i in (1, 2))
+    return len(late) == {"mul": 1, "add": 2, "sub": 2}.get(name)

@@ -1,77 +1,49 @@
-"""Rewrites that let more of a program fuse, or move work from edges to nodes."""
+"""Rewrites that let more of a program fuse, or move its work from edges to nodes.
+
+Dead and repeated work needs no rule: only what the outputs reach is visited, and equal nodes are one object.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from fanin.ir import Kind, Node, build, dtypes, make, postorder, rewrite
+from fanin.ir import Kind, Node, build, dtypes, make, postorder
+from fanin.ir.node import TYPE_RULES
+from fanin_service.compiler import reshapes, slices
 from fanin_service.compiler.fuser import needs_edges
 from fanin_service.compiler.lowering import can_inline, tensor_args
+from fanin_service.compiler.rewriting import Facts, Rules, normalise
 
-Rule = Callable[[Node], Node | None]
+algebra, hoisting, lowering = Rules(), Rules(), Rules()
 
-_RULES: dict[str, list[Rule]] = {}
+_FREE_STEPS = 2  # on one gathered row. They hide behind its load, and hoisting them would add a pass.
 
 
 def simplify(outputs: Sequence[Node]) -> tuple[Node, ...]:
-    return rewrite(outputs, lambda node, args: simplified(node.with_args(args)))
+    facts = Facts()
+    tables = [algebra.by_op, reshapes.rules.by_op, slices.rules.by_op, hoisting.by_op]
+    hoisted = [_hoisted(facts, output) for output in normalise(outputs, tables, facts)]
+    return tuple(normalise(hoisted, [lowering.by_op], Facts()))
 
 
-def simplified(node: Node) -> Node:
-    """The node in its simplest form, given that its arguments are in theirs."""
-    if node.kind is Kind.TENSOR and node.op != "input" and not math.prod(node.shape):
-        return build.zeros_like(node)
-    for rule in _RULES.get(node.op, ()):
-        if (better := rule(node)) is not None:
-            return better
-    return node
+@algebra(*TYPE_RULES.keys() - {"input"})
+def _nothing_to_compute(facts: Facts, node: Node) -> Node | None:
+    operands = node.args[:1] if node.op in ("sum", "matmul", "outer", "typed_matmul") else ()
+    is_empty = node.kind is Kind.TENSOR and any(not math.prod(x.shape) for x in (node, *operands))
+    return build.zeros_like(node) if is_empty else None
 
 
-def rule_for(*ops: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
-        for op in ops:
-            _RULES.setdefault(op, []).append(rule)
-        return rule
-
-    return register
+@algebra("detach")
+def _gradients_are_already_made(facts: Facts, node: Node) -> Node:
+    return node.args[0]
 
 
-@rule_for("softmax")
-def _split_softmax(node: Node) -> Node:
-    (score, relation), side = node.args, node.attrs["side"]
-    totals = (make(op, score, relation, side=side) for op in ("softmax_peak", "softmax_scale"))
-    return make("softmax_weight", score, *(build.gather(total, relation, side) for total in totals))
+@algebra("sum")
+def _drop_trivial_axes(facts: Facts, node: Node) -> Node:
+    return build.sum_axes(node.args[0], node.attrs["axes"])
 
 
-@rule_for("sum")
-def _drop_trivial_axes(node: Node) -> Node:
-    (x,) = node.args
-    return build.sum_axes(x, node.attrs["axes"]) if math.prod(x.shape) else build.zeros_like(node)
-
-
-@rule_for("reshape")
-def _reshape_before_gathering(node: Node) -> Node:
-    (x,) = node.args
-    if x.op == "gather":
-        return x.with_args([simplified(build.reshape(x.args[0], node.shape)), x.args[1]])
-    return build.reshape(x, node.shape)
-
-
-@rule_for("reduce")
-def _total_by_node_first(node: Node) -> Node | None:
-    """A sum over all edges would have to store its messages. Summing them by node does not."""
-    message, whole = node.args
-    if whole.op != "whole" or node.attrs["reducer"] != "sum":
-        return None
-    region = postorder([message], lambda each: tensor_args(each) if can_inline(each) else [])
-    gather = next(filter(needs_edges, region), None)
-    if gather is None:
-        return None
-    by_node = build.reduce(build.cast(message, dtypes.accumulated_in(message.dtype)), gather.args[1])
-    return build.cast(build.reduce(by_node, make("whole", by_node.rows)), node.dtype)
-
-
-@rule_for("pow")
-def _cheap_power(node: Node) -> Node | None:
+@algebra("pow")
+def _cheap_power(facts: Facts, node: Node) -> Node | None:
     base, power = node.args
     number = float(power.attrs["number"]) if power.op == "constant" else None
     if number == 1:
@@ -81,3 +53,88 @@ def _cheap_power(node: Node) -> Node | None:
     if number == -1:
         return build.apply("div", 1, base)
     return build.apply("sqrt" if number > 0 else "rsqrt", base) if number in (0.5, -0.5) else None
+
+
+@algebra("reduce")
+def _sum_of_zeros(facts: Facts, node: Node) -> Node | None:
+    message = node.args[0]
+    is_zero = message.op == "expand" and build.is_constant(message.args[0], 0) and node.attrs["empty"] == "0.0"
+    return build.zeros_like(node) if is_zero else None
+
+
+# A product with a matrix is torch's to compute, so on edges it would need its operand and its result stored.
+
+
+@hoisting("matmul")
+def _product_without_torch(facts: Facts, node: Node) -> Node | None:
+    x, weight = node.args
+    if x not in facts.walked or x in facts.node_work:
+        return None
+    if weight.shape[0] == 1:
+        return build.apply("mul", x, build.reshape(weight, weight.shape[1:]))
+    if weight.shape[1] == 1:
+        return build.dot(x, build.reshape(weight, weight.shape[:1]))
+    return x.with_args([build.matmul(term, weight) for term in x.args]) if _adds_node_work(facts, x) else None
+
+
+@hoisting("reduce")
+def _sum_before_multiplying(facts: Facts, node: Node) -> Node | None:
+    message = node.args[0]
+    if node.attrs["reducer"] not in ("sum", "mean") or node.attrs["empty"] != "0.0" or message in facts.node_work:
+        return None
+    if message.op == "matmul" and message in facts.walked and message.dtype not in dtypes.HALVES:
+        return build.matmul(node.with_args([message.args[0], node.args[1]]), message.args[1])
+    return None
+
+
+@hoisting("outer")
+def _outer_by_node(facts: Facts, node: Node) -> Node | None:
+    for position, (mine, other) in enumerate((node.args, node.args[::-1])):
+        order = -1 if position else 1
+        if work := facts.node_work.get(mine):
+            return make("outer", *(work.value, build.reduce(other, work.relation, "sum", work.side))[::order])
+        if _adds_node_work(facts, mine):
+            return mine.with_args([make("outer", *(term, other)[::order]) for term in mine.args])
+    x, y = node.args
+    if (x in facts.walked or y in facts.walked) and 1 in node.shape:
+        summed = build.sum_axes(build.total(build.apply("mul", x, y)), range(len(x.shape) - 1))
+        return build.reshape(summed, node.shape)
+    return None
+
+
+def _adds_node_work(facts: Facts, x: Node) -> bool:
+    return x.op in ("add", "sub") and all(term in facts.node_work and term.shape == x.shape for term in x.args)
+
+
+@hoisting(*TYPE_RULES)
+def _hoist_node_work(facts: Facts, node: Node) -> Node | None:
+    """Waits for the first consumer that needs the edge itself, so that as much as possible goes at once."""
+    return None if facts.as_node_work(node) else node.with_args([_hoisted(facts, arg) for arg in node.args])
+
+
+def _hoisted(facts: Facts, x: Node) -> Node:
+    work = facts.node_work.get(x)
+    if work is None or (len(work.gathers) == 1 and work.cost <= _FREE_STEPS):
+        return x
+    return build.gather(work.value, work.relation, work.side)
+
+
+@lowering("softmax")
+def _split_softmax(facts: Facts, node: Node) -> Node:
+    (score, relation), side = node.args, node.attrs["side"]
+    totals = (make(op, score, relation, side=side) for op in ("softmax_peak", "softmax_scale"))
+    return make("softmax_weight", score, *(build.gather(total, relation, side) for total in totals))
+
+
+@lowering("reduce")
+def _total_by_node_first(facts: Facts, node: Node) -> Node | None:
+    """A sum over all edges would have to store its messages. Summing them by node does not."""
+    message, whole = node.args
+    if whole.op != "whole" or node.attrs["reducer"] != "sum":
+        return None
+    region = postorder([message], lambda each: tensor_args(each) if can_inline(each) else [])
+    gather = next((each for each in region if needs_edges(each) and each.args[1].op != "whole"), None)
+    if gather is None:
+        return None
+    by_node = build.reduce(build.cast(message, dtypes.accumulated_in(message.dtype)), gather.args[1])
+    return build.cast(build.reduce(by_node, make("whole", by_node.rows)), node.dtype)

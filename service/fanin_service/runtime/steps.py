@@ -42,6 +42,11 @@ def empty(bound: Bindings, node: Node) -> Tensor:
     return bound.target.empty(bound.shape(node), dtype_of(node))
 
 
+def _signed(node: Node) -> torch.dtype:
+    """Torch cannot index its wider unsigned types, but the bits move just as well as signed ones."""
+    return getattr(torch, node.dtype.removeprefix("u"))
+
+
 def _axis(node: Node, axis: int) -> int:
     return axis + (node.domain is not None)
 
@@ -70,10 +75,22 @@ def _subset(bound: Bindings, node: Node, whole: Relation, edge_ids: Tensor) -> R
 
 
 @step
+def _pairs(bound: Bindings, node: Node, *ends: Tensor) -> Relation:
+    return _relation_between(bound, node, dict(zip(("src", "dst"), ends, strict=True)))
+
+
+@step
 def _index(bound: Bindings, node: Node, index: Tensor) -> Relation:
-    count = bound.count(node.end("dst"))
-    rows = ids.checked_ids(ids.on_host(index), count, node.attrs["label"], members_of(node.end("dst")))
-    return Relation.from_endpoints(bound.target, {"dst": count}, {"dst": rows})
+    return _relation_between(bound, node, {"dst": index})
+
+
+def _relation_between(bound: Bindings, node: Node, ends: dict[str, Tensor]) -> Relation:
+    counts, label = {side: bound.count(node.end(side)) for side in ends}, node.attrs["label"]
+    checked = {
+        side: ids.checked_ids(ids.on_host(x), counts[side], label, members_of(node.end(side)))
+        for side, x in ends.items()
+    }
+    return Relation.from_endpoints(bound.target, counts, checked)
 
 
 @step
@@ -104,9 +121,7 @@ def _whole(bound: Bindings, node: Node) -> Relation:
 
 @step
 def _gather(bound: Bindings, node: Node, x: Tensor, relation: Relation) -> Tensor:
-    out = empty(bound, node)
-    # Torch cannot index its wider unsigned types, but the bits move just as well as signed ones.
-    bits = getattr(torch, node.dtype.removeprefix("u"))
+    out, bits = empty(bound, node), _signed(node)
     torch.index_select(x.view(bits), 0, relation.endpoints(node.attrs["side"]), out=out.view(bits))
     return out
 
@@ -170,6 +185,19 @@ def _sum(bound: Bindings, node: Node, x: Tensor) -> Tensor:
 
 
 @step
+def _extreme(bound: Bindings, node: Node, x: Tensor) -> Tensor:
+    best = torch.amax if node.attrs["reducer"] == "max" else torch.amin
+    return best(x, [_axis(node, axis) for axis in node.attrs["axes"]], keepdim=True)
+
+
+@step
+def _overwrite(bound: Bindings, node: Node, old: Tensor, new: Tensor, index: Relation) -> Tensor:
+    out, bits = bound.target.copy(old), _signed(node)
+    out.view(bits).index_copy_(0, index.endpoints("dst").long(), new.view(bits))
+    return out
+
+
+@step
 def _expand(bound: Bindings, node: Node, x: Tensor) -> Tensor:
     return x.expand(bound.shape(node))
 
@@ -213,5 +241,5 @@ def _elementwise(bound: Bindings, node: Node, *operands: Tensor) -> Tensor:
     return getattr(torch, node.op)(*operands)
 
 
-STEPS.update(dict.fromkeys(("align", "as_parameter", "as_rows"), _same))
+STEPS.update(dict.fromkeys(("align", "as_parameter", "as_rows", "detach"), _same))
 STEPS.update(dict.fromkeys((*functions.ARITY, "where"), _elementwise))

@@ -128,6 +128,14 @@ def align(x: Node, domain: Node, label: str) -> Node:
     return x if x.domain is domain else make("align", x, domain, label=label)
 
 
+def bundle(relations: Sequence[Node]) -> Node:
+    return relations[0] if len(relations) == 1 else make("bundle", *relations)
+
+
+def detach(x: Node) -> Node:
+    return make("detach", x)
+
+
 def join_rows(parts: Sequence[Node]) -> Node:
     return parts[0] if len(parts) == 1 else make("join_rows", *_in_one_dtype(parts))
 

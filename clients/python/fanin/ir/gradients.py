@@ -194,6 +194,13 @@ def _sum(node: Node, grad: Node, position: int) -> Node:
     return build.expand(grad, node.domain, node.args[0].shape)
 
 
+@gradient_of("extreme")
+def _extreme(node: Node, grad: Node, position: int) -> Node:
+    # As in torch's amax, equals share it.
+    is_best = build.cast(apply("eq", node.args[0], node), node.dtype)
+    return _mul(is_best, apply("div", grad, build.sum_axes(is_best, node.attrs["axes"])))
+
+
 @gradient_of("reshape")
 def _reshape(node: Node, grad: Node, position: int) -> Node:
     return build.reshape(grad, node.args[0].shape)
@@ -292,6 +299,12 @@ def _as_parameter(node: Node, grad: Node, position: int) -> Node:
 @gradient_of("as_rows")
 def _as_rows(node: Node, grad: Node, position: int) -> Node:
     return make("as_parameter", grad, count=node.args[0].shape[0])
+
+
+@gradient_of("overwrite")
+def _overwrite(node: Node, grad: Node, position: int) -> Node:
+    _, new, index = node.args
+    return build.gather(grad, index) if position else make("overwrite", grad, build.zeros_like(new), index)
 
 
 @gradient_of("join_rows")

@@ -158,6 +158,14 @@ def _subset(relation: Node, edge_ids: Node, *, label: str) -> Type:
 
 
 @rule
+def _pairs(src_ids: Node, dst_ids: Node, src: Node, dst: Node, *, label: str) -> Type:
+    """Edge i leads from row `src_ids[i]` of one domain to row `dst_ids[i]` of another."""
+    _index(src_ids, src, label=label)
+    _lives_on(dst_ids, src_ids.domain)
+    return _index(dst_ids, dst, label=label)._replace(src=src)
+
+
+@rule
 def _index(ids: Node, domain: Node, *, label: str) -> Type:
     """Edge i leads to row `ids[i]` of the domain."""
     _are(Kind.DOMAIN, domain)
@@ -296,6 +304,12 @@ def _where(condition: Node, a: Node, b: Node) -> Type:
 
 
 @rule
+def _detach(x: Node) -> Type:
+    """The same value, with no gradient."""
+    return _elementwise((x,), x.dtype)
+
+
+@rule
 def _cast(x: Node, *, dtype: str) -> Type:
     return _elementwise((x,), dtype)
 
@@ -310,6 +324,13 @@ def _sum(x: Node, *, axes: tuple[int, ...]) -> Type:
     _check(axes and list(axes) == sorted(set(axes)), "sum takes distinct axes in rising order")
     _has_axis(x, axes[-1])
     return _tensor(x.domain, tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)), x.dtype)
+
+
+@rule
+def _extreme(x: Node, *, axes: tuple[int, ...], reducer: str) -> Type:
+    """Like `sum`, for the max or min."""
+    _check(reducer in ("max", "min") and math.prod(x.shape), f"there is no {reducer} of rows of shape {x.shape}")
+    return _sum(x, axes=axes)
 
 
 @rule
@@ -431,6 +452,15 @@ def _align(x: Node, domain: Node, *, label: str) -> Type:
     """The same rows, read as another domain's."""
     _check(x.kind is Kind.TENSOR and x.domain, "expected a tensor with rows")
     return _tensor(domain, x.shape, x.dtype)
+
+
+@rule
+def _overwrite(old: Node, new: Node, index: Node) -> Type:
+    """`old`, with `new` in the rows that the index leads to. Those must be distinct."""
+    _check(index.op == "index" and (old.shape, old.dtype) == (new.shape, new.dtype), "expected an index and like rows")
+    _lives_on(old, index.dst)
+    _lives_on(new, index.domain)
+    return _tensor(old.domain, old.shape, old.dtype)
 
 
 @rule

@@ -11,11 +11,10 @@ from fanin import values
 from fanin.builder import Builder, FieldName
 from fanin.commands import Frame
 from fanin.errors import InvalidArgument, quote
+from fanin.fn import TARGETS
 from fanin.graphs import Graph
 from fanin.ir import Node, build, make
 from fanin.ir.rules import EdgeType, broadcast
-
-TARGETS = {"u": "src", "e": None, "v": "dst"}
 
 
 def require_graph(name: str, argument: str, g: Any) -> Graph:
@@ -56,7 +55,7 @@ class Bundle:
     def __init__(self, builder: Builder, g: Graph, etypes: Sequence[EdgeType]) -> None:
         self.etypes, graph = etypes, builder.graph(g)
         relations = [make("relation", graph, etype=etype) for etype in etypes]
-        self.relation = relations[0] if len(relations) == 1 else make("bundle", *relations)
+        self.relation = build.bundle(relations)
 
     def on_edges(self, operand: Operand) -> Node:
         parts = list(dict.fromkeys(map(operand.of, self.etypes)))

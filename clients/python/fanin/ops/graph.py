@@ -11,12 +11,12 @@ from fanin import values
 from fanin.builder import Builder
 from fanin.dynamo import opaque
 from fanin.errors import InvalidArgument, quote, require_choice
+from fanin.fn import ARITHMETIC, TARGETS, combine
 from fanin.graphs import Graph
 from fanin.ir import Node, build, make
 from fanin.ir.rules import EdgeType, broadcast, parts_of
-from fanin.ops.bundles import TARGETS, Bundle, Operand, bundles, deliver, is_typed, require_graph
+from fanin.ops.bundles import Bundle, Operand, bundles, deliver, is_typed, require_graph
 
-ARITHMETIC = ("add", "sub", "mul", "div")
 MESSAGES = (*ARITHMETIC, "copy_lhs", "copy_rhs")
 EDGE_OPERATIONS = (*MESSAGES, "dot")
 
@@ -130,17 +130,6 @@ def check_reduction(name: str, argument: str, reducer: str, empty: Any, return_a
         raise InvalidArgument(f"{name}: 'return_arg' needs max or min, but '{argument}' is {reducer!r}")
 
 
-def combine(name: str, op: str, lhs: Node, rhs: Node) -> Node:
-    """A binary message from two edge operands."""
-    if broadcast(lhs.shape, rhs.shape) is None:
-        problem = "which do not broadcast"
-    elif op == "dot" and (lhs.shape[-1:] or (1,)) != (rhs.shape[-1:] or (1,)):
-        problem = "but dot needs last axes of one size"
-    else:
-        return build.dot(lhs, rhs) if op == "dot" else build.apply(op, lhs, rhs)
-    raise InvalidArgument(f"{name}: 'lhs_data' has rows of shape {lhs.shape} and 'rhs_data' {rhs.shape}, {problem}")
-
-
 def _operands(
     name: str, builder: Builder, g: Graph, op: str, lhs: tuple[Any, str], rhs: tuple[Any, str]
 ) -> list[Operand]:
@@ -160,7 +149,9 @@ def _message(name: str, op: str, bundle: Bundle, operands: Sequence[Operand]) ->
         if len(shapes) > 1:
             raise InvalidArgument(f"{name}: relations that meet need messages of one shape, but got {quote(shapes)}")
     on_edges = [bundle.on_edges(operand) for operand in operands]
-    return combine(name, op, *on_edges) if len(on_edges) == 2 else build.as_float(on_edges[0])
+    if len(on_edges) == 1:
+        return build.as_float(on_edges[0])
+    return combine(op, (operands[0].label, on_edges[0]), ("'rhs_data'", on_edges[1]))
 
 
 def _locate(g: Graph, bundle: Bundle, edge: Node) -> list[Node]:

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from fanin.errors import InvalidArgument
+from fanin.fn import ARITHMETIC, TARGETS
 from fanin.graphs import Graph
 from fanin.ir.build import REDUCERS
-from fanin.ops.graph import ARITHMETIC, TARGETS, gsddmm, gspmm
+from fanin.ops.graph import gsddmm, gspmm
 
 NAMED_FORMS: dict[str, Callable[..., Any]] = {}
 

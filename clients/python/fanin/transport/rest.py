@@ -97,6 +97,9 @@ def _request_for(command: Command) -> _Request:
             return _Request("POST", "/v1/derive", body={**vars(command), "graphs": parts})
         case commands.DescribeGraph(graph):
             return _Request("GET", _path(graph.name), {"id": graph.id})
+        case commands.FindEdges(graph):
+            body = {name: given for name, given in vars(command).items() if name != "graph"}
+            return _Request("POST", f"{_path(graph.name)}/find_edges", {"id": graph.id}, body)
         case commands.ReadKeys(graph):
             return _Request("GET", f"{_path(graph.name)}/keys", {"id": graph.id})
         case commands.DeleteGraph(graph):

@@ -1,0 +1,144 @@
+"""Graph attention. Scores, softmax and the weighted sum are one vertex program, and so one pass over the edges."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+import fanin
+from fanin import Graph
+from fanin import functional as F
+from fanin.nn.common import Activation, NeedsInEdges, like, pair
+
+
+@fanin.vertex_program
+def _attend(v: Any, slope: float, attn: Any, scaled: bool, get_attention: bool) -> Any:
+    score = F.leaky_relu(v.innbs.left + v.right, slope)
+    weights = v.softmax(score if attn is None else (score * attn).sum(-1, keepdims=True))
+    weights = weights * v.inedges.scale if scaled else weights
+    out = v.sum(weights * (v.innbs.value if attn is None else v.innbs.left))
+    return (out, weights) if get_attention else (out,)
+
+
+class _Attention(NeedsInEdges):
+    res_fc: nn.Module | None
+
+    def __init__(self, heads: int, width: int, dropouts: tuple[float, float], slope: float, allow_zero: bool) -> None:
+        super().__init__(allow_zero)
+        self._heads, self._width, self._slope = heads, width, slope
+        self.feat_drop, self.attn_drop = map(nn.Dropout, dropouts)
+
+    def add_residual(self, residual: bool, in_width: int, bias: bool) -> None:
+        out_width = self._heads * self._width
+        self.res_fc = (
+            None if not residual else nn.Identity() if in_width == out_width else nn.Linear(in_width, out_width, bias)
+        )
+
+    def reset_parameters(self) -> None:
+        for name, parameter in self.named_parameters():
+            if name.endswith("bias") and not name.startswith("activation"):
+                nn.init.zeros_(parameter)
+            elif not name.startswith("activation"):
+                nn.init.xavier_normal_(parameter, nn.init.calculate_gain("relu"))
+
+    def dropped(self, feat: Any) -> tuple[Any, Any]:
+        return (
+            (self.feat_drop(feat[0]), self.feat_drop(feat[1]))
+            if isinstance(feat, tuple)
+            else pair(self.feat_drop(feat))
+        )
+
+    def by_head(self, x: Any) -> Any:
+        return x.reshape(*x.shape[:-1], self._heads, self._width)
+
+    def attend(self, graph: Graph, own: Any, edge_weight: Any, get_attention: bool, **inputs: Any) -> list[Any]:
+        """The attended features with the residual, and the attention if it is wanted."""
+        self.check_in_edges(graph)
+        scale = None if edge_weight is None else edge_weight.reshape(-1, 1, 1)
+        if self.training and self.attn_drop.p > 0:
+            # One number per edge and head, from torch's own generator.
+            template = next(self.parameters())
+            mask = self.attn_drop(template.new_ones(graph.num_edges(), *own.shape[1:-1], self._heads, 1))
+            scale = mask if scale is None else scale * mask
+        bound = inputs if scale is None else {**inputs, "scale": scale}
+        results = _attend(graph, slope=self._slope, scaled=scale is not None, get_attention=get_attention, **bound)
+        out, *attention = (like(own, result) for result in results)
+        return [out if self.res_fc is None else out + self.by_head(self.res_fc(own)), *attention]
+
+
+class GATConv(_Attention):
+    """GAT (Veličković and others, 2018). The result has the shape `(nodes, num_heads, out_feats)`."""
+
+    def __init__(
+        self,
+        in_feats: int | tuple[int, int],
+        out_feats: int,
+        num_heads: int,
+        feat_drop: float = 0.0,
+        attn_drop: float = 0.0,
+        negative_slope: float = 0.2,
+        residual: bool = False,
+        activation: Activation = None,
+        allow_zero_in_degree: bool = False,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(num_heads, out_feats, (feat_drop, attn_drop), negative_slope, allow_zero_in_degree)
+        if isinstance(in_feats, tuple):
+            self.fc_src, self.fc_dst = (nn.Linear(width, num_heads * out_feats, bias=False) for width in in_feats)
+        else:
+            self.fc = nn.Linear(in_feats, num_heads * out_feats, bias=False)
+        self.attn_l, self.attn_r = (nn.Parameter(torch.empty(1, num_heads, out_feats)) for _ in range(2))
+        self.add_residual(residual, pair(in_feats)[1], bias)
+        has_own_bias = bias and not isinstance(self.res_fc, nn.Linear)
+        self.bias = nn.Parameter(torch.empty(num_heads * out_feats)) if has_own_bias else None
+        self.activation = activation
+        self.reset_parameters()
+
+    def forward(self, graph: Graph, feat: Any, edge_weight: Any = None, get_attention: bool = False) -> Any:
+        sources, own = self.dropped(feat)
+        for_sources, for_own = pair(self.fc) if hasattr(self, "fc") else (self.fc_src, self.fc_dst)
+        value = self.by_head(for_sources(sources))
+        query = value if own is sources and for_own is for_sources else self.by_head(for_own(own))
+        left, right = (value * self.attn_l).sum(-1, keepdims=True), (query * self.attn_r).sum(-1, keepdims=True)
+        out, *attention = self.attend(
+            graph, own, edge_weight, get_attention, left=left, right=right, value=value, attn=None
+        )
+        out = out if self.bias is None else out + self.by_head(self.bias)
+        out = self.activation(out) if self.activation else out
+        return (out, *attention) if get_attention else out
+
+
+class GATv2Conv(_Attention):
+    """GATv2 (Brody, Alon and Yahav, 2022). The result has the shape `(nodes, num_heads, out_feats)`."""
+
+    def __init__(
+        self,
+        in_feats: int | tuple[int, int],
+        out_feats: int,
+        num_heads: int,
+        feat_drop: float = 0.0,
+        attn_drop: float = 0.0,
+        negative_slope: float = 0.2,
+        residual: bool = False,
+        activation: Activation = None,
+        allow_zero_in_degree: bool = False,
+        bias: bool = True,
+        share_weights: bool = False,
+    ) -> None:
+        super().__init__(num_heads, out_feats, (feat_drop, attn_drop), negative_slope, allow_zero_in_degree)
+        source_width, destination_width = pair(in_feats)
+        self.fc_src = nn.Linear(source_width, num_heads * out_feats, bias)
+        shares = share_weights and not isinstance(in_feats, tuple)
+        self.fc_dst = self.fc_src if shares else nn.Linear(destination_width, num_heads * out_feats, bias)
+        self.attn = nn.Parameter(torch.empty(1, num_heads, out_feats))
+        self.add_residual(residual, destination_width, bias)
+        self.activation = activation
+        self.reset_parameters()
+
+    def forward(self, graph: Graph, feat: Any, get_attention: bool = False) -> Any:
+        sources, own = self.dropped(feat)
+        left = self.by_head(self.fc_src(sources))
+        right = left if own is sources and self.fc_dst is self.fc_src else self.by_head(self.fc_dst(own))
+        out, *attention = self.attend(graph, own, None, get_attention, left=left, right=right, attn=self.attn[0])
+        out = self.activation(out) if self.activation else out
+        return (out, *attention) if get_attention else out

@@ -1,0 +1,156 @@
+"""Layers that aggregate their neighbours' features as they are."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+import fanin
+from fanin import Graph, InvalidArgument, fn
+from fanin.nn.common import Activation, NeedsInEdges, aggregate, degrees, pair, require_one_of
+
+_NORM_POWERS = {"none": (0, 0), "left": (-1, 0), "right": (0, -1), "both": (-0.5, -0.5)}
+
+
+class GraphConv(NeedsInEdges):
+    """GCN (Kipf and Welling, 2017). `norm` divides by edge counts, never by edge weights."""
+
+    def __init__(
+        self,
+        in_feats: int,
+        out_feats: int,
+        norm: str = "both",
+        weight: bool = True,
+        bias: bool = True,
+        activation: Activation = None,
+        allow_zero_in_degree: bool = False,
+    ) -> None:
+        super().__init__(allow_zero_in_degree)
+        require_one_of("norm", norm, tuple(_NORM_POWERS))
+        self._norm, self._activation = norm, activation
+        self.weight = nn.Parameter(torch.empty(in_feats, out_feats)) if weight else None
+        self.bias = nn.Parameter(torch.empty(out_feats)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        if self.weight is not None:
+            nn.init.xavier_uniform_(self.weight)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    def forward(self, graph: Graph, feat: Any, weight: Any = None, edge_weight: Any = None) -> Any:
+        self.check_in_edges(graph)
+        if weight is not None and self.weight is not None:
+            raise InvalidArgument(
+                "GraphConv: 'weight' was passed, but the layer has its own; build it with weight=False"
+            )
+        weight, h = self.weight if weight is None else weight, pair(feat)[0]
+        source_power, destination_power = _NORM_POWERS[self._norm]
+        narrows = weight is not None and weight.shape[0] > weight.shape[1]
+
+        h = h @ weight if narrows else h
+        h = h * degrees(graph.out_degrees, h).clamp(min=1) ** source_power if source_power else h
+        h = aggregate(graph, "sum", h, edge_weight)
+        h = h * degrees(graph.in_degrees, h).clamp(min=1) ** destination_power if destination_power else h
+        h = h if narrows or weight is None else h @ weight
+        h = h if self.bias is None else h + self.bias
+        return self._activation(h) if self._activation else h
+
+
+class SAGEConv(nn.Module):
+    """GraphSAGE (Hamilton, Ying and Leskovec, 2017). The `lstm` aggregator runs in the caller's process."""
+
+    def __init__(
+        self,
+        in_feats: int | tuple[int, int],
+        out_feats: int,
+        aggregator_type: str,
+        feat_drop: float = 0.0,
+        bias: bool = True,
+        norm: Activation = None,
+        activation: Activation = None,
+    ) -> None:
+        super().__init__()
+        require_one_of("aggregator_type", aggregator_type, ("mean", "gcn", "pool", "lstm"))
+        source_width, destination_width = pair(in_feats)
+        self._aggregator, self.norm, self.activation = aggregator_type, norm, activation
+        self.feat_drop = nn.Dropout(feat_drop)
+        if aggregator_type == "pool":
+            self.fc_pool = nn.Linear(source_width, source_width)
+        if aggregator_type == "lstm":
+            self.lstm = nn.LSTM(source_width, source_width, batch_first=True)
+        self.fc_neigh = nn.Linear(source_width, out_feats, bias=False)
+        if aggregator_type == "gcn":
+            self.bias = nn.Parameter(torch.zeros(out_feats)) if bias else None
+        else:
+            self.fc_self = nn.Linear(destination_width, out_feats, bias=bias)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for name, part in self.named_children():
+            if isinstance(part, nn.LSTM):
+                part.reset_parameters()
+            elif isinstance(part, nn.Linear) and name.startswith("fc_"):
+                nn.init.xavier_uniform_(part.weight, nn.init.calculate_gain("relu"))
+
+    def forward(self, graph: Graph, feat: Any, edge_weight: Any = None) -> Any:
+        sources, own = map(self.feat_drop, feat) if isinstance(feat, tuple) else pair(self.feat_drop(feat))
+        if self._aggregator == "pool":
+            h = self.fc_neigh(aggregate(graph, "max", self.fc_pool(sources).relu(), edge_weight))
+        elif self._aggregator == "lstm":
+            h = self.fc_neigh(self._run_lstm(graph, sources, edge_weight))
+        else:
+            h = self._average(graph, sources, own, edge_weight)
+        if self._aggregator != "gcn":
+            h = h + self.fc_self(own)
+        elif self.bias is not None:
+            h = h + self.bias
+        h = self.activation(h) if self.activation else h
+        return self.norm(h) if self.norm else h
+
+    def _average(self, graph: Graph, sources: Any, own: Any, edge_weight: Any) -> Any:
+        narrows = self.fc_neigh.in_features > self.fc_neigh.out_features
+        before, after = (self.fc_neigh, nn.Identity())[:: 1 if narrows else -1]
+        sent = before(sources)
+        if self._aggregator == "mean":
+            return after(aggregate(graph, "mean", sent, edge_weight))
+        total = aggregate(graph, "sum", sent, edge_weight) + (sent if own is sources else before(own))
+        return after(total / (degrees(graph.in_degrees, total) + 1))
+
+    def _run_lstm(self, graph: Graph, sources: Any, edge_weight: Any) -> Any:
+        def last_state(nodes: Any) -> dict[str, Any]:
+            _, (hidden, _) = self.lstm(torch.as_tensor(nodes.mailbox["m"]))
+            return {"out": hidden[0]}
+
+        with graph.local_scope():
+            graph.srcdata["h"] = sources
+            graph.dstdata["out"] = torch.zeros(graph.num_dst_nodes(), self.lstm.hidden_size).to(self.fc_neigh.weight)
+            if edge_weight is not None:
+                graph.edata["w"] = edge_weight
+            graph.update_all(
+                fn.copy_u("h", "m") if edge_weight is None else fn.u_mul_e("h", "w", "m"), fanin.eager(last_state)
+            )
+            return graph.dstdata["out"]
+
+
+class GINConv(nn.Module):
+    """GIN (Xu and others, 2019): `apply_func((1 + eps) * h + the aggregate of the neighbours' h)`."""
+
+    def __init__(
+        self,
+        apply_func: Activation = None,
+        aggregator_type: str = "sum",
+        init_eps: float = 0,
+        learn_eps: bool = False,
+        activation: Activation = None,
+    ) -> None:
+        super().__init__()
+        require_one_of("aggregator_type", aggregator_type, ("sum", "max", "mean"))
+        self.apply_func, self._aggregator, self.activation = apply_func, aggregator_type, activation
+        self.eps = (nn.Parameter if learn_eps else nn.Buffer)(torch.tensor([float(init_eps)]))
+
+    def forward(self, graph: Graph, feat: Any, edge_weight: Any = None) -> Any:
+        sources, own = pair(feat)
+        h = own * (1 + self.eps) + aggregate(graph, self._aggregator, sources, edge_weight)
+        h = h if self.apply_func is None else self.apply_func(h)
+        return self.activation(h) if self.activation else h

@@ -1,0 +1,90 @@
+"""R-GCN, and the linear map by type under it."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from fanin import Graph, InvalidArgument, fn, ops
+from fanin.nn.common import Activation, like, require_one_of
+
+
+class TypedLinear(nn.Module):
+    """A matrix for each type: free, a mix of `num_bases` shared ones ("basis"), or block-diagonal ("bdd")."""
+
+    def __init__(
+        self, in_size: int, out_size: int, num_types: int, regularizer: str | None = None, num_bases: int | None = None
+    ) -> None:
+        super().__init__()
+        require_one_of("regularizer", regularizer, (None, "basis", "bdd"))
+        if regularizer is not None and not num_bases:
+            raise InvalidArgument(f"the regularizer {regularizer!r} needs 'num_bases'")
+        self.regularizer, self._blocks = regularizer, num_bases if regularizer == "bdd" and num_bases else 1
+        if in_size % self._blocks or out_size % self._blocks:
+            raise InvalidArgument(f"'num_bases' is {num_bases}, which must divide the sizes {in_size} and {out_size}")
+        self._block_shape = in_size // self._blocks, out_size // self._blocks
+        if regularizer == "bdd":
+            self.W = nn.Parameter(torch.empty(num_types, in_size * out_size // self._blocks))
+        else:
+            self.W = nn.Parameter(torch.empty(num_bases if regularizer and num_bases else num_types, in_size, out_size))
+        if regularizer == "basis":
+            self.coeff = nn.Parameter(torch.empty(num_types, len(self.W)))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = self._block_shape[0] ** -0.5
+        nn.init.uniform_(self.W, -bound, bound)
+        if self.regularizer == "basis":
+            nn.init.xavier_uniform_(self.coeff, nn.init.calculate_gain("relu"))
+
+    def forward(self, x: Any, x_type: Any, sorted_by_type: bool = False) -> Any:
+        """Sorted types are noticed without `sorted_by_type`."""
+        weights = torch.tensordot(self.coeff, self.W, 1) if self.regularizer == "basis" else self.W
+        blocks = weights.view(len(weights), self._blocks, *self._block_shape).unbind(1)
+        parts = [
+            ops.gather_mm(part, block, idx_b=x_type)
+            for part, block in zip(x.chunk(self._blocks, 1), blocks, strict=True)
+        ]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+
+
+class RelGraphConv(nn.Module):
+    """R-GCN (Schlichtkrull and others, 2018), on one graph whose edges have the types `etypes`."""
+
+    def __init__(
+        self,
+        in_feat: int,
+        out_feat: int,
+        num_rels: int,
+        regularizer: str | None = None,
+        num_bases: int | None = None,
+        bias: bool = True,
+        activation: Activation = None,
+        self_loop: bool = True,
+        dropout: float = 0.0,
+        layer_norm: bool = False,
+    ) -> None:
+        super().__init__()
+        self.linear_r = TypedLinear(in_feat, out_feat, num_rels, regularizer, num_bases or num_rels)
+        self.h_bias = nn.Parameter(torch.zeros(out_feat)) if bias else None
+        self.layer_norm_weight = nn.LayerNorm(out_feat) if layer_norm else None
+        self.loop_weight = nn.Parameter(torch.empty(in_feat, out_feat)) if self_loop else None
+        if self.loop_weight is not None:
+            nn.init.xavier_uniform_(self.loop_weight, nn.init.calculate_gain("relu"))
+        self.activation, self.dropout = activation, nn.Dropout(dropout)
+
+    def forward(self, g: Graph, feat: Any, etypes: Any, norm: Any = None, *, presorted: bool = False) -> Any:
+        def message(edges: Any) -> dict[str, Any]:
+            sent = self.linear_r(edges.src["h"], edges.data["type"])
+            return {"m": sent if norm is None else sent * edges.data["norm"]}
+
+        with g.local_scope():
+            g.srcdata["h"] = feat
+            g.edata.update({"type": etypes} if norm is None else {"type": etypes, "norm": norm})
+            g.update_all(message, fn.sum("m", "out"))
+            h = like(feat, g.dstdata["out"])
+        h = h if self.layer_norm_weight is None else self.layer_norm_weight(h)
+        h = h if self.h_bias is None else h + self.h_bias
+        if self.loop_weight is not None:
+            h = h + (feat if len(g.ntypes) == 1 else feat[: g.num_dst_nodes()]) @ self.loop_weight
+        return self.dropout(self.activation(h) if self.activation else h)

@@ -1,0 +1,1 @@
+"""DGL's message passing and vertex programs. Both trace the caller's Python into one program."""

@@ -1,0 +1,98 @@
+"""The edges that a call passes messages along, with the fields at their ends."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fanin import values
+from fanin.builder import Expression, Walk
+from fanin.ir import Node, build, make
+from fanin.ir.rules import EdgeType
+from fanin.passing.call import Call, LazyFields, mapped
+from fanin.values import Value
+
+Fields = Mapping[str, Value]
+
+
+@dataclass(frozen=True)
+class Block:
+    relation: Expression
+    src: Fields  # by node
+    dst: Fields
+    data: Fields  # by edge
+    etype: EdgeType
+    receivers: Value | None = None  # the positions of the destinations, if they are not all the nodes of their type
+
+    def domain(self, part: str) -> Expression:
+        node = self.relation.node
+        return Expression(node.rows if part == "edge" else node.end(part), self.relation.bindings, self.relation.client)
+
+    def on_edges(self, target: str) -> Fields:
+        if target == "e":
+            return self.data
+        side, fields = ("src", self.src) if target == "u" else ("dst", self.dst)
+        return mapped(
+            fields,
+            lambda x: values.apply_to(lambda relation, rows: build.gather(rows, relation, side), self.relation, x),
+        )
+
+    def endpoints(self, side: str) -> Value:
+        return values.apply_to(lambda relation: make("endpoints", relation, side=side), self.relation)
+
+    def has_edges(self) -> Value:
+        return values.apply_to(lambda relation: build.cast(make("degree", relation, side="dst"), "bool"), self.relation)
+
+    def walked(self, x: Value, side: str, is_mailbox: bool = False) -> Value:
+        """An edge value, marked with the end whose edges it is grouped by."""
+        node = build.reshape(x.node, (1, *x.node.shape)) if is_mailbox else x.node
+        return Value(node, x.bindings, x.client, Walk(self.relation, side, is_mailbox))
+
+
+def whole(call: Call, etypes: Sequence[EdgeType]) -> Block:
+    """All the edges of one relation, or of several that lead to one node type."""
+
+    def relation_of(builder: Any) -> Node:
+        return build.bundle([call.graph.relation(builder, etype) for etype in etypes])
+
+    sources = list(dict.fromkeys(src for src, _, _ in etypes))
+    return Block(
+        call.expression(relation_of),
+        _joined(call, sources),
+        call.fields(etypes[0][2]),
+        _joined(call, etypes),
+        etypes[0],
+    )
+
+
+def chosen(call: Call, etype: EdgeType, edges: Sequence[np.ndarray], receivers: np.ndarray | None = None) -> Block:
+    """Some edges, as `(src, dst, ids)`. With `receivers`, sorted, those nodes alone are the destinations."""
+    src, dst, edge_ids = edges
+    sources, edge_rows, nodes = call.fields(etype[0]), call.ids(edge_ids), call.fields(etype[2])
+    positions = None if receivers is None else call.ids(receivers)
+    ends = call.ids(src), call.ids(dst if receivers is None else np.searchsorted(receivers, dst))
+
+    def relation_of(builder: Any) -> Node:
+        destinations = builder.adopt(positions).domain if positions is not None else builder.frame(call.graph, etype[2])
+        return make(
+            "pairs", *map(builder.adopt, ends), builder.frame(call.graph, etype[0]), destinations, label="the selection"
+        )
+
+    block = Block(call.expression(relation_of), sources, nodes, rows_of(call.fields(etype), edge_rows), etype)
+    return block if positions is None else replace(block, dst=rows_of(nodes, positions), receivers=positions)
+
+
+def rows_of(fields: Fields, positions: Value) -> Fields:
+    return mapped(fields, lambda x: x[positions])
+
+
+def _joined(call: Call, frames: Sequence[Any]) -> Fields:
+    parts = [call.fields(frame) for frame in frames]
+
+    def read(name: str) -> Value:
+        return values.apply_to(lambda *rows: build.join_rows(rows), *(part[name] for part in parts))
+
+    return (
+        parts[0] if len(parts) == 1 else LazyFields(lambda: [n for n in parts[0] if all(n in p for p in parts)], read)
+    )

@@ -1,0 +1,176 @@
+"""Runs message, reduce and apply functions on a block: built-ins, traced Python, or `fanin.eager`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fanin import fn, values
+from fanin import functional as F
+from fanin.builder import Expression
+from fanin.errors import InvalidArgument, quote
+from fanin.ir import Node, build, make
+from fanin.passing import bucketing
+from fanin.passing.blocks import Block, Fields
+from fanin.passing.bucketing import Eager
+from fanin.passing.call import Call, existing, mapped
+from fanin.passing.tracing import trace
+from fanin.values import Value
+
+_ADVICE = "Wrap it in fanin.eager(...) to run it in this process, on real arrays"
+
+
+@dataclass
+class EdgeBatch:
+    src: Mapping[str, Any]
+    dst: Mapping[str, Any]
+    data: Mapping[str, Any]
+    canonical_etype: tuple[str, str, str]
+    batch_size: Callable[[], int]
+
+    def __len__(self) -> int:
+        return self.batch_size()
+
+
+@dataclass
+class NodeBatch:
+    data: Mapping[str, Any]
+    mailbox: Mapping[str, Any] | None
+    ntype: str
+    batch_size: Callable[[], int]
+
+    def __len__(self) -> int:
+        return self.batch_size()
+
+
+def send(call: Call, block: Block, function: Any) -> dict[str, Value]:
+    """A value for each edge, by name."""
+    if builtins := _builtins(function, fn.Message, "message"):
+        return {each.out: _message(block, each) for each in builtins}
+    fields, edges = [block.on_edges(target) for target in "uve"], block.domain("edge")
+    if isinstance(function, Eager):
+        fields = [bucketing.fetched(call, each) for each in fields]
+    return _run(call, function, EdgeBatch(fields[0], fields[1], fields[2], block.etype, edges.count), edges)
+
+
+def receive(call: Call, block: Block, messages: Fields, function: Any) -> dict[str, Value]:
+    """A value for each destination, by name. One with no messages gets 0."""
+    messages, nodes = existing(messages, "message"), block.domain("dst")
+    if builtins := _builtins(function, fn.Reduce, "reduce"):
+        return {
+            each.out: values.across_edges(block.walked(messages[each.message], "dst"), each.reducer)
+            for each in builtins
+        }
+    if isinstance(function, Eager):
+
+        def batch(count: int, by_node: Any, by_edge: Any) -> NodeBatch:
+            return NodeBatch(by_node(block.dst), by_edge(messages), block.etype[2], lambda: count)
+
+        return bucketing.by_degree(call, block, "dst", lambda *parts: _named(function, function(batch(*parts))), False)
+    mailbox = mapped(messages, lambda x: block.walked(x, "dst", is_mailbox=True))
+    results = _run(call, function, NodeBatch(block.dst, mailbox, block.etype[2], nodes.count), nodes)
+    return {name: x if x.node.op == "reduce" else zero_unless(block.has_edges(), x) for name, x in results.items()}
+
+
+def apply(call: Call, ntype: str, fields: Fields, nodes: Expression, function: Any) -> dict[str, Value]:
+    _require_callable(function, "apply")
+    data = bucketing.fetched(call, fields) if isinstance(function, Eager) else fields
+    return _run(call, function, NodeBatch(data, None, ntype, nodes.count), nodes)
+
+
+def apply_to_groups(call: Call, block: Block, side: str, function: Any) -> dict[str, Value]:
+    """A value for each edge, from a function that sees each node's edges along its second axis."""
+    _require_callable(function, "apply")
+    fields = [block.on_edges(target) for target in "uve"]
+    if isinstance(function, Eager):
+
+        def batch(count: int, by_node: Any, by_edge: Any) -> EdgeBatch:
+            return EdgeBatch(by_edge(fields[0]), by_edge(fields[1]), by_edge(fields[2]), block.etype, lambda: count)
+
+        return bucketing.by_degree(call, block, side, lambda *parts: _named(function, function(batch(*parts))), True)
+    src, dst, data = (mapped(each, lambda x: block.walked(x, side, is_mailbox=True)) for each in fields)
+    results = _named(
+        function, trace(function, _ADVICE, EdgeBatch(src, dst, data, block.etype, block.domain(side).count))
+    )
+
+    def by_edge(relation: Node, x: Node) -> Node:
+        if x.shape[:1] != (1,) or x.domain not in (relation.domain, relation.end(side)):
+            raise InvalidArgument("group_apply_edges: each result needs the shape (nodes, degree, ...)")
+        x = build.reshape(x, x.shape[1:])
+        return x if x.domain is relation.domain else build.gather(x, relation, side)
+
+    return {name: values.apply_to(by_edge, block.relation, values.value(x)).unwalked() for name, x in results.items()}
+
+
+def zero_unless(condition: Value, x: Value) -> Value:
+    def body(keep: Node, rows: Node) -> Node:
+        return make("where", *build.with_rank([keep, rows]), build.constant(0, rows.dtype))
+
+    return values.combine("where", [condition, x], body)
+
+
+def _run(call: Call, function: Any, batch: EdgeBatch | NodeBatch, domain: Expression) -> dict[str, Value]:
+    results = _named(function, function(batch) if isinstance(function, Eager) else trace(function, _ADVICE, batch))
+    for name, x in results.items():
+        if isinstance(x, Value) and x.walk:
+            raise InvalidArgument(f"the result {quote(name)} still has a row for each message; reduce its axis 1")
+    return {name: call.rows(x, f"the result {quote(name)}", domain) for name, x in results.items()}
+
+
+def _named(function: Any, results: Any) -> Mapping[str, Any]:
+    if not isinstance(results, Mapping):
+        name = getattr(function, "__name__", "a function")
+        raise InvalidArgument(f"{name} returned {quote(results)}; return a dict by field name")
+    return results
+
+
+def _builtins(function: Any, kind: type, what: str) -> Sequence[Any]:
+    listed = function if isinstance(function, list | tuple) else [function]
+    if listed and all(isinstance(each, kind) for each in listed):
+        return listed
+    _require_callable(function, what)
+    return ()
+
+
+def _require_callable(function: Any, what: str) -> None:
+    if not callable(function):
+        choices = "a function" if what == "apply" else f"a function, a built-in {what} function or a list of built-ins"
+        raise InvalidArgument(f"the {what} function is {quote(function)}; pass {choices}")
+
+
+def _message(block: Block, message: fn.Message) -> Value:
+    operands = [block.on_edges(target)[field] for target, field in message.operands]
+    if len(operands) == 1:
+        return operands[0]
+    labels = [quote(field) for _, field in message.operands]
+    return values.apply_to(lambda lhs, rhs: fn.combine(message.op, (labels[0], lhs), (labels[1], rhs)), *operands)
+
+
+CROSS_REDUCERS = (*build.REDUCERS, "stack")
+
+
+def across_relations(parts: Sequence[tuple[Block, Value]], reducer: Any) -> Value:
+    """Combines each relation's result for one node type."""
+    rows = [x for _, x in parts]
+    if callable(reducer):
+        return trace(reducer, "Use torch calls that work on lazy Values", rows)
+    if reducer == "stack":
+        return F.cat([x.unsqueeze(1) for x in rows], 1)
+    if reducer in ("sum", "mean"):
+        total = values.combine("multi_update_all", rows, lambda *nodes: build.add_all(build.promote(nodes)))
+        return total / len(rows) if reducer == "mean" else total
+    # A max or min over no edges is left out. Any other result counts, as 0.
+    present, best = _best(
+        [(b.has_edges() if x.node.attrs.get("reducer") in ("max", "min") else None, x) for b, x in parts], reducer
+    )
+    return best if present is None else zero_unless(present, best)
+
+
+def _best(parts: Sequence[tuple[Value | None, Value]], reducer: str) -> tuple[Value | None, Value]:
+    """The earlier relation wins a tie, and a NaN beats every number."""
+    if len(parts) == 1:
+        return parts[0]
+    (has_a, a), (has_b, b) = _best(parts[: len(parts) // 2], reducer), _best(parts[len(parts) // 2 :], reducer)
+    later_wins = (b > a if reducer == "max" else b < a) | ((b != b) & (a == a))
+    later_wins = later_wins if has_a is None else later_wins | ~has_a
+    later_wins = later_wins if has_b is None else later_wins & has_b
+    return None if has_a is None or has_b is None else has_a | has_b, F.where(later_wins, b, a)

@@ -1,0 +1,164 @@
+"""Vertex programs: ordinary Python about one vertex and its neighbours."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from fanin import arrays, values
+from fanin.builder import Builder
+from fanin.commands import FieldRef, Frame
+from fanin.dynamo import opaque
+from fanin.errors import InvalidArgument, quote
+from fanin.passing import blocks
+from fanin.passing.blocks import Block, Fields
+from fanin.passing.call import Call, LazyFields, mapped
+from fanin.passing.tracing import trace
+from fanin.values import Value
+
+if TYPE_CHECKING:
+    from fanin.graphs import Graph
+
+
+class _Attributes:
+    """Fields as attributes, or by subscript where a name is no identifier."""
+
+    def __init__(self, fields: Fields) -> None:
+        self.__fields = fields
+
+    def __getitem__(self, name: str) -> Value:
+        return self.__fields[name]
+
+    def __getattr__(self, name: str) -> Value:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self[name]
+
+
+class Vertex(_Attributes):
+    """`v.x` is its own field. `v.innbs.x`, `v.inedges.w`, `v.outnbs.x` and `v.outedges.w` have a value per edge.
+
+    On a bipartite graph the vertex is a destination, unless the program uses only out-edges.
+    """
+
+    def __init__(self, block: Block, side: str) -> None:
+        super().__init__(block.dst if side == "dst" else block.src)
+
+        def per_edge(target: str, grouped_by: str) -> _Attributes:
+            return _Attributes(mapped(block.on_edges(target), lambda x: block.walked(x, grouped_by)))
+
+        self.innbs, self.inedges = per_edge("u", "dst"), per_edge("e", "dst")
+        self.outnbs, self.outedges = per_edge("v", "src"), per_edge("e", "src")
+
+    def sum(self, x: Value) -> Value:
+        return _across("sum", x)
+
+    def mean(self, x: Value) -> Value:
+        return _across("mean", x)
+
+    def max(self, x: Value) -> Value:
+        return _across("max", x)
+
+    def min(self, x: Value) -> Value:
+        return _across("min", x)
+
+    def softmax(self, x: Value) -> Value:
+        """Still one value per edge."""
+        return _across("softmax", x)
+
+
+def _across(how: str, x: Any) -> Value:
+    if not isinstance(x, Value) or x.walk is None:
+        raise InvalidArgument(f"v.{how} needs a value per edge, made from v.innbs, v.inedges, v.outnbs or v.outedges")
+    return values.across_edges(x, how)
+
+
+class VertexProgram:
+    """`@fanin.vertex_program`. Call it as `program(g, **keywords)`, for a row per vertex or per edge.
+
+    The function's parameters after the vertex are shared by all vertices. Other keywords bind arrays or Values
+    to field names, and unbound names are the graph's own fields. Where sources and destinations differ,
+    a keyword may be a `(source, destination)` pair. The function returns a value, or a tuple or dict of them.
+    The results are arrays, unless a Value or a stored field is used.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._shared = list(inspect.signature(function).parameters)[1:]
+        functools.update_wrapper(self, function)
+
+    @opaque
+    def __call__(self, g: "Graph", /, *args: Any, **keywords: Any) -> Any:
+        call, layout, results = self._trace(g, args, keywords)
+        is_lazy = call.read_lazy or any(isinstance(x, FieldRef) for result in results for x in result.bindings)
+        return layout(call.keep(results) if is_lazy and g.scopes.permanent is None else call.fetch(results))
+
+    @opaque
+    def explain(self, g: "Graph", /, *args: Any, **keywords: Any) -> str:
+        """The plan of this call. See `fanin.explain` for its other forms."""
+        return values.explain(*self._trace(g, args, keywords)[2])
+
+    def _trace(
+        self, g: "Graph", args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[Call, Callable[..., Any], list[Value]]:
+        if not hasattr(g, "scopes"):
+            raise InvalidArgument(f"{self._function.__name__}: the first argument is {quote(g)}; pass a graph")
+        call, etype = Call(g), g.to_canonical_etype()
+        shared = {name: _shared(call, name, keywords.pop(name)) for name in self._shared if name in keywords}
+        positional = [_shared(call, "an argument", x) for x in args]
+        frames: list[Frame] = [etype[0], etype[2], etype]
+        src, dst, data = (_bound(call, frame, keywords, end) for end, frame in enumerate(frames))
+        block = Block(blocks.whole(call, [etype]).relation, src, dst, data, etype)
+
+        def run(side: str) -> Any:
+            return trace(
+                self._function,
+                "See docs/message-passing.md for what a program can use",
+                Vertex(block, side),
+                *positional,
+                **shared,
+            )
+
+        names = _names_used(self._function)
+        out = run("src" if names & {"outnbs", "outedges"} and not names & {"innbs", "inedges"} else "dst")
+        parts = (
+            list(out.values()) if isinstance(out, Mapping) else list(out) if isinstance(out, tuple | list) else [out]
+        )
+        if not parts or not all(isinstance(part, Value) for part in parts):
+            raise InvalidArgument(
+                f"{self._function.__name__} returned {quote(out)}; return values made from the vertex"
+            )
+
+        def layout(results: list[Any]) -> Any:
+            if isinstance(out, Mapping):
+                return dict(zip(out, results, strict=True))
+            return tuple(results) if isinstance(out, tuple | list) else results[0]
+
+        return call, layout, [part.unwalked() for part in parts]
+
+
+def _names_used(function: Callable[..., Any]) -> set[str]:
+    return set(getattr(getattr(function, "__code__", None), "co_names", ()))
+
+
+def _shared(call: Call, name: str, x: Any) -> Any:
+    """An array becomes a lazy parameter, so that the program can use any function on it. Anything else passes."""
+    if not isinstance(x, Value) and not arrays.is_array(x):
+        return x
+    call.read_lazy |= isinstance(x, Value)
+    builder = Builder()
+    return values.lazy(builder, builder.parameter(x, quote(name)))
+
+
+def _bound(call: Call, frame: Frame, keywords: Mapping[str, Any], end: int) -> Fields:
+    own = call.fields(frame)
+
+    def read(name: str) -> Value:
+        if name not in keywords:
+            return own[name]
+        data = keywords[name]
+        data = data[end] if isinstance(data, tuple) and len(data) == 2 and end < 2 else data
+        call.read_lazy |= isinstance(data, Value)
+        return call.rows(data, quote(name), call.domain(frame))
+
+    return LazyFields(lambda: [*keywords, *own], read)

@@ -1,0 +1,38 @@
+"""Fields and messages that belong to a handle, and never reach the store."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from fanin import arrays
+from fanin.commands import Frame
+
+DELETED = object()  # hides a stored field
+
+
+class Scopes:
+    """Shared by a handle and its views. Each thread has its own open scopes."""
+
+    def __init__(self) -> None:
+        self.permanent: dict[tuple[Frame, str], Any] | None = None  # of a graph from `fanin.graph`
+        self.pending: dict[Frame, list[Any]] = {}  # what `send` has left, by relation
+        self._open = threading.local()
+
+    @property
+    def fields(self) -> dict[tuple[Frame, str], Any] | None:
+        """The private fields, or None where assignments are stored."""
+        return getattr(self._open, "fields", self.permanent)
+
+    @contextlib.contextmanager
+    def enter(self) -> Iterator[None]:
+        outer = dict(vars(self._open))
+        self._open.fields = dict(self.fields or {})
+        try:
+            yield
+        finally:
+            vars(self._open).clear()
+            vars(self._open).update(outer)
+
+    def torch_device(self) -> Any:
+        return next((x.device for x in (self.fields or {}).values() if arrays.is_torch(x)), None)

@@ -1,0 +1,324 @@
+"""Torch's functions and tensor methods on lazy Values, so that code written for tensors can be traced.
+
+Each entry serves as `torch.name(x, ...)`, `torch.nn.functional.name(x, ...)` and `x.name(...)`.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from fanin import arrays, values
+from fanin import functional as F
+from fanin.errors import InvalidArgument, quote
+from fanin.ir import Node, build, dtypes, functions
+from fanin.values import Value
+
+CALLS: dict[str, Callable[..., Any]] = {}
+
+
+def call(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        CALLS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def dispatch(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    name = getattr(function, "__name__", str(function))
+    known = name.strip("_") if name.startswith("__") else name.removeprefix("linalg_").removeprefix("special_")
+    if known not in CALLS:
+        raise InvalidArgument(f"torch's {name} does not work on a lazy Value")
+    return method(known, *args, **kwargs)
+
+
+def method(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    kwargs = {_SYNONYMS.get(key, key): x for key, x in kwargs.items() if key not in _IGNORED and x is not None}
+    return CALLS[name](*([kwargs.pop("input")] if "input" in kwargs else []), *args, **kwargs)
+
+
+_SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
+_IGNORED = ("inplace", "_stacklevel", "device", "non_blocking")
+
+# Elementwise.
+
+CALLS |= {name: functools.partial(values.elementwise, name) for name in functions.ARITY}
+CALLS |= {name: getattr(F, name) for name in ("where", "leaky_relu", "elu", "silu", "softplus", "clamp")}
+CALLS |= {"clip": F.clamp, "clamp_min": F.clamp, "clamp_max": lambda x, max: F.clamp(x, None, max)}
+CALLS |= {"truediv": CALLS["div"], "true_divide": CALLS["div"], "multiply": CALLS["mul"], "subtract": CALLS["sub"]}
+CALLS |= {"and": CALLS["logical_and"], "or": CALLS["logical_or"], "expit": CALLS["sigmoid"]}
+CALLS |= {
+    "square": lambda x: x * x,
+    "reciprocal": lambda x: 1 / x,
+    "isnan": lambda x: x != x,
+    "log_sigmoid": lambda x: -F.softplus(-x),
+    "hardtanh": lambda x, min_val=-1.0, max_val=1.0: F.clamp(x, min_val, max_val),
+    "relu6": lambda x: F.clamp(x, 0, 6),
+    "masked_fill": lambda x, mask, value: F.where(mask, value, x),
+    "zeros_like": lambda x: _full_like(x, 0),
+    "ones_like": lambda x: _full_like(x, 1),
+    "detach": lambda x: x.with_node(build.detach(x.node)),
+    "type_as": lambda x, other: x.astype(other.dtype),
+    "dim": lambda x: x.ndim,
+    "size": lambda x, dim=None: x.shape if dim is None else x.shape[dim],
+}
+CALLS |= dict.fromkeys(("clone", "contiguous"), lambda x: x)
+for _name, _dtype in {
+    "float": "float32",
+    "double": "float64",
+    "half": "float16",
+    "bool": "bool",
+    "long": "int64",
+}.items():
+    CALLS[_name] = functools.partial(Value.astype, dtype=_dtype)
+
+
+@call("full_like")
+def _full_like(x: Value, fill_value: float) -> Value:
+    return x.with_node(build.expand(build.constant(fill_value, x.node.dtype), x.node.domain, x.node.shape))
+
+
+@call("to", "type")
+def _to(x: Value, *targets: Any, dtype: Any = None) -> Value:
+    """Only a dtype counts: the engine chooses the device."""
+    for target in (*targets, dtype):
+        name = str(getattr(target, "dtype", target)).removeprefix("torch.")
+        x = x.astype(name) if name in dtypes.ALL else x
+    return x
+
+
+@call("gelu")
+def _gelu(x: Value, approximate: str = "none") -> Value:
+    if approximate == "none":
+        return F.gelu(x)
+    return 0.5 * x * (1 + F.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+@call("dropout")
+def _dropout(x: Value, p: float = 0.5, training: bool = True) -> Value:
+    if not training or p == 0:
+        return x
+    import torch
+
+    ones = torch.ones(x.stored_shape, dtype=getattr(torch, x.node.dtype))
+    return x * values.value(torch.nn.functional.dropout(ones, p))
+
+
+# Reductions. Along a mailbox's second axis, they run over a node's messages.
+
+
+class Extreme(NamedTuple):
+    values: Value
+    indices: "Unavailable"
+
+
+class Unavailable:
+    def __getattr__(self, name: str) -> Any:
+        raise InvalidArgument("the indices of a max or min are not available on a lazy Value")
+
+
+def _extreme(reducer: str, x: Value, dim: Any = None, keepdim: bool = False) -> Any:
+    if isinstance(dim, Value) or arrays.is_array(dim):
+        return values.elementwise(f"{reducer}imum", x, dim)
+    best = x.reduce(reducer, dim, keepdim)
+    return best if dim is None else Extreme(best, Unavailable())
+
+
+def _reduction(reducer: str, x: Value, dim: Any = None, keepdim: bool = False) -> Value:
+    return x.reduce(reducer, dim, keepdim)
+
+
+CALLS |= {name: functools.partial(_extreme, name) for name in ("max", "min")}
+CALLS |= {name: functools.partial(_reduction, name.removeprefix("a")) for name in ("sum", "mean", "amax", "amin")}
+
+
+@call("softmax")
+def _softmax(x: Value, dim: int) -> Value:
+    if x.walk and x.walk.is_mailbox and x.feature_axis(dim, "softmax: 'dim'") == 0:
+        return values.across_edges(x, "softmax")
+    weights = F.exp(x - x.reduce("max", dim, True).detach())
+    return weights / weights.sum(dim, True)
+
+
+@call("logsumexp")
+def _logsumexp(x: Value, dim: int, keepdim: bool = False) -> Value:
+    peak = x.reduce("max", dim, True).detach()
+    out = F.log(F.exp(x - peak).sum(dim, True)) + peak
+    return out if keepdim else _squeeze(out, dim)
+
+
+@call("log_softmax")
+def _log_softmax(x: Value, dim: int) -> Value:
+    return x - _logsumexp(x, dim, True)
+
+
+@call("var")
+def _var(x: Value, dim: int, unbiased: bool = True, keepdim: bool = False, correction: int | None = None) -> Value:
+    squares = ((x - x.mean(dim, True)) ** 2).sum(dim, keepdim)
+    return squares / (x.shape[dim] - (int(unbiased) if correction is None else correction))
+
+
+@call("std")
+def _std(*args: Any, **kwargs: Any) -> Value:
+    return _root(_var(*args, **kwargs))
+
+
+def _root(x: Value) -> Value:
+    """As in torch's norms, the gradient at 0 is 0."""
+    return F.where(x == 0, x * 0, F.sqrt(F.where(x == 0, 1, x)))
+
+
+@call("norm", "vector_norm")
+def _norm(x: Value, p: Any = 2, dim: Any = None, keepdim: bool = False, ord: Any = None) -> Value:
+    power = 2 if p == "fro" else p if ord is None else ord
+    if power == math.inf:
+        return abs(x).reduce("max", dim, keepdim)
+    return _root((x * x).sum(dim, keepdim)) if power == 2 else (abs(x) ** power).sum(dim, keepdim) ** (1 / power)
+
+
+@call("normalize")
+def _normalize(x: Value, p: float = 2, dim: int = 1, eps: float = 1e-12) -> Value:
+    return x / F.clamp(_norm(x, p, dim, True), eps)
+
+
+@call("cosine_similarity")
+def _cosine_similarity(x1: Value, x2: Value, dim: int = 1, eps: float = 1e-8) -> Value:
+    return (_normalize(x1, 2, dim, eps) * _normalize(x2, 2, dim, eps)).sum(dim)
+
+
+@call("layer_norm")
+def _layer_norm(x: Value, normalized_shape: Sequence[int], weight: Any = 1, bias: Any = 0, eps: float = 1e-5) -> Value:
+    axes = tuple(range(-len(normalized_shape), 0))
+    centred = x - x.mean(axes, True)
+    return centred * F.rsqrt((centred * centred).mean(axes, True) + eps) * weight + bias
+
+
+# Shapes.
+
+CALLS |= dict.fromkeys(("view", "reshape"), Value.reshape)
+CALLS |= dict.fromkeys(("view_as", "reshape_as"), lambda x, other: x.reshape(other.shape))
+CALLS |= dict.fromkeys(("cat", "concat", "concatenate"), lambda tensors, dim=0: F.cat(tensors, dim))
+
+
+def _inner_axis(x: Value, dim: int, label: str, extra: int = 0) -> int:
+    axis = x.feature_axis(dim, f"{label}: 'dim'", extra)
+    if axis < x.first_feature_axis:
+        raise InvalidArgument(f"{label}: 'dim' is {dim}, which would move the rows or the messages")
+    return axis
+
+
+@call("unsqueeze")
+def _unsqueeze(x: Value, dim: int) -> Value:
+    axis, shape = _inner_axis(x, dim, "unsqueeze", 1), x.node.shape
+    return x.with_node(build.reshape(x.node, (*shape[:axis], 1, *shape[axis:])))
+
+
+@call("squeeze")
+def _squeeze(x: Value, dim: int | None = None) -> Value:
+    axes = range(x.first_feature_axis, x.ndim) if dim is None else [_inner_axis(x, dim, "squeeze")]
+    shape = tuple(size for axis, size in enumerate(x.node.shape) if size != 1 or axis not in axes)
+    return x.with_node(build.reshape(x.node, shape))
+
+
+@call("flatten")
+def _flatten(x: Value, start_dim: int = 0, end_dim: int = -1) -> Value:
+    first, last, shape = _inner_axis(x, start_dim, "flatten"), _inner_axis(x, end_dim, "flatten"), x.node.shape
+    return x.with_node(build.reshape(x.node, (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :])))
+
+
+@call("stack")
+def _stack(tensors: Sequence[Any], dim: int = 0) -> Value:
+    return F.cat([_unsqueeze(values.value(x), dim) for x in tensors], dim)
+
+
+@call("split")
+def _split(x: Value, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Value, ...]:
+    axis, sizes = _inner_axis(x, dim, "split"), split_size_or_sections
+    whole = x.node.shape[axis]
+    ends = (
+        [*range(sizes, whole, sizes), whole]
+        if isinstance(sizes, int)
+        else [sum(sizes[: i + 1]) for i in range(len(sizes))]
+    )
+    return tuple(x.with_node(build.slice_axis(x.node, axis, *span)) for span in zip([0, *ends], ends, strict=False))
+
+
+@call("chunk")
+def _chunk(x: Value, chunks: int, dim: int = 0) -> tuple[Value, ...]:
+    return _split(x, -(-x.node.shape[_inner_axis(x, dim, "chunk")] // chunks), dim)
+
+
+@call("permute")
+def _permute(x: Value, *dims: Any) -> Value:
+    order = [x.feature_axis(dim, "permute: 'dims'") for dim in (dims[0] if isinstance(dims[0], Sequence) else dims)]
+    fixed = list(range(-(x.node.domain is not None), x.first_feature_axis))
+    if order[: len(fixed)] != fixed:
+        raise InvalidArgument(f"permute: 'dims' is {quote(dims)}, which would move the rows or the messages")
+    return x.with_node(build.permute(x.node, [axis for axis in order if axis >= 0]))
+
+
+@call("transpose")
+def _transpose(x: Value, dim0: int, dim1: int) -> Value:
+    order = list(range(x.ndim))
+    order[dim0], order[dim1] = order[dim1], order[dim0]
+    return _permute(x, order)
+
+
+@call("expand")
+def _expand(x: Value, *sizes: Any) -> Value:
+    wanted = (sizes[0] if isinstance(sizes[0], Sequence) else sizes)[x.node.domain is not None :]
+    # A size that is a mailbox's degree needs no expanding: the value is spread when it meets the messages.
+    shape = tuple(
+        old if isinstance(new, Value) or new == -1 else new for old, new in zip(x.node.shape, wanted, strict=True)
+    )
+    return x.with_node(build.expand(x.node, x.node.domain, shape))
+
+
+CALLS["expand_as"] = lambda x, other: _expand(x, other.shape)
+
+# Products.
+
+
+@call("linear")
+def _linear(x: Value, weight: Any, bias: Any = None) -> Value:
+    return x @ weight.T if bias is None else x @ weight.T + bias
+
+
+@call("matmul", "mm", "bmm")
+def _matmul(a: Any, b: Any) -> Value:
+    if not isinstance(a, Value):
+        raise InvalidArgument("a product needs its lazy Value on the left")
+    return a @ b
+
+
+@call("einsum")
+def _einsum(equation: str, *operands: Any) -> Value:
+    """With an explicit result, whose first letter is the rows."""
+    inputs, arrow, result = equation.replace(" ", "").partition("->")
+    operands = tuple(operands[0]) if isinstance(operands[0], list | tuple) else operands
+    labelled = list(zip(inputs.split(","), operands, strict=True))
+    if not arrow or "." in equation or any(len(set(letters)) != len(letters) for letters, _ in labelled):
+        raise InvalidArgument(f"einsum: {quote(equation)} needs an explicit result, no ellipsis and no diagonal")
+    order = result + "".join(sorted(set(inputs) - set(result + ",")))
+
+    def lined_up(letters: str, x: Any) -> Any:
+        if isinstance(x, Value) and letters[0] != order[0]:
+            raise InvalidArgument(f"einsum: {quote(equation)} would move the rows")
+        x = x.permute([letters.index(letter) for letter in order if letter in letters])
+        return x[tuple(slice(None) if letter in letters else None for letter in order)]
+
+    product: Value = functools.reduce(operator.mul, (lined_up(*each) for each in labelled))
+    return product.sum(tuple(range(len(result), len(order))))
+
+
+@call("embedding")
+def _embedding(ids: Value, weight: Any, padding_idx: int | None = None, **options: Any) -> Value:
+    if padding_idx is not None or "max_norm" in options or options.get("scale_grad_by_freq"):
+        raise InvalidArgument("embedding: padding_idx, max_norm and scale_grad_by_freq do not work on a lazy Value")
+
+    def look_up(rows: Node, table: Node) -> Node:
+        return build.take(table, rows, "embedding: 'input'")
+
+    return values.apply_to(look_up, ids, values.value(weight))

@@ -1,0 +1,71 @@
+"""Runs a program one node at a time on plain torch, with a message stored for every edge.
+
+It never serves a request. It is what the simplifier, the fuser and the kernels are tested against.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fanin.ir import Node, postorder
+from fanin_service.compiler.fuser import step_args
+from fanin_service.runtime import steps
+from fanin_service.runtime.bindings import Bindings
+from fanin_service.runtime.executable import Checks
+from fanin_service.store.relation import Relation
+
+
+def interpret(program: Sequence[Node], bound: Bindings) -> list[Tensor]:
+    values: dict[Node, Any] = Checks(program).inputs(bound)
+    for node in postorder(program, step_args):
+        if node not in values:
+            compute = _UNFUSED.get(node.op) or steps.STEPS[node.op]
+            values[node] = compute(bound, node, *(values[arg] for arg in step_args(node)))
+    return [values[node].clone() for node in program]
+
+
+def _spread(ids: Tensor, like: Tensor) -> Tensor:
+    return ids.long().view(-1, *[1] * (like.ndim - 1)).expand(-1, *like.shape[1:])
+
+
+def _scatter(node: Node, messages: Tensor, relation: Relation, reducer: str, empty: float) -> Tensor:
+    side = node.attrs["side"]
+    out = messages.new_full((relation.counts[side], *messages.shape[1:]), empty)
+    name = {"max": "amax", "min": "amin"}.get(reducer, reducer)
+    return out.scatter_reduce(0, _spread(relation.endpoints(side), messages), messages, name, include_self=False)
+
+
+def _at_edges(node: Node, x: Tensor, relation: Relation) -> Tensor:
+    return x.index_select(0, relation.endpoints(node.attrs["side"]))
+
+
+def _edge_ids(like: Tensor) -> Tensor:
+    return _spread(torch.arange(len(like), device=like.device), like)
+
+
+def _reduce(bound: Bindings, node: Node, messages: Tensor, relation: Relation) -> Tensor:
+    return _scatter(node, messages, relation, node.attrs["reducer"], float(node.attrs["empty"]))
+
+
+def _winner(bound: Bindings, node: Node, messages: Tensor, relation: Relation) -> Tensor:
+    best = _at_edges(node, _scatter(node, messages, relation, node.attrs["reducer"], 0), relation)
+    candidates = _edge_ids(messages).where((messages == best) | messages.isnan(), len(messages))
+    return _scatter(node, candidates, relation, "min", -1).int()
+
+
+def _won(bound: Bindings, node: Node, winners: Tensor, relation: Relation) -> Tensor:
+    at_edges = _at_edges(node, winners, relation)
+    return at_edges == _edge_ids(at_edges)
+
+
+def _softmax(bound: Bindings, node: Node, scores: Tensor, relation: Relation) -> Tensor:
+    peak = _at_edges(node, _scatter(node, scores, relation, "max", 0), relation)
+    weights = (scores - peak).exp()
+    return (weights / _at_edges(node, _scatter(node, weights, relation, "sum", 0), relation)).where(
+        peak != -torch.inf, 0
+    )
+
+
+_UNFUSED = {"reduce": _reduce, "winner": _winner, "won": _won, "softmax": _softmax}
