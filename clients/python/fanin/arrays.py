@@ -105,6 +105,21 @@ def snapshot(x: Array) -> Array:
     return x.clone() if is_torch(x) else x.copy()
 
 
+def with_filled_rows(tensor: Any, rows: int, number: float, field: str) -> Any:
+    """A torch tensor with more rows, which hold `number` exactly if the tensor holds integers."""
+    import torch
+
+    dtype = dtype_of(tensor)
+    if dtype in dtypes.FLOATS:
+        fill = torch.tensor(float(number), dtype=torch.float64).to(tensor.dtype)
+    else:
+        low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if not low <= number <= high or number != int(number):
+            raise InvalidArgument(f"'fill_data' is {quote(number)}, which the {dtype} field {quote(field)} cannot hold")
+        fill = torch.from_numpy(np.array(int(number), dtype))
+    return torch.cat([tensor, tensor.new_empty(rows, *tensor.shape[1:]).copy_(fill)])
+
+
 def to_carrier(x: Array) -> np.ndarray:
     """As NumPy with every bit kept, for the wire."""
     if not is_torch(x):

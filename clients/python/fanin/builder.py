@@ -63,6 +63,8 @@ class Builder:
         self.walk: Walk | None = None  # of the traced edge values among the operands
         self._slots: dict[Hashable, int] = {}
         self._borrowed: list[int] = []
+        self._adopted: dict[int, tuple[Expression, list[int], dict[Node, Node]]] = {}
+        self._kept: tuple[Binding, ...] = ()
 
     def slot(self, binding: Binding) -> int:
         key = binding if isinstance(binding, int | GraphRef | FieldRef) else (id(binding),)
@@ -103,14 +105,17 @@ class Builder:
             if self.walk and self.walk != expression.walk:
                 raise InvalidArgument("values of in-edges and of out-edges cannot be combined; reduce each first")
             self.walk = expression.walk
-        slots = [self.slot(binding) for binding in expression.bindings]
-        if slots == list(range(len(slots))):
+        if id(expression.bindings) not in self._adopted:  # an operator's results share theirs, and much of their DAG
+            found = [self.slot(binding) for binding in expression.bindings]
+            self._adopted[id(expression.bindings)] = expression, found if found != list(range(len(found))) else [], {}
+        _, slots, done = self._adopted[id(expression.bindings)]
+        if not slots:
             return expression.node
 
         def renumber(node: Node, args: list[Node]) -> Node:
             return node.with_args(args, **({"slot": slots[node.attrs["slot"]]} if "slot" in node.attrs else {}))
 
-        return rewrite([expression.node], renumber)[0]
+        return rewrite([expression.node], renumber, done)[0]
 
     def operand(self, x: Any, label: str, domain: Node | None = None) -> Node:
         """A Value or an array, with one row for each member of `domain`, or with rows of its own."""
@@ -167,7 +172,9 @@ class Builder:
         while self._borrowed:
             slot = self._borrowed.pop()
             self.bindings[slot] = arrays.snapshot(self.bindings[slot])
-        return tuple(self.bindings)
+        if len(self._kept) != len(self.bindings):
+            self._kept = tuple(self.bindings)
+        return self._kept
 
     def _describe(self, graph: GraphRef) -> commands.Document:
         if graph not in self._described:

@@ -68,12 +68,21 @@ class DeriveGraph:
     """Make a graph from stored ones: `reverse`, `add_self_loop`, `batch`, or the pattern of a `product` or `sum`."""
 
     operation: str
-    graphs: Sequence[GraphPart]
+    graphs: Sequence[GraphPart] = ()
     name: str | None = None
-    copy_ndata: bool = True
-    copy_edata: bool = False
+    ndata: Sequence[str] | None = None  # the fields to take along; by default, all
+    edata: Sequence[str] | None = None
+    fill_data: float = 1.0  # for the loops' rows of the fields `filled`, by default all. The others get 0
+    filled: Sequence[str] | None = None
     etype: EdgeType | None = None
     num_vtypes: int | None = None
+
+    def keeps(self, frame: Frame, name: str) -> bool:
+        wanted = self.ndata if isinstance(frame, str) else self.edata
+        return wanted is None or name in wanted
+
+    def fill_for(self, name: str) -> float:
+        return self.fill_data if self.filled is None or name in self.filled else 0
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A handle on a stored graph."""
 
 import copy
+import itertools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from types import SimpleNamespace
@@ -61,6 +62,8 @@ class Graph(MessagePassing):
         return self.client.send(commands.DescribeGraph(self.ref))
 
     def delete(self) -> None:
+        if self.is_view:
+            raise InvalidArgument("this is a view of some relations; delete the graph that it came from")
         self.client.send(commands.DeleteGraph(self.ref))
 
     # Types.
@@ -94,10 +97,18 @@ class Graph(MessagePassing):
 
     def __getitem__(self, etype: str | EdgeType) -> "Graph":
         """A view of one relation and its node types. It shares this graph's fields."""
+        if isinstance(etype, tuple) and slice(None) in etype:  # g["user", :, "item"]
+            fits = [
+                all(part in (name, slice(None)) for part, name in zip(etype, each, strict=False))
+                for each in self.canonical_etypes
+            ]
+            return self.edge_type_subgraph(list(itertools.compress(self.canonical_etypes, fits)) or [etype])
         return self.edge_type_subgraph([etype])
 
     def edge_type_subgraph(self, etypes: Sequence[str | EdgeType]) -> "Graph":
         """A view of some relations and their node types. It shares this graph's fields."""
+        if not isinstance(etypes, list | tuple) or not etypes:
+            raise InvalidArgument(f"edge_type_subgraph: 'etypes' is {quote(etypes)}; pass a list of relations")
         chosen = sorted(set(map(self.to_canonical_etype, etypes)))
         view = copy.copy(self)
         view.is_view = True
@@ -250,17 +261,20 @@ class Graph(MessagePassing):
     def _node_ids(self, ntype: str | None = None) -> Array:
         return self._as_ours(np.arange(self.num_nodes(self.to_ntype(ntype)), dtype=self.idtype.name))
 
-    def _endpoints(self, form: str = "uv", *, etype: str | EdgeType | None = None) -> Any:
-        if form not in ("uv", "eid", "all"):
-            raise InvalidArgument(f"edges: 'form' is {quote(form)}; use uv, eid or all")
+    def _endpoints(self, form: str = "uv", order: str | None = "eid", etype: str | EdgeType | None = None) -> Any:
+        require_choice("edges: 'form'", form, ("uv", "eid", "all"))
+        require_choice("edges: 'order'", order or "eid", ("eid", "srcdst"))
         builder = Builder()
         relation = self.relation(builder, etype)
         ends = [build.cast(make("endpoints", relation, side=side), self.idtype.name) for side in build.SIDES]
-        src, dst = evaluation.evaluate(builder, ends, self.torch_device)
-        if form == "uv":
-            return src, dst
-        ids = self._as_ours(np.arange(len(src), dtype=self.idtype.name))
-        return ids if form == "eid" else (src, dst, ids)
+        src, dst = evaluation.evaluate(builder, ends)
+        if order == "srcdst":
+            ids = np.lexsort((dst, src)).astype(src.dtype)
+            src, dst = src[ids], dst[ids]
+        else:
+            ids = np.arange(0 if form == "uv" else len(src), dtype=src.dtype)
+        src, dst, ids = map(self._as_ours, (src, dst, ids))
+        return {"uv": (src, dst), "eid": ids, "all": (src, dst, ids)}[form]
 
     def _degrees(self, side: str, nodes: Any, etype: str | EdgeType | None, lazy: bool) -> Any:
         builder = Builder()
@@ -275,6 +289,12 @@ class Graph(MessagePassing):
 
     def _as_ours(self, array: np.ndarray) -> Array:
         return array if self.torch_device is None else arrays.to_torch(array).to(self.torch_device)
+
+
+def require_graph(name: str, argument: str, g: Any) -> Graph:
+    if not isinstance(g, Graph):
+        raise InvalidArgument(f"{name}: '{argument}' is {quote(g)}; pass a graph from client.create_graph")
+    return g
 
 
 class _Members:

@@ -5,7 +5,7 @@ from typing import Any
 from fanin import ops
 from fanin.dynamo import opaque
 from fanin.frames import Fields
-from fanin.graphs import Graph
+from fanin.graphs import Graph, require_graph
 from fanin.values import Value, compute, value
 
 
@@ -16,12 +16,14 @@ def readout_nodes(graph: Graph, feat: Any, weight: Any = None, *, op: str = "sum
     Args:
         feat: A field's name, a Value or an array. Likewise `weight`.
     """
+    require_graph("readout_nodes", "graph", graph)
     return _readout(graph, graph.nodes[ntype].data, graph.batch_sizes(graph.to_ntype(ntype)), feat, weight, op)
 
 
 @opaque
 def readout_edges(graph: Graph, feat: Any, weight: Any = None, *, op: str = "sum", etype: Any = None) -> Any:
     """`readout_nodes`, over each graph's edges."""
+    require_graph("readout_edges", "graph", graph)
     return _readout(
         graph, graph.edges[etype].data, graph.batch_sizes(graph.to_canonical_etype(etype)), feat, weight, op
     )

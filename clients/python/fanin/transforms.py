@@ -1,29 +1,36 @@
-"""New graphs from stored ones, made where they live. The originals are left as they are."""
+"""New graphs from stored ones, made where they live. The originals are left as they are.
+
+A graph from `fanin.graph` keeps its fields in its handle, so those are carried over here, with their gradients.
+"""
 
 import contextlib
+import dataclasses
 import numbers
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fanin import commands, values
+from fanin import arrays, values
 from fanin.builder import Builder
+from fanin.commands import DeriveGraph, GraphPart
 from fanin.dynamo import opaque
 from fanin.errors import FaninError, InvalidArgument, quote, require_choice
 from fanin.frames import FieldReader
-from fanin.graphs import Graph
-from fanin.ir import build
+from fanin.graphs import Graph, require_graph
+from fanin.ir import build, dtypes
 from fanin.ir.rules import EdgeType
+from fanin.passing.methods import ALL
 from fanin.scopes import DELETED
 
 
-def derive(operation: str, graphs: Sequence[Graph], **options: Any) -> Graph:
-    first, builder = graphs[0], Builder()
+def derive(command: DeriveGraph, graphs: Sequence[Graph]) -> Graph:
+    builder = Builder()
     for graph in graphs:
-        builder.graph(graph)  # checks that they share an engine
-    parts = [commands.GraphPart(graph.ref, graph.canonical_etypes if graph.is_view else None) for graph in graphs]
-    result = first.client.handle(first.client.send(commands.DeriveGraph(operation, parts, **options)), first.made_on)
-    return _with_private(result, first, {})
+        builder.graph(require_graph(command.operation, "g", graph))  # also checks that they share an engine
+    first, parts = graphs[0], [GraphPart(g.ref, g.canonical_etypes if g.is_view else None) for g in graphs]
+    result = first.client.handle(first.client.send(dataclasses.replace(command, graphs=parts)), first.made_on)
+    result.scopes.permanent = None if first.scopes.permanent is None else {}
+    return result
 
 
 @contextlib.contextmanager
@@ -39,9 +46,11 @@ def deleted_on_failure(graph: Graph) -> Iterator[Graph]:
 @opaque
 def reverse(g: Graph, copy_ndata: bool = True, copy_edata: bool = False) -> Graph:
     """The graph with each edge turned round, under the same id. It shares the original's memory."""
-    result = derive("reverse", [g], copy_ndata=copy_ndata, copy_edata=copy_edata)
-    kept = {key: x for key, x in _private(g).items() if (copy_ndata if isinstance(key[0], str) else copy_edata)}
-    return _with_private(result, g, {(f if isinstance(f, str) else f[::-1], name): x for (f, name), x in kept.items()})
+    command = DeriveGraph("reverse", ndata=None if copy_ndata else [], edata=None if copy_edata else [])
+    result = derive(command, [g])
+    return _holding(
+        result, {(f if isinstance(f, str) else f[::-1], name): x for (f, name), x in _held(g, command).items()}
+    )
 
 
 @opaque
@@ -55,59 +64,77 @@ def add_self_loop(
 
     Args:
         edge_feat_names: The edge fields that get `fill_data`. The others get 0. By default, all.
-        fill_data: A number, or the `sum`, `mean`, `max` or `min` of the field over the node's in-edges.
+        fill_data: A number, or for floats the `sum`, `mean`, `max` or `min` of the field over the node's in-edges.
     """
     if not isinstance(fill_data, numbers.Real):
         require_choice("add_self_loop: 'fill_data'", fill_data, build.REDUCERS)
-    etype = g.to_canonical_etype(etype)
-
-    def extended(name: str, field: Any) -> Any:
-        builder = Builder()
-        relation = g.relation(builder, etype)
-        old = builder.operand(field, f"the field {quote(name)}", relation.domain)
-        fill = fill_data if edge_feat_names is None or name in edge_feat_names else 0
-        if isinstance(fill, str):
-            loops = build.cast(build.reduce(old, relation, fill), old.dtype)
-        else:
-            loops = build.expand(build.constant(fill, old.dtype), relation.dst, old.shape)
-        return values.finish(builder, [build.join_rows([old, loops])])[0]
-
-    with deleted_on_failure(derive("add_self_loop", [g], etype=etype)) as result:
-        _with_private(result, g, {key: x for key, x in _private(g).items() if key[0] != etype})
-        reader = FieldReader(g)
-        names = [
-            n
-            for n in reader.names(etype)
-            if g.scopes.permanent is not None or (etype, n) not in (g.scopes.fields or ())
-        ]
-        result.edges[etype].data.update({name: extended(name, reader.read(etype, name)) for name in names})
+    etype = require_graph("add_self_loop", "g", g).to_canonical_etype(etype)
+    number = (
+        0
+        if isinstance(fill_data, str)
+        else int(fill_data)
+        if isinstance(fill_data, numbers.Integral)
+        else float(fill_data)
+    )
+    command = DeriveGraph(
+        "add_self_loop", etype=etype, fill_data=number, filled=_names(edge_feat_names, "edge_feat_names")
+    )
+    with deleted_on_failure(derive(command, [g])) as result:
+        held = _held(g, command)
+        for (frame, name), x in held.items():
+            if frame == etype:
+                held[frame, name] = arrays.with_filled_rows(x, g.num_nodes(etype[0]), command.fill_for(name), name)
+        fields = _holding(result, held).edges[etype].data
+        if isinstance(fill_data, str):
+            names = [name for name in fields if command.filled is None or name in command.filled]
+            fields.update({name: _with_aggregates(g, etype, name, fill_data) for name in names})
         return result
 
 
+def _with_aggregates(g: Graph, etype: EdgeType, name: str, reducer: str) -> Any:
+    builder = Builder()
+    relation = g.relation(builder, etype)
+    field = builder.operand(FieldReader(g).read(etype, name), f"the field {quote(name)}", relation.domain)
+    if field.dtype not in dtypes.FLOATS:
+        raise InvalidArgument(
+            f"add_self_loop: 'fill_data' is {reducer!r}, but the field {quote(name)} holds {field.dtype}"
+        )
+    return values.finish(builder, [build.join_rows([field, build.reduce(field, relation, reducer)])])[0]
+
+
 @opaque
-def batch(graphs: Sequence[Graph]) -> Graph:
-    """One graph that holds the given ones side by side, with their fields. Their types and fields must match."""
-    if not isinstance(graphs, list | tuple) or not graphs or not all(isinstance(graph, Graph) for graph in graphs):
+def batch(graphs: Sequence[Graph], ndata: Any = ALL, edata: Any = ALL) -> Graph:
+    """One graph that holds the given ones side by side. Their types must match, and so must their fields.
+
+    Args:
+        ndata: The node fields to take along: by default all, and with None, none. Likewise `edata`.
+    """
+    if not isinstance(graphs, list | tuple) or not graphs:
         raise InvalidArgument(f"batch: 'graphs' is {quote(graphs)}; pass a list of one or more graphs")
-    fields = [_private(graph) for graph in graphs]
-    for position, each in enumerate(fields):
-        if differences := _schema(each) ^ _schema(fields[0]):
+    nodes, edges = (None if given == ALL else _names(given or [], "ndata and edata") for given in (ndata, edata))
+    command = DeriveGraph("batch", ndata=nodes, edata=edges)
+    result, held = derive(command, graphs), [_held(graph, command) for graph in graphs]
+    schemas = [{f"{name}: {x.dtype}{list(x.shape[1:])} on {f}" for (f, name), x in each.items()} for each in held]
+    for position, schema in enumerate(schemas):
+        if differences := schema ^ schemas[0]:
             raise InvalidArgument(f"batch: graphs 0 and {position} differ in {quote(sorted(differences))}")
-    joined = {key: sys.modules["torch"].cat([each[key] for each in fields]) for key in fields[0]}
-    return _with_private(derive("batch", graphs), graphs[0], joined)
+    return _holding(result, {key: sys.modules["torch"].cat([each[key] for each in held]) for key in held[0]})
 
 
-def _private(g: Graph) -> dict[Any, Any]:
-    """The fields of a graph from `fanin.graph`, which a derived graph takes along. A scope's fields stay behind."""
+def _names(given: Any, argument: str) -> list[str] | None:
+    if given is not None and not (isinstance(given, list | tuple) and all(isinstance(name, str) for name in given)):
+        raise InvalidArgument(f"{quote(given)} is no list of field names, which {argument} must be")
+    return None if given is None else list(given)
+
+
+def _held(g: Graph, command: DeriveGraph) -> dict[Any, Any]:
     fields = g.scopes.fields if g.scopes.permanent is not None else None
-    return {key: x for key, x in (fields or {}).items() if x is not DELETED and key[0] in g.frames}
+    return {
+        key: x for key, x in (fields or {}).items() if x is not DELETED and key[0] in g.frames and command.keeps(*key)
+    }
 
 
-def _schema(fields: dict[Any, Any]) -> set[str]:
-    return {f"{name}: {x.dtype}{list(x.shape[1:])} on {frame}" for (frame, name), x in fields.items()}
-
-
-def _with_private(result: Graph, original: Graph, fields: dict[Any, Any]) -> Graph:
-    if original.scopes.permanent is not None:
-        result.scopes.permanent = fields
-    return result
+def _holding(graph: Graph, fields: dict[Any, Any]) -> Graph:
+    if graph.scopes.permanent is not None:
+        graph.scopes.permanent.update(fields)
+    return graph

@@ -96,9 +96,11 @@ class Derivation(Strict):
     operation: Literal["reverse", "add_self_loop", "batch", "product", "sum"]
     graphs: list[GraphPart]
     name: str | None = Field(None, description="Without one, the graph is unlisted and the caller deletes it")
-    copy_ndata: bool = Field(True, description="For reverse")
-    copy_edata: bool = Field(False, description="For reverse")
-    etype: EdgeType | None = Field(None, description="For add_self_loop, which leaves out that relation's fields")
+    ndata: list[str] | None = Field(None, description="The node fields to take along; by default, all")
+    edata: list[str] | None = Field(None, description="The edge fields to take along; by default, all")
+    fill_data: int | float = Field(1, description="For add_self_loop: the loops' value in the fields `filled`")
+    filled: list[str] | None = Field(None, description="By default all. The others get 0")
+    etype: EdgeType | None = Field(None, description="For add_self_loop")
     num_vtypes: Literal[1, 2] | None = Field(None, description="For product")
 
 

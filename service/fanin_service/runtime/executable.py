@@ -1,7 +1,6 @@
 """A plan with its kernels compiled for one device."""
 
 import os
-from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -81,14 +80,11 @@ class Executable:
 
 def _aliased(outputs: Sequence[Node]) -> list[bool]:
     """Whether each output is in memory that is borrowed, or that an earlier output has."""
-    taken: dict[Node, set[Node | None]] = defaultdict(set)  # of each buffer: which parts, or None for the whole
+    owners: set[Node] = set()
     aliased = []
     for node in outputs:
-        part = None
         while node.op in steps.VIEWS:
-            part, node = node if node.op == "part_rows" else part, node.args[0]
-        others = taken[node]
-        apart = part and all(other and other is not part and other.args == part.args for other in others)
-        aliased.append(node.op in steps.BORROWED or (bool(others) and not apart))
-        others.add(part)
+            node = node.args[0]
+        aliased.append(node.op in steps.BORROWED or node in owners)
+        owners.add(node)
     return aliased

@@ -25,8 +25,8 @@ _FEW_SEGMENTS = 1024
 STEPS: dict[str, Callable[..., Any]] = {}
 
 # Results that share memory with their first argument, and results that the run does not own.
-VIEWS = frozenset(["align", "as_parameter", "as_rows", "reshape", "part_rows"])
-BORROWED = frozenset(["input", "endpoints", "edge_order", "slice", "permute", "expand"])
+VIEWS = frozenset(["align", "as_parameter", "as_rows", "reshape"])
+BORROWED = frozenset(["input", "endpoints", "edge_order", "slice", "part_rows", "permute", "expand"])
 
 
 def step(function: Function) -> Function:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from fanin import commands
+from fanin import arrays, commands
 from fanin.commands import BIPARTITE, HOMOGENEOUS, DeriveGraph, Frame
 from fanin.errors import InvalidArgument, quote, require_choice
 from fanin.ir.rules import EdgeType
@@ -22,6 +22,9 @@ def derive(target: Target, command: DeriveGraph, graphs: Sequence[StoredGraph]) 
     if not graphs or count not in (None, len(graphs)):
         raise InvalidArgument(f"{command.operation} takes {count or 'one or more'} graphs, not {len(graphs)}")
     parts = [_only(graph, part.etypes) for graph, part in zip(graphs, command.graphs, strict=True)]
+    parts = [
+        dataclasses.replace(part, fields={k: f for k, f in part.fields.items() if command.keeps(*k)}) for part in parts
+    ]
     result = operation(target, command, *parts)
     name, graph_id = new_identity(command.name)
     return dataclasses.replace(
@@ -54,17 +57,12 @@ def _reverse(target: Target, command: DeriveGraph, graph: StoredGraph) -> Stored
     return dataclasses.replace(
         graph,
         relations={etype[::-1]: relation.reversed() for etype, relation in graph.relations.items()},
-        fields={
-            (turned(frame), name): field
-            for (frame, name), field in graph.fields.items()
-            if (command.copy_ndata if isinstance(frame, str) else command.copy_edata)
-        },
+        fields={(turned(frame), name): field for (frame, name), field in graph.fields.items()},
         batch_sizes={turned(frame): sizes for frame, sizes in graph.batch_sizes.items()},
     )
 
 
 def _add_self_loop(target: Target, command: DeriveGraph, graph: StoredGraph) -> StoredGraph:
-    """The relation's own fields are left for the caller to extend."""
     etype = command.etype or _sole_relation("add_self_loop", graph)[0]
     relation = graph.relation(etype)
     if etype[0] != etype[2]:
@@ -73,7 +71,12 @@ def _add_self_loop(target: Target, command: DeriveGraph, graph: StoredGraph) -> 
     nodes = target.put(torch.arange(count, dtype=torch.int32, device="cpu"))
     loops = Relation.from_endpoints(target, relation.counts, {"src": nodes, "dst": nodes})
     looped = Relation.joined(relation.counts, [(relation, {}), (loops, {})]).with_both_sides()
-    fields = {key: field for key, field in graph.fields.items() if key[0] != etype}
+    fields = dict(graph.fields)
+    for frame, name in graph.fields:
+        if frame == etype:
+            fields[etype, name] = Field(
+                arrays.with_filled_rows(fields[etype, name].tensor, count, command.fill_for(name), name), 1
+            )
     return dataclasses.replace(graph, relations={**graph.relations, etype: looped}, fields=fields, batch_sizes={})
 
 

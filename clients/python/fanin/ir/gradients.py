@@ -22,6 +22,9 @@ class _Part(NamedTuple):
 Rule = Callable[[Node, Node, int], Node | _Part]
 _RULES: dict[str, Rule] = {}
 
+# A half's gradient may be float32 on its way along the edges, so that it is rounded only once it is summed.
+_PASS_WIDER_GRADIENTS = frozenset([*functions.ARITY, "where", "gather", "sum", "expand", "reshape"])
+
 
 def dependents(outputs: Sequence[Node], inputs: Collection[Node]) -> set[Node]:
     """The nodes that have a gradient with respect to some of the inputs."""
@@ -44,6 +47,8 @@ def gradients(seeds: Sequence[tuple[Node, Node]], inputs: Collection[Node]) -> M
         if node not in active or node not in pending:
             continue
         gradient = _collect(node, pending.pop(node))
+        if node.op not in _PASS_WIDER_GRADIENTS:
+            gradient = build.cast(gradient, node.dtype)
         if node in inputs:
             found[node] = gradient
         for position, arg in enumerate(node.args):
@@ -62,7 +67,7 @@ def _collect(node: Node, pieces: list[Node | _Part]) -> Node:
         zero = build.constant(0, node.dtype)
         rows = [build.add_all(parts[i] or [build.expand(zero, d, node.shape)]) for i, d in enumerate(node.rows.args)]
         whole.append(build.join_rows(rows))
-    return build.add_all(whole)
+    return _for_winners(whole, build.add_all)
 
 
 def gradient_of(*ops: str) -> Callable[[Rule], Rule]:
@@ -127,12 +132,15 @@ assert _DERIVATIVES.keys() == {*functions.UNARY, *functions.BINARY}
 @gradient_of(*_DERIVATIVES)
 def _function(node: Node, grad: Node, position: int) -> Node:
     derivative = _DERIVATIVES[node.op][position]
-    if grad.op == "where" and grad.args[0].op == "won" and build.is_constant(grad.args[2], 0):
-        # The mask stays outermost, so that an infinity on a losing edge cannot make 0 times it a NaN.
-        grad = where(grad.args[0], derivative(grad.args[1], node, *node.args), 0)
-    else:
-        grad = derivative(grad, node, *node.args)
-    return _unbroadcast(grad, node.args[position])
+    return _unbroadcast(_for_winners([grad], lambda g: derivative(g[0], node, *node.args)), node.args[position])
+
+
+def _for_winners(grads: Sequence[Node], linear: Callable[[Sequence[Node]], Node]) -> Node:
+    """`linear(grads)`. A max's mask stays outermost, so that an infinity on a losing edge cannot meet its 0."""
+    masks = {g.args[0] if g.op == "where" and build.is_constant(g.args[2], 0) else g for g in grads}
+    if len(masks) == 1 and (mask := masks.pop()).op == "won":
+        return where(mask, linear([g.args[1] for g in grads]), 0)
+    return linear(grads)
 
 
 @gradient_of("where")
@@ -172,7 +180,7 @@ def _reduce(node: Node, grad: Node, position: int) -> Node:
     if reducer == "mean":
         degree = build.cast(make("degree", relation, side=side), dtypes.accumulated_in(grad.dtype))
         grad = apply("div", grad, apply("maximum", degree, 1))
-    spread = build.cast(build.gather(grad, relation, side), node.dtype)
+    spread = build.gather(grad, relation, side)
     if reducer in ("sum", "mean"):
         return spread
     return where(make("won", build.winner(message, relation, reducer, side), relation, side=side), spread, 0)
@@ -181,9 +189,13 @@ def _reduce(node: Node, grad: Node, position: int) -> Node:
 @gradient_of("softmax")
 def _softmax(node: Node, grad: Node, position: int) -> Node:
     relation, side = node.args[1], node.attrs["side"]
+    if grad.op in ("input", "join_rows"):
+        # A loss such as an entropy is infinitely steep at a weight of 0. A fused weighted sum is not, and must stay
+        # linear in the weights to run online.
+        grad = where(apply("eq", node, 0), 0, grad)
     weight, grad = (build.cast(x, dtypes.accumulated_in(node.dtype)) for x in (node, grad))  # the terms nearly cancel
     expected = build.reduce(_mul(weight, grad), relation, "sum", side)
-    return build.cast(_mul(weight, apply("sub", grad, build.gather(expected, relation, side))), node.dtype)
+    return _mul(weight, apply("sub", grad, build.gather(expected, relation, side)))
 
 
 # Within a row.
@@ -191,7 +203,7 @@ def _softmax(node: Node, grad: Node, position: int) -> Node:
 
 @gradient_of("sum")
 def _sum(node: Node, grad: Node, position: int) -> Node:
-    return build.expand(grad, node.domain, node.args[0].shape)
+    return _for_winners([grad], lambda g: build.expand(g[0], node.domain, node.args[0].shape))
 
 
 @gradient_of("extreme")

@@ -91,9 +91,12 @@ def postorder(roots: Iterable[Item], children: Callable[[Item], Iterable[Item]] 
     return order[:-1]
 
 
-def rewrite(roots: Sequence[Node], rule: Callable[[Node, list[Node]], Node]) -> tuple[Node, ...]:
-    """Rebuild from the leaves up. `rule` gets each old node and its new arguments."""
-    new: dict[Node, Node] = {}
-    for node in postorder(roots):
-        new[node] = rule(node, [new[arg] for arg in node.args])
+def rewrite(
+    roots: Sequence[Node], rule: Callable[[Node, list[Node]], Node], done: dict[Node, Node] | None = None
+) -> tuple[Node, ...]:
+    """Rebuild from the leaves up. `rule` gets each old node and its new arguments; `done` remembers between calls."""
+    new = {} if done is None else done
+    for node in postorder(roots, lambda each: () if each in new else each.args):
+        if node not in new:
+            new[node] = rule(node, [new[arg] for arg in node.args])
     return tuple(new[root] for root in roots)

@@ -17,12 +17,6 @@ from fanin.ir import Node, build, make
 from fanin.ir.rules import EdgeType, broadcast
 
 
-def require_graph(name: str, argument: str, g: Any) -> Graph:
-    if not isinstance(g, Graph):
-        raise InvalidArgument(f"{name}: '{argument}' is {quote(g)}; pass a graph from client.create_graph")
-    return g
-
-
 def frame_for(etype: EdgeType, target: str) -> Frame:
     return etype if target == "e" else etype[0 if target == "u" else 2]
 

@@ -12,10 +12,10 @@ from fanin.builder import Builder
 from fanin.dynamo import opaque
 from fanin.errors import InvalidArgument, quote, require_choice
 from fanin.fn import ARITHMETIC, TARGETS, combine
-from fanin.graphs import Graph
+from fanin.graphs import Graph, require_graph
 from fanin.ir import Node, build, make
 from fanin.ir.rules import EdgeType, broadcast, parts_of
-from fanin.ops.bundles import Bundle, Operand, bundles, deliver, is_typed, require_graph
+from fanin.ops.bundles import Bundle, Operand, bundles, deliver, is_typed
 
 MESSAGES = (*ARITHMETIC, "copy_lhs", "copy_rhs")
 EDGE_OPERATIONS = (*MESSAGES, "dot")

@@ -1,6 +1,6 @@
 """Sparse matrix algebra. A graph with one weight per edge is a matrix whose rows are its sources.
 
-Parallel edges add up. A resulting graph stays on the engine, with its edges sorted by (source, destination).
+Each parallel edge takes part. A resulting graph stays on the engine, with its edges sorted by (source, destination).
 """
 
 from collections.abc import Sequence
@@ -8,11 +8,11 @@ from typing import Any
 
 from fanin import values
 from fanin.builder import Builder
+from fanin.commands import DeriveGraph
 from fanin.dynamo import opaque
 from fanin.errors import InvalidArgument, quote
-from fanin.graphs import Graph
+from fanin.graphs import Graph, require_graph
 from fanin.ir import Node, build, make
-from fanin.ops.bundles import require_graph
 from fanin.transforms import deleted_on_failure, derive
 
 
@@ -31,7 +31,7 @@ def csrmm(
     builder = Builder()
     left, left_values = _matrix("csrmm", builder, ("a", a), ("a_weights", a_weights))
     right, right_values = _matrix("csrmm", builder, ("b", b), ("b_weights", b_weights))
-    with deleted_on_failure(derive("product", [a, b], name=name, num_vtypes=num_vtypes)) as c:
+    with deleted_on_failure(derive(DeriveGraph("product", name=name, num_vtypes=num_vtypes), [a, b])) as c:
         operands = (*build.promote([left_values, right_values]), left, right, c.relation(builder))
         return c, values.finish(builder, [make("sampled_product", *operands, sides=("src", "dst", "src"))])[0]
 
@@ -47,7 +47,7 @@ def csrsum(graphs: Sequence[Graph], weights: Sequence[Any], *, name: str | None 
         for i, graph in enumerate(graphs)
     ]
     promoted = build.promote([term for _, term in terms])
-    with deleted_on_failure(derive("sum", graphs, name=name)) as c:
+    with deleted_on_failure(derive(DeriveGraph("sum", name=name), graphs)) as c:
         result = c.relation(builder)
         sampled = [make("sample", term, relation, result) for (relation, _), term in zip(terms, promoted, strict=True)]
         return c, values.finish(builder, [build.add_all(sampled)])[0]
