@@ -9,9 +9,9 @@ from pathlib import Path
 import torch
 
 import fanin
-from benchmarks import harness, operators, peers, typed
+from benchmarks import attention, harness, operators, peers, typed
 
-SUITES = {"operators": operators.cases, "typed": typed.cases}
+SUITES = {"operators": operators.cases, "typed": typed.cases, "attention": attention.cases}
 
 
 def main() -> None:
@@ -35,7 +35,9 @@ def main() -> None:
     setting = {"hardware": engine["hardware"], "graph": args.edge_file.name, **peers.versions()}
     print("; ".join(f"{name}: {value}" for name, value in setting.items()), end="\n\n")
 
-    print("| Case | Fanin, ms | Fastest peer, ms | Ratio | Other peers, ms |\n|---|---|---|---|---|")
+    print(
+        "| Case | Fanin, ms | Fastest peer, ms | Ratio | Other peers, ms | Peak MB: Fanin, leanest peer |\n|---|---|---|---|---|---|"
+    )
     timings = []
     for case in SUITES[args.suite](args.edge_file, device, args.width):
         if args.only in case.name:
@@ -49,7 +51,9 @@ def _row(timing: harness.Timing) -> str:
     ranked = sorted(timing.milliseconds.items(), key=lambda entry: entry[1])
     fastest, *others = [f"{name} {ms:.3g}" for name, ms in ranked if name != "Fanin"]
     ours = f"{timing.milliseconds['Fanin']:.3g} ±{timing.spread['Fanin'] / 2:.0%}"
-    return f"| {timing.name} | {ours} | {fastest} | {timing.speedup:.2f} | {'; '.join(others)} |"
+    leanest = min(peak for name, peak in timing.megabytes.items() if name != "Fanin")
+    peaks = f"{timing.megabytes['Fanin']:.0f}, {leanest:.0f}"
+    return f"| {timing.name} | {ours} | {fastest} | {timing.speedup:.2f} | {'; '.join(others)} | {peaks} |"
 
 
 if __name__ == "__main__":

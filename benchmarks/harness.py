@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from benchmarks.memory import peak_megabytes
+
 Result = Tensor | tuple[Tensor, ...]
 TOLERANCE = 2e-4  # of the largest expected value
 
@@ -26,6 +28,7 @@ class Timing:
     name: str
     milliseconds: dict[str, float]  # medians, by contestant
     spread: dict[str, float]  # interquartile range over the median
+    megabytes: dict[str, float]  # at the peak
 
     @property
     def fastest_peer(self) -> str:
@@ -67,7 +70,8 @@ def measure(case: Case, device: torch.device, rounds: int) -> Timing:
             samples[name].append(_milliseconds(call, device))
     medians = {name: statistics.median(times) for name, times in samples.items()}
     quartiles = {name: statistics.quantiles(times, n=4) for name, times in samples.items()}
-    return Timing(case.name, medians, {name: (q[2] - q[0]) / q[1] for name, q in quartiles.items()})
+    peaks = {name: peak_megabytes(call, device) for name, call in contestants.items()}
+    return Timing(case.name, medians, {name: (q[2] - q[0]) / q[1] for name, q in quartiles.items()}, peaks)
 
 
 def _parts(result: Result) -> tuple[Tensor, ...]:

@@ -200,3 +200,32 @@ def test_a_compiled_model_trains_as_the_eager_one_does():
     results = [(loss, torch.autograd.grad(loss, weight)) for loss in (model(weight), torch.compile(model)(weight))]
 
     torch.testing.assert_close(*results)
+
+
+def test_a_half_gradient_is_summed_before_it_is_rounded(client):
+    x = torch.ones(2, dtype=torch.float16, requires_grad=True)
+
+    ops.copy_u_mean(client.create_graph(([0] * 5000, [1] * 5000)), x).backward(torch.tensor([0, 1e-4]).half())
+
+    assert x.grad[0] == torch.tensor(1e-4).half()
+
+
+def test_a_losing_edge_stays_out_of_deeper_and_second_derivatives():
+    g = fanin.connect().create_graph(([0, 1], [2, 2]))
+    x, w = torch.tensor([1.0, -1, 0], requires_grad=True), torch.tensor([2.0, 0], requires_grad=True)
+    y = torch.tensor([[1, 1], [-np.inf, 1], [1, 1]], requires_grad=True)
+
+    first = torch.autograd.grad((ops.u_div_e_max(g, x, w) ** 2).sum(), [x, w], create_graph=True)
+    second = torch.autograd.grad(sum(each.sum() for each in first), [x, w])
+    ops.copy_e_max(g, ops.u_dot_v(g, value(y), y)).torch().sum().backward()
+
+    assert [each.tolist() for each in second] == [[0, 0, 0], [-0.125, 0]]
+    assert y.grad.tolist() == [[1, 1], [0, 0], [1, 1]]
+
+
+def test_a_masked_softmax_has_no_gradient_even_under_a_steep_loss():
+    x = torch.tensor([-np.inf, -np.inf, -np.inf, 1], requires_grad=True)
+
+    ops.segment_softmax([2, 2], x).sqrt().sum().backward()
+
+    assert x.grad.tolist() == [0] * 4

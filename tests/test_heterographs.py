@@ -94,6 +94,14 @@ def test_softmax_normalises_across_relations(g, side):
     g.assert_same(out, g.by_relation(ops.edge_softmax(g.merged, g.w, norm_by=side)))
 
 
+def test_each_relations_result_can_be_changed_in_place(g):
+    out = ops.u_add_v(g.typed, g.by_type(g.x), g.by_type(g.x))
+
+    sum(each.relu_().sum() for each in out.values()).backward()
+
+    assert g.x.grad.sum() == 2 * 3 * sum(EDGES.values())
+
+
 def test_a_relations_view_shares_the_graphs_fields(client):
     g = client.create_graph({("user", "buys", "item"): ([0, 1], [0, 0]), ("item", "like", "item"): ([0], [1])})
     g.nodes["user"].data["x"] = np.float32([1, 2])

@@ -40,7 +40,7 @@ def test_reversing_a_view_takes_only_its_relation(client):
         g.add_self_loop(etype="buys")
 
 
-@pytest.mark.parametrize(("fill", "loops"), [(1.0, [1, 1, 1]), ("sum", [4, 5, 0])])
+@pytest.mark.parametrize(("fill", "loops"), [(1.0, [1, 1, 1]), (2**60 + 1, [2**60 + 1] * 3)])
 def test_self_loops_come_after_the_edges_with_their_fields_filled(g, fill, loops):
     looped = g.add_self_loop(fill_data=fill)
 
@@ -75,3 +75,42 @@ def test_a_batch_of_heterographs_shifts_each_type_by_itself(client):
 def test_graphs_with_different_fields_are_not_batched(g):
     with pytest.raises(fanin.InvalidArgument, match="graphs 0 and 1 differ in .*w: "):
         fanin.batch([g, g.reverse()])
+
+
+def test_loops_can_hold_an_aggregate_but_never_a_changed_integer(g):
+    g.edata["f"] = np.float32([2, 3, 4])
+
+    looped = g.add_self_loop(["f"], "sum")
+
+    assert (looped.edata["f"].numpy().tolist()[3:], looped.edata["w"].numpy().tolist()[3:]) == ([4, 5, 0], [0, 0, 0])
+    for fill in (0.5, np.nan, "max"):
+        with pytest.raises(fanin.InvalidArgument, match="'fill_data' is"):
+            g.add_self_loop(fill_data=fill)
+
+
+def test_rest_extends_edge_fields_with_the_loops(http):
+    http.put("/v1/graphs/g", json={"src": [0], "dst": [1], "edata": {"w": [5]}})
+
+    http.post("/v1/derive", json={"operation": "add_self_loop", "graphs": [{"graph": "g"}], "name": "looped"})
+
+    assert http.get("/v1/graphs/looped/edata/w").json()["out"]["data"] == [5, 1, 1]
+
+
+def test_dgls_other_arguments(g):
+    assert [part.tolist() for part in g.edges("all", "srcdst")] == [[0, 2, 2], [1, 0, 1], [1, 2, 0]]
+    assert list(fanin.batch([g, g.reverse()], edata=None).edata) == []
+    assert g["_N", :, "_N"].num_edges() == 3
+    with pytest.raises(fanin.InvalidArgument, match="a view"):
+        g["_E"].delete()
+
+
+def test_a_dgl_style_graph_takes_its_fields_and_their_gradients_along():
+    g, x = fanin.graph(([0], [1])), torch.tensor([1.0, 2], requires_grad=True)
+    g.ndata["x"], g.edata["w"] = x, torch.tensor([3.0])
+
+    both = fanin.batch([g.add_self_loop(), g.reverse(copy_edata=True)])
+    both.update_all(fanin.fn.u_mul_e("x", "w", "m"), fanin.fn.sum("m", "h"))
+    total = fanin.readout_nodes(both, "h")
+    total.sum().backward()
+
+    assert (total.tolist(), x.grad.tolist()) == ([6, 6], [4, 4])

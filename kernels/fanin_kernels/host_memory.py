@@ -37,10 +37,14 @@ def available() -> int:
     return free
 
 
+def release_idle() -> None:
+    _idle.clear()
+
+
 def require(nbytes: int, purpose: str) -> None:
     """Refuse what cannot fit now, since Linux would grant it and then kill the process."""
     if nbytes >= _CHECKED_FROM and nbytes > available():
-        _idle.clear()
+        release_idle()
         if nbytes > (free := available()):
             raise MemoryError(f"{purpose} needs {nbytes:,} bytes, but {free:,} are free")
 

@@ -18,7 +18,8 @@ class FieldReader:
     """A graph's private and stored fields, for the length of one call. It asks the engine at most once."""
 
     def __init__(self, graph: "Graph") -> None:
-        self.graph, self._private = graph, graph.scopes.fields or {}
+        private = graph.scopes.fields
+        self.graph, self._private = graph, {} if private is None else private
         self.described: Descriptions = {}
 
     def describe(self) -> commands.Document:

@@ -98,7 +98,7 @@ def apply_to_groups(call: Call, block: Block, side: str, function: Any) -> dict[
         x = build.reshape(x, x.shape[1:])
         return x if x.domain is relation.domain else build.gather(x, relation, side)
 
-    return {name: values.apply_to(by_edge, block.relation, values.value(x)).unwalked() for name, x in results.items()}
+    return {name: values.apply_to(by_edge, block.relation, values.value(x).unwalked()) for name, x in results.items()}
 
 
 def zero_unless(condition: Value, x: Value) -> Value:
