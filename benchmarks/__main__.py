@@ -35,9 +35,8 @@ def main() -> None:
     setting = {"hardware": engine["hardware"], "graph": args.edge_file.name, **peers.versions()}
     print("; ".join(f"{name}: {value}" for name, value in setting.items()), end="\n\n")
 
-    print(
-        "| Case | Fanin, ms | Fastest peer, ms | Ratio | Other peers, ms | Peak MB: Fanin, leanest peer |\n|---|---|---|---|---|---|"
-    )
+    print("| Case | Fanin, ms | Fastest peer, ms | Ratio | Other peers, ms | Peak MB: Fanin, leanest peer |")
+    print("|---" * 6 + "|")
     timings = []
     for case in SUITES[args.suite](args.edge_file, device, args.width):
         if args.only in case.name:

@@ -8,6 +8,8 @@ from torch.nn import functional as torch_F
 
 import fanin
 from fanin import fn
+from fanin_kernels.cpu import CpuTarget
+from fanin_service.engine import Engine
 
 COPY, SUM = fn.copy_u("x", "m"), fn.sum("m", "h")
 
@@ -265,3 +267,20 @@ def test_a_bad_call_is_named_and_writes_nothing(g, call, error, message):
         call(g)
 
     assert h(g) == [-1] * 4
+
+
+@pytest.mark.parametrize(("cross", "total"), [("sum", 500), ("max", 1)])
+def test_500_relations_share_a_few_kernels(cross, total, monkeypatch):
+    target, x = CpuTarget(), torch.ones(2, requires_grad=True)
+    g = fanin.Client(Engine(target)).create_graph({("n", f"r{i}", "n"): ([0], [1]) for i in range(500)})
+    kernels, load = [], target._load
+    monkeypatch.setattr(target, "_load", lambda source: kernels.append(source) or load(source))
+
+    with g.local_scope():
+        g.ndata["x"] = x
+        g.multi_update_all(dict.fromkeys(g.etypes, (COPY, fn.max("m", "h"))), cross)
+        out = g.ndata["h"]
+    out.sum().backward()
+
+    assert (out.tolist(), x.grad.tolist()) == ([0, total], [total, 0])
+    assert len(kernels) < 25

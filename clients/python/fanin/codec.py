@@ -17,7 +17,7 @@ import pyarrow as pa
 from fanin import arrays
 from fanin.commands import Document
 from fanin.errors import InvalidArgument, quote
-from fanin.ir.rules import MAX_RANK
+from fanin.ir.checks import MAX_RANK
 
 MEDIA_TYPE = "application/vnd.apache.arrow.stream"
 _STREAM_MAGIC, _FILE_MAGIC = b"\xff\xff\xff\xff", b"ARROW1"

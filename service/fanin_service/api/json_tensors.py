@@ -10,7 +10,7 @@ from fanin import arrays
 from fanin.arrays import Array
 from fanin.errors import InvalidArgument, quote
 from fanin.ir import dtypes
-from fanin.ir.rules import MAX_RANK
+from fanin.ir.checks import MAX_RANK
 
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 

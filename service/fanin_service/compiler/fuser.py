@@ -10,9 +10,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from fanin.ir import Kind, Node, postorder
-from fanin_service.compiler.layout import is_small, lay_out
+from fanin_kernels.limits import MAX_OPERANDS
+from fanin_service.compiler.layout import MAX_TERMS, is_small, lay_out
 from fanin_service.compiler.lowering import REDUCTIONS, Body, Use, can_inline, tensor_args
 from fanin_service.compiler.terms import Form, Role, Term, unrounded
+
+_STAGES_TRIED = 8  # the latest that a result might join
 
 
 @dataclass(eq=False)
@@ -49,9 +52,31 @@ class _Fuser:
             *outputs,
             *(arg for n in order if n not in floating and n.op not in REDUCTIONS for arg in step_args(n)),
         }
+        bulk: dict[Node, int] = {}  # at least the size of each node's region
         for node in order:
+            if can_inline(node):
+                bulk[node] = 1 + sum(1 if arg in self.homes else bulk.get(arg, 1) for arg in tensor_args(node))
+                if bulk[node] > MAX_OPERANDS:
+                    bulk[node] = self._keep_small(node)
             if node in stored or node not in floating:
                 self._place(node)
+
+    def _region(self, node: Node) -> list[Node]:
+        """The node, the elementwise work under it that has no home, and what that work reads."""
+        return postorder([node], lambda each: tensor_args(each) if self._floats(each) else [])
+
+    def _floats(self, node: Node) -> bool:
+        return node not in self.homes and can_inline(node)
+
+    def _keep_small(self, node: Node) -> int:
+        """Store operands until the node's region could be one kernel, so that no later search is over a larger one."""
+        while True:
+            region = self._region(node)
+            loads = sum(not self._floats(each) and each.op != "constant" for each in region)
+            inlined = list(filter(self._floats, tensor_args(node)))
+            if not inlined or (loads < MAX_OPERANDS and len(region) < MAX_TERMS):
+                return len(region)
+            self._place(max(inlined, key=lambda arg: len(self._region(arg))))
 
     def _place(self, node: Node) -> None:
         if node in self.homes:
@@ -65,11 +90,8 @@ class _Fuser:
 
     def _place_in_stage(self, node: Node) -> None:
         fresh, role, candidates = self._options(node)
-        if any(
-            self._join(group, (node, each))
-            for group, each in candidates
-            if group.body and group.body.double == fresh.double
-        ):
+        alike = [(group, each) for group, each in candidates if group.body and group.body.double == fresh.double]
+        if any(self._join(group, (node, each)) for group, each in alike[:_STAGES_TRIED]):
             return
         group = Group(fresh, {fresh.relation} if fresh.relation else set())
         while not self._join(group, (node, role)):
@@ -85,7 +107,7 @@ class _Fuser:
             same_side = [group for group in self._stages[relation] if group.body and group.body.side == side]
             return Body(node.rows, double, relation, side), Role.ROW, [(group, Role.ROW) for group in same_side[::-1]]
 
-        region = postorder([node], lambda n: tensor_args(n) if n not in self.homes and can_inline(n) else [])
+        region = self._region(node)
         gathers = [n for n in region if n not in self.homes and needs_edges(n)]
         if gathers:
             relation = gathers[0].args[1]

@@ -1,23 +1,15 @@
-"""Every op, as its type rule. Programs from the wire pass through the same rules."""
+"""Every op but the products, as its type rule. Programs from the wire pass through the same rules."""
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
 
 from fanin.errors import InvalidArgument
 from fanin.ir import dtypes, functions
+from fanin.ir.checks import are, are_ids, check, end_of, has_axis, is_float, lives_on, rule, tensor
 from fanin.ir.node import TYPE_RULES, Kind, Node, Shape, Type, make
 
 EdgeType = tuple[str, str, str]
-Rule = TypeVar("Rule", bound=Callable[..., Type])
-
-MAX_RANK = 16
-
-
-def rule(function: Rule) -> Rule:
-    TYPE_RULES[function.__name__.lstrip("_")] = function
-    return function
 
 
 def broadcast(*shapes: Shape) -> Shape | None:
@@ -38,47 +30,6 @@ def parts_of(domain: Node) -> tuple[Node, ...]:
     return domain.args if domain.op == "union" else (domain,)
 
 
-def _check(holds: Any, problem: str) -> None:
-    if not holds:
-        raise InvalidArgument(problem)
-
-
-def _are(kind: Kind, *nodes: Node) -> None:
-    _check(nodes and all(node.kind is kind for node in nodes), f"expected a {kind.value}")
-
-
-def _tensor(domain: Node | None, shape: Shape, dtype: str) -> Type:
-    if domain is not None:
-        _are(Kind.DOMAIN, domain)
-    _check(len(shape) < MAX_RANK, f"a tensor has {len(shape) + 1} axes, but the limit is {MAX_RANK}")
-    return Type(Kind.TENSOR, domain, shape, dtype)
-
-
-def _end(relation: Node, side: str) -> Node:
-    _are(Kind.RELATION, relation)
-    _check(side == "dst" or relation.src is not None, "this relation has no sources")
-    return relation.end(side)
-
-
-def _lives_on(x: Node, domain: Node | None) -> None:
-    _are(Kind.TENSOR, x)
-    _check(x.domain is domain, "an operand has the wrong domain")
-
-
-def _has_axis(x: Node, axis: int) -> None:
-    _are(Kind.TENSOR, x)
-    _check(axis < len(x.shape), f"a row of shape {x.shape} has no axis {axis}")
-
-
-def _is_float(x: Node) -> None:
-    _check(x.dtype in dtypes.FLOATS, f"expected floats, not {x.dtype or x.kind.value}")
-
-
-def _are_ids(ids: Node, label: str) -> None:
-    _check(ids.dtype in dtypes.INTEGERS, f"{label} holds {ids.dtype}; pass integers")
-    _check(ids.domain and not ids.shape, f"{label} has {len(ids.shape) + bool(ids.domain)} axes; pass one")
-
-
 # Leaves. A slot is an index into the bindings that travel beside the program.
 
 
@@ -94,13 +45,13 @@ def _rows(*, slot: int) -> Type:
 
 @rule
 def _input(domain: Node | None = None, *, slot: int, shape: Shape, dtype: str, label: str) -> Type:
-    return _tensor(domain, shape, dtype)
+    return tensor(domain, shape, dtype)
 
 
 @rule
 def _constant(*, number: str, dtype: str) -> Type:
     # Held as text, because NaN is not equal to itself and -0.0 is equal to 0.0.
-    return _tensor(None, (), dtype)
+    return tensor(None, (), dtype)
 
 
 # Domains and relations.
@@ -108,13 +59,13 @@ def _constant(*, number: str, dtype: str) -> Type:
 
 @rule
 def _nodes(graph: Node, *, ntype: str) -> Type:
-    _are(Kind.GRAPH, graph)
+    are(Kind.GRAPH, graph)
     return Type(Kind.DOMAIN)
 
 
 @rule
 def _edges(graph: Node, *, etype: EdgeType) -> Type:
-    _are(Kind.GRAPH, graph)
+    are(Kind.GRAPH, graph)
     return Type(Kind.DOMAIN)
 
 
@@ -132,15 +83,15 @@ def _relation(graph: Node, *, etype: EdgeType) -> Type:
 @rule
 def _union(*domains: Node) -> Type:
     """Their members, end to end."""
-    _are(Kind.DOMAIN, *domains)
-    _check(len(domains) > 1 and all(each.op != "union" for each in domains), "expected two or more plain domains")
+    are(Kind.DOMAIN, *domains)
+    check(len(domains) > 1 and all(each.op != "union" for each in domains), "expected two or more plain domains")
     return Type(Kind.DOMAIN)
 
 
 @rule
 def _bundle(*relations: Node) -> Type:
     """The edges of several relations of one graph, end to end, between the unions of their ends."""
-    _check(
+    check(
         relations and all(r.op == "relation" and r.args == relations[0].args for r in relations),
         "expected a graph's relations",
     )
@@ -152,8 +103,8 @@ def _bundle(*relations: Node) -> Type:
 @rule
 def _subset(relation: Node, edge_ids: Node, *, label: str) -> Type:
     """Edge i is the relation's edge `edge_ids[i]`."""
-    _are(Kind.RELATION, relation)
-    _are_ids(edge_ids, label)
+    are(Kind.RELATION, relation)
+    are_ids(edge_ids, label)
     return Type(Kind.RELATION, edge_ids.domain, src=relation.src, dst=relation.dst)
 
 
@@ -161,30 +112,30 @@ def _subset(relation: Node, edge_ids: Node, *, label: str) -> Type:
 def _pairs(src_ids: Node, dst_ids: Node, src: Node, dst: Node, *, label: str) -> Type:
     """Edge i leads from row `src_ids[i]` of one domain to row `dst_ids[i]` of another."""
     _index(src_ids, src, label=label)
-    _lives_on(dst_ids, src_ids.domain)
+    lives_on(dst_ids, src_ids.domain)
     return _index(dst_ids, dst, label=label)._replace(src=src)
 
 
 @rule
 def _index(ids: Node, domain: Node, *, label: str) -> Type:
     """Edge i leads to row `ids[i]` of the domain."""
-    _are(Kind.DOMAIN, domain)
-    _are_ids(ids, label)
+    are(Kind.DOMAIN, domain)
+    are_ids(ids, label)
     return Type(Kind.RELATION, ids.domain, dst=domain)
 
 
 @rule
 def _segments(bounds: Node, members: Node, segments: Node, *, offsets: bool, label: str) -> Type:
     """Consecutive runs of `members`, by their lengths or their offsets, each lead to one segment."""
-    _are(Kind.DOMAIN, members, segments)
-    _are_ids(bounds, label)
+    are(Kind.DOMAIN, members, segments)
+    are_ids(bounds, label)
     return Type(Kind.RELATION, members, dst=segments)
 
 
 @rule
 def _whole(domain: Node) -> Type:
     """Every member leads to the same row."""
-    _are(Kind.DOMAIN, domain)
+    are(Kind.DOMAIN, domain)
     return Type(Kind.RELATION, domain, dst=make("one_row"))
 
 
@@ -193,14 +144,14 @@ def _whole(domain: Node) -> Type:
 
 @rule
 def _gather(x: Node, relation: Node, *, side: str) -> Type:
-    _lives_on(x, _end(relation, side))
-    return _tensor(relation.domain, x.shape, x.dtype)
+    lives_on(x, end_of(relation, side))
+    return tensor(relation.domain, x.shape, x.dtype)
 
 
 def _reduced(message: Node, relation: Node, side: str, dtype: str) -> Type:
-    _lives_on(message, relation.domain)
-    _is_float(message)
-    return _tensor(_end(relation, side), message.shape, dtype)
+    lives_on(message, relation.domain)
+    is_float(message)
+    return tensor(end_of(relation, side), message.shape, dtype)
 
 
 @rule
@@ -211,16 +162,16 @@ def _reduce(message: Node, relation: Node, *, side: str, reducer: str, empty: st
 @rule
 def _winner(message: Node, relation: Node, *, side: str, reducer: str) -> Type:
     """The id of the edge that gives the max or min, or -1."""
-    _check(reducer in ("max", "min"), f"{reducer} has no winner")
+    check(reducer in ("max", "min"), f"{reducer} has no winner")
     return _reduced(message, relation, side, "int32")
 
 
 @rule
 def _won(winner: Node, relation: Node, *, side: str) -> Type:
     """Whether each edge is the one that `winner` names at its end."""
-    _lives_on(winner, _end(relation, side))
-    _check(winner.dtype == "int32", "expected int32 ids")
-    return _tensor(relation.domain, winner.shape, "bool")
+    lives_on(winner, end_of(relation, side))
+    check(winner.dtype == "int32", "expected int32 ids")
+    return tensor(relation.domain, winner.shape, "bool")
 
 
 @rule
@@ -230,13 +181,13 @@ def _softmax(score: Node, relation: Node, *, side: str) -> Type:
 
 @rule
 def _degree(relation: Node, *, side: str) -> Type:
-    return _tensor(_end(relation, side), (), "int32")
+    return tensor(end_of(relation, side), (), "int32")
 
 
 @rule
 def _endpoints(relation: Node, *, side: str) -> Type:
-    _end(relation, side)
-    return _tensor(relation.domain, (), "int32")
+    end_of(relation, side)
+    return tensor(relation.domain, (), "int32")
 
 
 @rule
@@ -247,50 +198,50 @@ def _edge_order(relation: Node, *, side: str) -> Type:
 
 @rule
 def _positions(domain: Node) -> Type:
-    return _tensor(domain, (), "int32")
+    return tensor(domain, (), "int32")
 
 
 @rule
 def _part_of(ids: Node, domain: Node, *, numbers: tuple[int, ...]) -> Type:
     """For each member of a union, the entry of `numbers` for its part, keeping -1."""
-    _check(len(numbers) == len(parts_of(domain)), "expected one number for each part")
+    check(len(numbers) == len(parts_of(domain)), "expected one number for each part")
     return _within_part(ids, domain)
 
 
 @rule
 def _within_part(ids: Node, domain: Node) -> Type:
     """For each member of a union, its position in its part, keeping -1."""
-    _are(Kind.DOMAIN, domain)
-    _check(ids.dtype == "int32", "expected int32 ids")
-    return _tensor(ids.domain, ids.shape, "int32")
+    are(Kind.DOMAIN, domain)
+    check(ids.dtype == "int32", "expected int32 ids")
+    return tensor(ids.domain, ids.shape, "int32")
 
 
 @rule
 def _lookup(ids: Node, table: Node) -> Type:
     """`table[ids]` at every position, keeping -1."""
-    _check(ids.dtype == "int32" == table.dtype and table.domain and not table.shape, "expected int32 ids")
-    return _tensor(ids.domain, ids.shape, "int32")
+    check(ids.dtype == "int32" == table.dtype and table.domain and not table.shape, "expected int32 ids")
+    return tensor(ids.domain, ids.shape, "int32")
 
 
 # Elementwise.
 
 
 def _elementwise(operands: Sequence[Node], dtype: str) -> Type:
-    _are(Kind.TENSOR, *operands)
+    are(Kind.TENSOR, *operands)
     domains = {x.domain for x in operands} - {None}
-    _check(len(domains) <= 1, "the operands have different domains")
-    _check(len({len(x.shape) for x in operands if x.op != "constant"}) <= 1, "the operands differ in rank")
+    check(len(domains) <= 1, "the operands have different domains")
+    check(len({len(x.shape) for x in operands if x.op != "constant"}) <= 1, "the operands differ in rank")
     shape = broadcast(*(x.shape for x in operands))
     if shape is None:
         raise InvalidArgument(f"rows of shapes {' and '.join(str(x.shape) for x in operands)} do not broadcast")
-    return _tensor(next(iter(domains), None), shape, dtype)
+    return tensor(next(iter(domains), None), shape, dtype)
 
 
 def _function(name: str, *operands: Node) -> Type:
-    _check(len(operands) == functions.ARITY[name], f"{name} takes {functions.ARITY[name]} operands")
+    check(len(operands) == functions.ARITY[name], f"{name} takes {functions.ARITY[name]} operands")
     allowed = ("bool",) if name in functions.LOGIC else dtypes.FLOATS
     dtype = operands[0].dtype
-    _check(dtype in allowed and all(x.dtype == dtype for x in operands), f"{name} needs one of {allowed}")
+    check(dtype in allowed and all(x.dtype == dtype for x in operands), f"{name} needs one of {allowed}")
     return _elementwise(operands, "bool" if name in functions.COMPARISONS else dtype)
 
 
@@ -299,7 +250,7 @@ TYPE_RULES.update({name: functools.partial(_function, name) for name in function
 
 @rule
 def _where(condition: Node, a: Node, b: Node) -> Type:
-    _check(condition.dtype == "bool" and a.dtype == b.dtype, "where takes a bool and two operands of one dtype")
+    check(condition.dtype == "bool" and a.dtype == b.dtype, "where takes a bool and two operands of one dtype")
     return _elementwise((condition, a, b), a.dtype)
 
 
@@ -320,128 +271,62 @@ def _cast(x: Node, *, dtype: str) -> Type:
 @rule
 def _sum(x: Node, *, axes: tuple[int, ...]) -> Type:
     """Keeps the summed axes, with size 1."""
-    _is_float(x)
-    _check(axes and list(axes) == sorted(set(axes)), "sum takes distinct axes in rising order")
-    _has_axis(x, axes[-1])
-    return _tensor(x.domain, tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)), x.dtype)
+    is_float(x)
+    check(axes and list(axes) == sorted(set(axes)), "sum takes distinct axes in rising order")
+    has_axis(x, axes[-1])
+    return tensor(x.domain, tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)), x.dtype)
 
 
 @rule
 def _extreme(x: Node, *, axes: tuple[int, ...], reducer: str) -> Type:
     """Like `sum`, for the max or min."""
-    _check(reducer in ("max", "min") and math.prod(x.shape), f"there is no {reducer} of rows of shape {x.shape}")
+    check(reducer in ("max", "min") and math.prod(x.shape), f"there is no {reducer} of rows of shape {x.shape}")
     return _sum(x, axes=axes)
 
 
 @rule
 def _expand(x: Node, domain: Node | None = None, *, shape: Shape) -> Type:
     """Broadcasts to `shape`, and a parameter to every row of a domain."""
-    _are(Kind.TENSOR, x)
-    _check(x.domain in (None, domain), "an operand has the wrong domain")
+    are(Kind.TENSOR, x)
+    check(x.domain in (None, domain), "an operand has the wrong domain")
     same_rank = x.op == "constant" or len(x.shape) == len(shape)
-    _check(same_rank and broadcast(x.shape, shape) == shape, f"cannot expand {x.shape} to {shape}")
-    return _tensor(domain, shape, x.dtype)
+    check(same_rank and broadcast(x.shape, shape) == shape, f"cannot expand {x.shape} to {shape}")
+    return tensor(domain, shape, x.dtype)
 
 
 @rule
 def _reshape(x: Node, *, shape: Shape) -> Type:
-    _are(Kind.TENSOR, x)
-    _check(math.prod(shape) == math.prod(x.shape), f"cannot reshape rows of shape {x.shape} to {shape}")
-    return _tensor(x.domain, shape, x.dtype)
+    are(Kind.TENSOR, x)
+    check(math.prod(shape) == math.prod(x.shape), f"cannot reshape rows of shape {x.shape} to {shape}")
+    return tensor(x.domain, shape, x.dtype)
 
 
 @rule
 def _permute(x: Node, *, axes: tuple[int, ...]) -> Type:
-    _are(Kind.TENSOR, x)
-    _check(sorted(axes) == list(range(len(x.shape))), f"{axes} is not an order of the axes of {x.shape}")
-    return _tensor(x.domain, tuple(x.shape[axis] for axis in axes), x.dtype)
+    are(Kind.TENSOR, x)
+    check(sorted(axes) == list(range(len(x.shape))), f"{axes} is not an order of the axes of {x.shape}")
+    return tensor(x.domain, tuple(x.shape[axis] for axis in axes), x.dtype)
 
 
 @rule
 def _slice(x: Node, *, axis: int, start: int, stop: int, step: int) -> Type:
-    _has_axis(x, axis)
-    _check(start <= stop <= x.shape[axis] and step > 0, f"{start}:{stop}:{step} is no slice of {x.shape[axis]}")
-    return _tensor(x.domain, resize(x.shape, axis, len(range(start, stop, step))), x.dtype)
+    has_axis(x, axis)
+    check(start <= stop <= x.shape[axis] and step > 0, f"{start}:{stop}:{step} is no slice of {x.shape[axis]}")
+    return tensor(x.domain, resize(x.shape, axis, len(range(start, stop, step))), x.dtype)
 
 
 @rule
 def _cat(first: Node, *others: Node, axis: int) -> Type:
     for x in (first, *others):
-        _has_axis(x, axis)
-        _lives_on(x, first.domain)
-        _check(x.dtype == first.dtype, "cat takes operands of one dtype")
-        _check(
+        has_axis(x, axis)
+        lives_on(x, first.domain)
+        check(x.dtype == first.dtype, "cat takes operands of one dtype")
+        check(
             resize(x.shape, axis, 0) == resize(first.shape, axis, 0),
             f"cannot join rows of shapes {first.shape} and {x.shape}",
         )
     size = sum(x.shape[axis] for x in (first, *others))
-    return _tensor(first.domain, resize(first.shape, axis, size), first.dtype)
-
-
-# Products.
-
-
-def _are_alike(*operands: Node, rank: int) -> None:
-    _is_float(operands[0])
-    _check(all(x.dtype == operands[0].dtype for x in operands), "the operands must have one dtype")
-    _check(len(operands[0].shape) == rank, f"expected rows of {rank} axes, not {operands[0].shape}")
-
-
-@rule
-def _outer(x: Node, y: Node) -> Type:
-    """`x.T @ y`, with every axis but the last taken as rows."""
-    _are_alike(x, y, rank=max(1, len(y.shape)))
-    _lives_on(y, x.domain)
-    _check(y.shape and x.shape[:-1] == y.shape[:-1], f"rows of shapes {x.shape} and {y.shape} have no outer product")
-    return _tensor(None, (x.shape[-1], y.shape[-1]), x.dtype)
-
-
-@rule
-def _typed_matmul(x: Node, weights: Node, types: Node) -> Type:
-    """Each row times the matrix that its edge of `types` leads to."""
-    _are_alike(x, weights, rank=1)
-    _lives_on(weights, _end(types, "dst"))
-    _lives_on(x, types.domain)
-    _check(len(weights.shape) == 2 and x.shape == weights.shape[:1], f"cannot multiply {x.shape} by {weights.shape}")
-    return _tensor(x.domain, weights.shape[1:], x.dtype)
-
-
-@rule
-def _typed_outer(x: Node, y: Node, types: Node) -> Type:
-    """`outer`, over the rows of each type."""
-    _are_alike(x, y, rank=1)
-    _lives_on(x, types.domain)
-    return _tensor(_end(types, "dst"), _outer(x, y).shape, x.dtype)
-
-
-@rule
-def _sample(values: Node, matrix: Node, at: Node) -> Type:
-    """A sparse matrix's values at another's entries."""
-    _are_alike(values, rank=0)
-    _end(matrix, "src"), _end(at, "src")
-    _lives_on(values, matrix.domain)
-    return _tensor(at.domain, (), values.dtype)
-
-
-@rule
-def _sampled_product(a_values: Node, b_values: Node, a: Node, b: Node, at: Node, *, sides: tuple[str, ...]) -> Type:
-    """`a @ b.T` at the entries of `at`. `sides` says which end of each of the three is its rows."""
-    _are_alike(a_values, b_values, rank=0)
-    _sample(b_values, b, at)
-    return _sample(a_values, a, at)
-
-
-@rule
-def _matmul(x: Node, weight: Node) -> Type:
-    """The last axis of `x` times a parameter matrix."""
-    _is_float(x)
-    _lives_on(weight, None)
-    _check(x.dtype == weight.dtype, "matmul takes operands of one dtype")
-    _check(
-        len(weight.shape) == 2 and x.shape[-1:] == weight.shape[:1],
-        f"cannot multiply rows of shape {x.shape} by a matrix of shape {weight.shape}",
-    )
-    return _tensor(x.domain, (*x.shape[:-1], weight.shape[1]), x.dtype)
+    return tensor(first.domain, resize(first.shape, axis, size), first.dtype)
 
 
 # Between domains. Row counts are compared when the program runs.
@@ -450,44 +335,44 @@ def _matmul(x: Node, weight: Node) -> Type:
 @rule
 def _align(x: Node, domain: Node, *, label: str) -> Type:
     """The same rows, read as another domain's."""
-    _check(x.kind is Kind.TENSOR and x.domain, "expected a tensor with rows")
-    return _tensor(domain, x.shape, x.dtype)
+    check(x.kind is Kind.TENSOR and x.domain, "expected a tensor with rows")
+    return tensor(domain, x.shape, x.dtype)
 
 
 @rule
 def _overwrite(old: Node, new: Node, index: Node) -> Type:
     """`old`, with `new` in the rows that the index leads to. Those must be distinct."""
-    _check(index.op == "index" and (old.shape, old.dtype) == (new.shape, new.dtype), "expected an index and like rows")
-    _lives_on(old, index.dst)
-    _lives_on(new, index.domain)
-    return _tensor(old.domain, old.shape, old.dtype)
+    check(index.op == "index" and (old.shape, old.dtype) == (new.shape, new.dtype), "expected an index and like rows")
+    lives_on(old, index.dst)
+    lives_on(new, index.domain)
+    return tensor(old.domain, old.shape, old.dtype)
 
 
 @rule
 def _join_rows(first: Node, *others: Node) -> Type:
-    _check(all(x.kind is Kind.TENSOR and x.domain for x in (first, *others)), "expected tensors with rows")
-    _check(all((x.shape, x.dtype) == (first.shape, first.dtype) for x in others), "the parts differ in shape or dtype")
-    return _tensor(make("union", *(x.rows for x in (first, *others))), first.shape, first.dtype)
+    check(all(x.kind is Kind.TENSOR and x.domain for x in (first, *others)), "expected tensors with rows")
+    check(all((x.shape, x.dtype) == (first.shape, first.dtype) for x in others), "the parts differ in shape or dtype")
+    return tensor(make("union", *(x.rows for x in (first, *others))), first.shape, first.dtype)
 
 
 @rule
 def _part_rows(x: Node, *, part: int) -> Type:
-    _are(Kind.TENSOR, x)
-    _check(x.domain and x.rows.op == "union" and part < len(x.rows.args), f"the operand has no part {part}")
-    return _tensor(x.rows.args[part], x.shape, x.dtype)
+    are(Kind.TENSOR, x)
+    check(x.domain and x.rows.op == "union" and part < len(x.rows.args), f"the operand has no part {part}")
+    return tensor(x.rows.args[part], x.shape, x.dtype)
 
 
 @rule
 def _as_parameter(x: Node, *, count: int) -> Type:
-    _check(x.kind is Kind.TENSOR and x.domain, "expected a tensor with rows")
-    return _tensor(None, (count, *x.shape), x.dtype)
+    check(x.kind is Kind.TENSOR and x.domain, "expected a tensor with rows")
+    return tensor(None, (count, *x.shape), x.dtype)
 
 
 @rule
 def _as_rows(x: Node, domain: Node, *, label: str) -> Type:
-    _lives_on(x, None)
-    _has_axis(x, 0)
-    return _tensor(domain, x.shape[1:], x.dtype)
+    lives_on(x, None)
+    has_axis(x, 0)
+    return tensor(domain, x.shape[1:], x.dtype)
 
 
 # What the compiler splits `softmax` into. These never travel.

@@ -6,6 +6,7 @@ from typing import Any
 
 from fanin.errors import InvalidArgument, ResourceExhausted, quote
 from fanin.ir import build, dtypes, rules
+from fanin.ir.checks import MAX_RANK
 from fanin.ir.node import TYPE_RULES, Kind, Node, make, postorder
 
 MAX_STEPS = 50_000
@@ -61,7 +62,7 @@ def _is_count(value: Any) -> bool:
 
 
 def _are_counts(value: Any) -> bool:
-    return isinstance(value, tuple) and len(value) <= rules.MAX_RANK and all(map(_is_count, value))
+    return isinstance(value, tuple) and len(value) <= MAX_RANK and all(map(_is_count, value))
 
 
 def _is_text(value: Any) -> bool:

@@ -1,12 +1,13 @@
 """Runs message, reduce and apply functions on a block: built-ins, traced Python, or `fanin.eager`."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from fanin import fn, values
 from fanin import functional as F
-from fanin.builder import Expression
+from fanin.builder import Builder, Expression
 from fanin.errors import InvalidArgument, quote
 from fanin.ir import Node, build, make
 from fanin.passing import bucketing
@@ -158,19 +159,25 @@ def across_relations(parts: Sequence[tuple[Block, Value]], reducer: Any) -> Valu
     if reducer in ("sum", "mean"):
         total = values.combine("multi_update_all", rows, lambda *nodes: build.add_all(build.promote(nodes)))
         return total / len(rows) if reducer == "mean" else total
-    # A max or min over no edges is left out. Any other result counts, as 0.
-    present, best = _best(
-        [(b.has_edges() if x.node.attrs.get("reducer") in ("max", "min") else None, x) for b, x in parts], reducer
-    )
-    return best if present is None else zero_unless(present, best)
+    return _best(parts, reducer)
 
 
-def _best(parts: Sequence[tuple[Value | None, Value]], reducer: str) -> tuple[Value | None, Value]:
-    """The earlier relation wins a tie, and a NaN beats every number."""
-    if len(parts) == 1:
-        return parts[0]
-    (has_a, a), (has_b, b) = _best(parts[: len(parts) // 2], reducer), _best(parts[len(parts) // 2 :], reducer)
-    later_wins = (b > a if reducer == "max" else b < a) | ((b != b) & (a == a))
-    later_wins = later_wins if has_a is None else later_wins | ~has_a
-    later_wins = later_wins if has_b is None else later_wins & has_b
-    return None if has_a is None or has_b is None else has_a | has_b, F.where(later_wins, b, a)
+def _best(parts: Sequence[tuple[Block, Value]], reducer: str) -> Value:
+    """Each relation's result is one message to its node, so ties and NaN go as they do among edges."""
+    builder = Builder()
+    rows = build.promote([builder.adopt(x) for _, x in parts])
+    nodes, shapes = rows[0].rows, {x.shape for x in rows}
+    if len(shapes) > 1:
+        raise InvalidArgument(f"multi_update_all: the relations' results have rows of shapes {quote(sorted(shapes))}")
+    # A max or min over no edges is left out, by being the worst there is. Any other result counts, as 0.
+    optional = [x.node.op == "reduce" and x.node.attrs["reducer"] in ("max", "min") for _, x in parts]
+    arrivals = [builder.adopt(block.has_edges()) for block, _ in parts]
+    worst = -math.inf if reducer == "max" else math.inf
+    messages = [
+        build.where(has, x, worst) if skip else x for has, x, skip in zip(arrivals, rows, optional, strict=True)
+    ]
+    owners = make("index", build.join_rows([make("positions", nodes)] * len(rows)), nodes, label="the relations")
+    best = build.reduce(build.join_rows(messages), owners, reducer)
+    if all(optional):
+        best = build.where(build.add_all([build.cast(has, "float32") for has in arrivals]), best, 0)
+    return values.lazy(builder, best)
