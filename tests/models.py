@@ -43,6 +43,11 @@ def gat_on_joined_features(v, attn):
     return v.sum(v.softmax(score) * v.innbs.a)
 
 
+@fanin.vertex_program
+def gate_through_a_matrix(v, attn):
+    return v.sum(F.sigmoid((v.innbs.a + v.b) @ attn) * v.innbs.a)
+
+
 class Plain:
     def __init__(self, edges):
         self.src, self.dst, self.nodes = edges.src, edges.dst, edges.num_dst
@@ -65,6 +70,9 @@ class Plain:
     def gated(self, a, b, h):
         return self.reduce((a[self.src] + b[self.dst]).sigmoid() * h[self.src])
 
+    def gate_through_a_matrix(self, a, b, attn):
+        return self.reduce(((a[self.src] + b[self.dst]) @ attn).sigmoid() * a[self.src])
+
     def pna(self, a, b):
         m = a[self.src] + b[self.dst]
         mean, best, worst = (self.reduce(m, reducer) for reducer in ("mean", "max", "min"))
@@ -80,6 +88,7 @@ SHAPES = {
     gatv2: {"a": WIDE, "b": WIDE, "attn": WIDE},
     dot_attention: {"a": WIDE, "b": WIDE, "h": WIDE},
     gated: {"a": FLAT, "b": FLAT, "h": FLAT},
+    gate_through_a_matrix: {"a": FLAT, "b": FLAT, "attn": FLAT * 2},
     pna: {"a": FLAT, "b": FLAT},
     gat_on_joined_features: {"a": FLAT, "b": FLAT, "attn": (2 * HEADS * WIDTH, 1)},
 }

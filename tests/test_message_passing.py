@@ -169,6 +169,7 @@ torch.manual_seed(0)
 MLP = torch.nn.Sequential(
     torch.nn.Linear(12, 5), torch.nn.LayerNorm(5), torch.nn.GELU(), torch.nn.Linear(5, 6)
 ).double()
+TABLE = torch.randn(25, 6).double()
 SCORE, MIXERS = torch.nn.Linear(12, 1).double(), torch.randn(2, 3, 3).double()
 
 
@@ -183,6 +184,16 @@ def by_head(edges):
 
 def plain_message(edges):
     return {"m": edges.src["x"] * edges.data["w"].unsqueeze(-1)}
+
+
+def with_modes(edges):
+    h = same = edges.src["x"] * 2
+    h += 1
+    torch_F.leaky_relu(h, inplace=True)
+    with torch.no_grad():
+        scale = h * 1
+    src, dst, ids = edges.edges()
+    return {"m": torch.nn.Softplus(2)(same * scale) + TABLE.index_select(0, ids) * (src > dst).unsqueeze(1)}
 
 
 def attend(nodes):
@@ -212,6 +223,9 @@ FUNCTIONS = {
     ),
     "reshaped": (plain_message, reducing(lambda m, x: m.view(m.shape[0], -1, 2, 3).transpose(2, 3).sum((1, 3)))),
     "chunks": (plain_message, reducing(lambda m, x: (m.chunk(2, -1)[0] * torch.sigmoid(m[:, :, 3:])).sum(dim=1))),
+    "weighted mean": (plain_message, reducing(lambda m, x: SCORE(torch.cat([m.logsumexp(1), x / m.exp().sum(1)], 1)))),
+    "expanded": (plain_message, reducing(lambda m, x: x.unsqueeze(1).expand_as(m).sum(1))),
+    "modes": (with_modes, lambda n: {"h": n.mailbox["m"].sum(1) * n.nodes().unsqueeze(1)}),
     "masked": (plain_message, reducing(lambda m, x: torch_F.normalize(m.masked_fill(m < 0, 0.5).mean(1), dim=1))),
 }
 
@@ -284,3 +298,44 @@ def test_500_relations_share_a_few_kernels(cross, total, monkeypatch):
 
     assert (out.tolist(), x.grad.tolist()) == ([0, total], [total, 0])
     assert len(kernels) < 25
+
+
+def test_a_node_that_sends_nothing_stays_out_of_a_weights_gradient():
+    g, linear = fanin.graph(([0, 1], [1, 2])), torch.nn.Linear(2, 2)
+    g.ndata.update(x=torch.ones(3, 2), degree=g.out_degrees()[:, None].float())
+
+    g.update_all(lambda edges: {"m": linear(edges.src["x"] / edges.src["degree"])}, SUM)
+    g.ndata["h"].sum().backward()
+
+    assert linear.weight.grad.tolist() == [[2, 2], [2, 2]]
+
+
+def test_a_message_function_sees_each_relation_by_name(client):
+    g = client.create_graph({("n", "r", "n"): ([0], [1]), ("n", "s", "n"): ([0], [1])})
+    g.ndata["x"] = np.float32([1, 0])
+
+    g.update_all(lambda edges: {"m": edges.src["x"] * {"r": 1, "s": 100}[edges.canonical_etype[1]]}, SUM)
+
+    assert h(g) == [0, 101]
+
+
+def test_a_function_sees_a_selection_in_the_callers_order(g):
+    rows = np.float32([7, 8, 9])
+
+    g.apply_nodes(lambda nodes: {"h": nodes.data["h"] * rows}, [3, 0, 1])
+    assert h(g) == [-8, -9, -1, -7]
+    g.send_and_recv([4, 0, 2], lambda edges: {"m": edges.src["x"] * rows}, SUM)
+    assert h(g) == [7000, 9, 8, -7]
+    g.pull([3], COPY, fanin.eager(lambda nodes: {"h": nodes.mailbox["m"].sum(1)}))
+    assert h(g) == [7000, 9, 8, 0]
+
+
+def test_integers_in_a_traced_function_promote_as_in_torch():
+    g, weights = fanin.graph((torch.arange(40), torch.zeros(40).long())), torch.tensor([1.0, 10])
+    g.edata["type"] = torch.arange(40) % 2
+
+    g.apply_edges(lambda edges: {"y": weights[edges.data["type"]] + edges.data["type"] * 0.5})
+
+    torch.testing.assert_close(g.edata["y"][:2], torch.tensor([1, 10.5]))
+    with pytest.raises(fanin.InvalidArgument, match="bitwise"):
+        g.apply_edges(lambda edges: {"y": edges.data["type"] & 2})

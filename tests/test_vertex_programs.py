@@ -153,6 +153,14 @@ def test_on_a_bipartite_graph_the_vertex_is_the_end_whose_edges_are_used(client)
     assert_array_equal(fanin.vertex_program(lambda v: v.x + v.sum(v.outnbs.x))(g, x=sides), [11, 12])
 
 
+def test_a_misspelt_keyword_is_not_mistaken_for_a_stored_field():
+    g = fanin.connect().create_graph(([0], [1]))
+    g.ndata["x"] = np.ones(2)
+
+    with pytest.raises(fanin.InvalidArgument, match=r"does not use the keywords \['xx'\]"):
+        aggregate(g, "sum", xx=np.zeros(2))
+
+
 def test_node_work_is_hoisted_and_dead_and_repeated_work_removed():
     @fanin.vertex_program
     def program(v, weight):

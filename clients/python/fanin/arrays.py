@@ -39,6 +39,10 @@ def is_torch(x: Any) -> bool:
     return torch is not None and isinstance(x, torch.Tensor)
 
 
+def grad_enabled() -> bool:
+    return "torch" in sys.modules and sys.modules["torch"].is_grad_enabled()
+
+
 def is_array(x: Any) -> bool:
     return isinstance(x, np.ndarray) or is_torch(x)
 

@@ -63,7 +63,7 @@ class Builder:
         self.walk: Walk | None = None  # of the traced edge values among the operands
         self._slots: dict[Hashable, int] = {}
         self._borrowed: list[int] = []
-        self._adopted: dict[int, tuple[Expression, list[int], dict[Node, Node]]] = {}
+        self._adopted: dict[int, tuple[Sequence[Binding], list[int], dict[Node, Node]]] = {}
         self._kept: tuple[Binding, ...] = ()
 
     def slot(self, binding: Binding) -> int:
@@ -107,7 +107,11 @@ class Builder:
             self.walk = expression.walk
         if id(expression.bindings) not in self._adopted:  # an operator's results share theirs, and much of their DAG
             found = [self.slot(binding) for binding in expression.bindings]
-            self._adopted[id(expression.bindings)] = expression, found if found != list(range(len(found))) else [], {}
+            self._adopted[id(expression.bindings)] = (
+                expression.bindings,
+                found if found != list(range(len(found))) else [],
+                {},
+            )
         _, slots, done = self._adopted[id(expression.bindings)]
         if not slots:
             return expression.node

@@ -2,7 +2,7 @@
 
 import contextvars
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fanin import arrays, commands
 from fanin.arrays import Array
@@ -14,7 +14,14 @@ if TYPE_CHECKING:
     from fanin.client import Client
 
 
-tracing = contextvars.ContextVar("tracing", default=False)  # whether a caller's function is being traced
+class Trace(NamedTuple):
+    """A caller's function is being traced."""
+
+    grad_enabled: bool  # when it was called
+    as_torch: bool  # it was written for tensors, so integers promote as they do in torch
+
+
+tracing: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("tracing", default=None)
 
 
 def client_of(builder: Builder) -> "Client":
@@ -47,14 +54,11 @@ def evaluate(builder: Builder, outputs: Sequence[Node], device: Any = None) -> l
 def store(builder: Builder, fields: Sequence[tuple[str, Node]]) -> None:
     """Keep the nodes as fields of their domains, all or none."""
     names, outputs = zip(*fields, strict=True)
-    if any(arrays.is_torch(binding) and binding.requires_grad for binding in builder.bindings):
-        import torch
-
-        if torch.is_grad_enabled():
-            raise InvalidArgument(
-                f"the field {names[0]!r} would come from a tensor that requires grad, and a stored field has no "
-                "gradient; set it inside `with g.local_scope():`, or detach the tensor"
-            )
+    if arrays.grad_enabled() and any(arrays.is_torch(x) and x.requires_grad for x in builder.bindings):
+        raise InvalidArgument(
+            f"the field {names[0]!r} would come from a tensor that requires grad, and a stored field has no "
+            "gradient; set it inside `with g.local_scope():`, or detach the tensor"
+        )
     client_of(builder).send(commands.Run(outputs, builder.bindings, names))
 
 

@@ -28,28 +28,34 @@ def call(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
 def dispatch(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     name = getattr(function, "__name__", str(function))
-    known = name.strip("_") if name.startswith("__") else name.removeprefix("linalg_").removeprefix("special_")
+    known = name.strip("_") if name.startswith("__") else _LINALG.get(name, name.removeprefix("special_"))
     if known not in CALLS:
         raise InvalidArgument(f"torch's {name} does not work on a lazy Value")
     return method(known, *args, **kwargs)
 
 
 def method(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    in_place = kwargs.get("inplace")
     kwargs = {_SYNONYMS.get(key, key): x for key, x in kwargs.items() if key not in _IGNORED and x is not None}
-    return CALLS[name](*([kwargs.pop("input")] if "input" in kwargs else []), *args, **kwargs)
+    args = (kwargs.pop("input"), *args) if "input" in kwargs else args
+    result = CALLS[name](*args, **kwargs)
+    return args[0].become(result) if in_place else result
 
 
+_LINALG = {"linalg_vector_norm": "norm"}
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
 _IGNORED = ("inplace", "_stacklevel", "device", "non_blocking")
 
 # Elementwise.
 
 CALLS |= {name: functools.partial(values.elementwise, name) for name in functions.ARITY}
-CALLS |= {name: getattr(F, name) for name in ("where", "leaky_relu", "elu", "silu", "softplus", "clamp")}
+CALLS |= {name: getattr(F, name) for name in ("where", "leaky_relu", "elu", "silu", "clamp")}
 CALLS |= {"clip": F.clamp, "clamp_min": F.clamp, "clamp_max": lambda x, max: F.clamp(x, None, max)}
 CALLS |= {"truediv": CALLS["div"], "true_divide": CALLS["div"], "multiply": CALLS["mul"], "subtract": CALLS["sub"]}
 CALLS |= {"and": CALLS["logical_and"], "or": CALLS["logical_or"], "expit": CALLS["sigmoid"]}
 CALLS |= {
+    "softplus": lambda x, beta=1.0, threshold=20.0: F.where(x * beta > threshold, x, F.softplus(x * beta) / beta),
+    "prelu": lambda x, weight: F.where(x > 0, x, x * weight.view(-1, *[1] * (x.ndim - 2))),
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
     "isnan": lambda x: x != x,
@@ -70,6 +76,7 @@ for _name, _dtype in {
     "double": "float64",
     "half": "float16",
     "bool": "bool",
+    "int": "int32",
     "long": "int64",
 }.items():
     CALLS[_name] = functools.partial(Value.astype, dtype=_dtype)
@@ -145,6 +152,7 @@ def _softmax(x: Value, dim: int) -> Value:
 @call("logsumexp")
 def _logsumexp(x: Value, dim: int, keepdim: bool = False) -> Value:
     peak = x.reduce("max", dim, True).detach()
+    peak = F.where(abs(peak) == math.inf, 0, peak)
     out = F.log(F.exp(x - peak).sum(dim, True)) + peak
     return out if keepdim else _squeeze(out, dim)
 
@@ -170,12 +178,21 @@ def _root(x: Value) -> Value:
     return F.where(x == 0, x * 0, F.sqrt(F.where(x == 0, 1, x)))
 
 
-@call("norm", "vector_norm")
+@call("norm")
 def _norm(x: Value, p: Any = 2, dim: Any = None, keepdim: bool = False, ord: Any = None) -> Value:
     power = 2 if p == "fro" else p if ord is None else ord
+    if power <= 0:
+        raise InvalidArgument(f"norm: an order of {power} does not work on a lazy Value")
     if power == math.inf:
         return abs(x).reduce("max", dim, keepdim)
     return _root((x * x).sum(dim, keepdim)) if power == 2 else (abs(x) ** power).sum(dim, keepdim) ** (1 / power)
+
+
+@call("linalg_norm")
+def _linalg_norm(x: Value, ord: Any = None, dim: Any = None, keepdim: bool = False) -> Value:
+    if ord is not None and not isinstance(dim, int):
+        raise InvalidArgument("linalg.norm: matrix norms do not work on a lazy Value")
+    return _norm(x, 2, dim, keepdim, ord)
 
 
 @call("normalize")
@@ -269,11 +286,15 @@ def _transpose(x: Value, dim0: int, dim1: int) -> Value:
 @call("expand")
 def _expand(x: Value, *sizes: Any) -> Value:
     wanted = (sizes[0] if isinstance(sizes[0], Sequence) else sizes)[x.node.domain is not None :]
-    # A size that is a mailbox's degree needs no expanding: the value is spread when it meets the messages.
     shape = tuple(
         old if isinstance(new, Value) or new == -1 else new for old, new in zip(x.node.shape, wanted, strict=True)
     )
-    return x.with_node(build.expand(x.node, x.node.domain, shape))
+    x = x.with_node(build.expand(x.node, x.node.domain, shape))
+    if isinstance(wanted[0], values.Degree):  # one copy for each message
+        mailbox = wanted[0].mailbox
+        ones = build.expand(build.constant(1, "bool"), mailbox.node.domain, (1,) * len(shape))
+        return x * mailbox.with_node(ones)
+    return x
 
 
 CALLS["expand_as"] = lambda x, other: _expand(x, other.shape)
@@ -318,7 +339,21 @@ def _embedding(ids: Value, weight: Any, padding_idx: int | None = None, **option
     if padding_idx is not None or "max_norm" in options or options.get("scale_grad_by_freq"):
         raise InvalidArgument("embedding: padding_idx, max_norm and scale_grad_by_freq do not work on a lazy Value")
 
-    def look_up(rows: Node, table: Node) -> Node:
-        return build.take(table, rows, "embedding: 'input'")
+    return _look_up(weight, ids)
 
-    return values.apply_to(look_up, ids, values.value(weight))
+
+@call("getitem")
+def _look_up(table: Any, ids: Value) -> Value:
+    """`table[ids]`, with a row of the table for each row of the ids."""
+
+    def take(rows: Node, of: Node) -> Node:
+        return build.take(of, rows, "the index")
+
+    return values.apply_to(take, ids, values.value(table))
+
+
+@call("index_select")
+def _index_select(table: Any, dim: int, index: Value) -> Value:
+    if dim != 0 or not isinstance(index, Value):
+        raise InvalidArgument("index_select needs a lazy index along axis 0")
+    return _look_up(table, index)

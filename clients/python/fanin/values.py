@@ -15,7 +15,7 @@ from fanin.arrays import Array, DType
 from fanin.builder import Builder, Expression
 from fanin.dynamo import opaque, opaque_methods
 from fanin.errors import InvalidArgument, quote
-from fanin.ir import Node, build, dtypes, make, wire
+from fanin.ir import Node, build, dtypes, functions, make, wire
 
 Axes = int | Sequence[int] | None
 
@@ -27,6 +27,10 @@ def _operator(function: str, reflected: bool = False) -> Callable[["Value", Any]
         return elementwise(function, other, self) if reflected else elementwise(function, self, other)
 
     return method
+
+
+def _in_place(function: str) -> Callable[["Value", Any], "Value"]:
+    return lambda self, other: self.become(elementwise(function, self, other))
 
 
 @opaque_methods
@@ -49,7 +53,8 @@ class Value(Expression):
         side, dtype = self.walk.side, dtypes.computed_in([self.node.dtype])
         degree = apply_to(lambda relation: build.cast(make("degree", relation, side=side), dtype), self.walk.relation)
         # A node with no messages is never shown to a function, so its degree only has to be harmless.
-        return (degree.count(), elementwise("maximum", degree, 1), *self.node.shape[1:])
+        degree = elementwise("maximum", degree, 1)
+        return (degree.count(), Degree(degree, self), *self.node.shape[1:])
 
     @property
     def stored_shape(self) -> tuple[int, ...]:
@@ -120,6 +125,7 @@ class Value(Expression):
     __pow__, __rpow__ = _operator("pow"), _operator("pow", True)
     __and__, __rand__ = _operator("logical_and"), _operator("logical_and", True)
     __or__, __ror__ = _operator("logical_or"), _operator("logical_or", True)
+    __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, ("add", "sub", "mul", "div"))
     __lt__, __le__, __gt__, __ge__ = map(_operator, ("lt", "le", "gt", "ge"))
     __eq__, __ne__ = _operator("eq"), _operator("ne")  # type: ignore[assignment]
 
@@ -190,6 +196,13 @@ class Value(Expression):
         wire.check_size(0, node.depth)
         return Value(node, self.bindings, self.client, self.walk if node.domain is self.node.domain else None)
 
+    def become(self, result: "Value") -> "Value":
+        """The result of an in-place operation. Only a traced function's values change, as its tensors would."""
+        if evaluation.tracing.get() is None:
+            return result
+        self.node, self.bindings, self.client, self.walk = result.node, result.bindings, result.client, result.walk
+        return self
+
     def unwalked(self) -> "Value":
         return Value(self.node, self.bindings, self.client)
 
@@ -240,6 +253,16 @@ class Value(Expression):
         return np.flatnonzero(rows)
 
 
+class Degree(Value):
+    """The size of a mailbox's axis 1, for each node."""
+
+    __slots__ = ("mailbox",)
+
+    def __init__(self, degree: Value, mailbox: Value) -> None:
+        super().__init__(degree.node, degree.bindings, degree.client)
+        self.mailbox = mailbox
+
+
 @opaque
 def value(array: Any) -> Value:
     """A copy of an array as a lazy Value. Its first axis is its rows."""
@@ -261,7 +284,9 @@ def compute(*values: Value) -> tuple[Array, ...]:
 
 def lazy(builder: Builder, node: Node) -> Value:
     wire.check_size(0, node.depth)
-    walk = builder.walk
+    trace, walk = evaluation.tracing.get(), builder.walk
+    if trace and trace.grad_enabled and not arrays.grad_enabled() and node.dtype in dtypes.FLOATS:
+        node = build.detach(node)
     if walk and node.domain is not builder.adopt(walk.relation).domain:
         walk = None
     if walk and walk.is_mailbox and node.shape[:1] != (1,):
@@ -283,7 +308,9 @@ def across_edges(x: Value, how: str) -> Value:
     if how == "softmax":
         return lazy(builder, build.softmax(rows, relation, side))
     builder.walk = None
-    return lazy(builder, build.reduce(rows, relation, how, side))
+    # A reduce function's result for a node with no messages is dropped. A 1 keeps its logarithms and quotients,
+    # and so their gradients, finite.
+    return lazy(builder, build.reduce(rows, relation, how, side, empty=int(x.walk.is_mailbox)))
 
 
 @opaque
@@ -340,4 +367,14 @@ def combine(label: str, operands: Sequence[Any], body: Callable[..., Node]) -> V
 
 
 def elementwise(function: str, *operands: Any) -> Value:
-    return combine(function, operands, lambda *nodes: build.apply(function, *nodes))
+    def body(*nodes: build.Operand) -> Node:
+        kinds = [node.dtype for node in nodes if isinstance(node, Node)]
+        if function in functions.LOGIC and set(kinds) != {"bool"}:
+            raise InvalidArgument(f"it takes booleans, not {' and '.join(kinds)}; bitwise operations are not supported")
+        out, trace = build.apply(function, *nodes), evaluation.tracing.get()
+        gives_floats = function in (*functions.UNARY, "div") or any(isinstance(x, float) for x in operands)
+        if trace and trace.as_torch and gives_floats and out.dtype == "float64" and "float64" not in kinds:
+            return build.cast(out, "float32")
+        return out
+
+    return combine(function, operands, body)

@@ -82,9 +82,19 @@ def _sum_before_multiplying(facts: Facts, node: Node) -> Node | None:
     message = node.args[0]
     if node.attrs["reducer"] not in ("sum", "mean") or node.attrs["empty"] != "0.0" or message in facts.node_work:
         return None
-    if message.op == "matmul" and message in facts.walked and message.dtype not in dtypes.HALVES:
+    if message.dtype in dtypes.HALVES or not _adds_a_product(facts, message):
+        return None
+    if message.op == "matmul":
         return build.matmul(node.with_args([message.args[0], node.args[1]]), message.args[1])
-    return None
+    return message.with_args([node.with_args([term, node.args[1]]) for term in message.args])
+
+
+def _adds_a_product(facts: Facts, x: Node) -> bool:
+    def terms(each: Node) -> Sequence[Node]:
+        is_sum = each.op in ("add", "sub") and all((t.domain, t.shape) == (x.domain, x.shape) for t in each.args)
+        return each.args if is_sum else ()
+
+    return any(term.op == "matmul" and term in facts.walked for term in postorder([x], terms))
 
 
 @hoisting("outer")
@@ -92,7 +102,9 @@ def _outer_by_node(facts: Facts, node: Node) -> Node | None:
     for position, (mine, other) in enumerate((node.args, node.args[::-1])):
         order = -1 if position else 1
         if work := facts.node_work.get(mine):
-            return make("outer", *(work.value, build.reduce(other, work.relation, "sum", work.side))[::order])
+            # A node with no edges takes no part, even if its value is infinite.
+            used = build.where(make("degree", work.relation, side=work.side), work.value, 0)
+            return make("outer", *(used, build.reduce(other, work.relation, "sum", work.side))[::order])
         if _adds_node_work(facts, mine):
             return mine.with_args([make("outer", *(term, other)[::order]) for term in mine.args])
     x, y = node.args

@@ -24,6 +24,7 @@ class Block:
     data: Fields  # by edge
     etype: EdgeType
     receivers: Value | None = None  # the positions of the destinations, if they are not all the nodes of their type
+    selection: Value | None = None  # the ids of the edges, if they are not all the relation's
 
     def domain(self, part: str) -> Expression:
         node = self.relation.node
@@ -40,6 +41,15 @@ class Block:
 
     def endpoints(self, side: str) -> Value:
         return values.apply_to(lambda relation: make("endpoints", relation, side=side), self.relation)
+
+    def edge_ids(self) -> Fields:
+        def read(part: str) -> Value:
+            if part == "edge":
+                return node_ids(self.domain("edge"), self.selection)["node"]
+            ends = self.endpoints(part)
+            return (self.receivers[ends] if part == "dst" and self.receivers is not None else ends).astype("int64")
+
+        return LazyFields(lambda: ("src", "dst", "edge"), read)
 
     def has_edges(self) -> Value:
         return values.apply_to(lambda relation: build.cast(make("degree", relation, side="dst"), "bool"), self.relation)
@@ -79,8 +89,19 @@ def chosen(call: Call, etype: EdgeType, edges: Sequence[np.ndarray], receivers: 
             "pairs", *map(builder.adopt, ends), builder.frame(call.graph, etype[0]), destinations, label="the selection"
         )
 
-    block = Block(call.expression(relation_of), sources, nodes, rows_of(call.fields(etype), edge_rows), etype)
+    block = Block(
+        call.expression(relation_of), sources, nodes, rows_of(call.fields(etype), edge_rows), etype, selection=edge_rows
+    )
     return block if positions is None else replace(block, dst=rows_of(nodes, positions), receivers=positions)
+
+
+def node_ids(domain: Expression, chosen: Value | None) -> Fields:
+    def read(_: str) -> Value:
+        return (values.apply_to(lambda rows: make("positions", rows), domain) if chosen is None else chosen).astype(
+            "int64"
+        )
+
+    return LazyFields(lambda: ["node"], read)
 
 
 def rows_of(fields: Fields, positions: Value) -> Fields:
@@ -88,7 +109,11 @@ def rows_of(fields: Fields, positions: Value) -> Fields:
 
 
 def _joined(call: Call, frames: Sequence[Any]) -> Fields:
-    parts = [call.fields(frame) for frame in frames]
+    return joined([call.fields(frame) for frame in frames])
+
+
+def joined(parts: Sequence[Fields]) -> Fields:
+    """The fields that several types have in common, end to end."""
 
     def read(name: str) -> Value:
         return values.apply_to(lambda *rows: build.join_rows(rows), *(part[name] for part in parts))

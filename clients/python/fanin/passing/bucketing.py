@@ -55,7 +55,8 @@ def by_degree(
 
     pieces: list[Any] = []
     places = []
-    for degree in np.unique(degrees[degrees > 0]):
+    # With no edges, an empty bucket still tells which fields the function writes.
+    for degree in np.unique(degrees[degrees > 0]).tolist() or [1]:
         nodes = np.flatnonzero(degrees == degree)
         edges = order[starts[nodes, None] + np.arange(degree)]
         place = edges if on_edges else nodes
@@ -74,7 +75,7 @@ def by_degree(
         joined = sys.modules["torch"].cat(parts) if arrays.is_torch(parts[0]) else np.concatenate(parts)
         return values.apply_to(spread, call.rows(joined, "a result"), call.ids(np.concatenate(places)), domain)
 
-    return {name: scattered(name) for name in (pieces[0] if pieces else ())}
+    return {name: scattered(name) for name in pieces[0]}
 
 
 def _as_rows(name: str, x: Any, leading: tuple[int, ...]) -> Any:

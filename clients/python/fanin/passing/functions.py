@@ -11,7 +11,7 @@ from fanin.builder import Builder, Expression
 from fanin.errors import InvalidArgument, quote
 from fanin.ir import Node, build, make
 from fanin.passing import bucketing
-from fanin.passing.blocks import Block, Fields
+from fanin.passing.blocks import Block, Fields, node_ids
 from fanin.passing.bucketing import Eager
 from fanin.passing.call import Call, existing, mapped
 from fanin.passing.tracing import trace
@@ -25,8 +25,12 @@ class EdgeBatch:
     src: Mapping[str, Any]
     dst: Mapping[str, Any]
     data: Mapping[str, Any]
+    ids: Mapping[str, Any]
     canonical_etype: tuple[str, str, str]
     batch_size: Callable[[], int]
+
+    def edges(self) -> tuple[Any, Any, Any]:
+        return self.ids["src"], self.ids["dst"], self.ids["edge"]
 
     def __len__(self) -> int:
         return self.batch_size()
@@ -36,8 +40,12 @@ class EdgeBatch:
 class NodeBatch:
     data: Mapping[str, Any]
     mailbox: Mapping[str, Any] | None
+    ids: Mapping[str, Any]
     ntype: str
     batch_size: Callable[[], int]
+
+    def nodes(self) -> Any:
+        return self.ids["node"]
 
     def __len__(self) -> int:
         return self.batch_size()
@@ -47,15 +55,16 @@ def send(call: Call, block: Block, function: Any) -> dict[str, Value]:
     """A value for each edge, by name."""
     if builtins := _builtins(function, fn.Message, "message"):
         return {each.out: _message(block, each) for each in builtins}
-    fields, edges = [block.on_edges(target) for target in "uve"], block.domain("edge")
+    fields, edges = [*(block.on_edges(target) for target in "uve"), block.edge_ids()], block.domain("edge")
     if isinstance(function, Eager):
         fields = [bucketing.fetched(call, each) for each in fields]
-    return _run(call, function, EdgeBatch(fields[0], fields[1], fields[2], block.etype, edges.count), edges)
+    return _run(call, function, EdgeBatch(fields[0], fields[1], fields[2], fields[3], block.etype, edges.count), edges)
 
 
 def receive(call: Call, block: Block, messages: Fields, function: Any) -> dict[str, Value]:
     """A value for each destination, by name. One with no messages gets 0."""
     messages, nodes = existing(messages, "message"), block.domain("dst")
+    ids = node_ids(nodes, block.receivers)
     if builtins := _builtins(function, fn.Reduce, "reduce"):
         return {
             each.out: values.across_edges(block.walked(messages[each.message], "dst"), each.reducer)
@@ -64,33 +73,43 @@ def receive(call: Call, block: Block, messages: Fields, function: Any) -> dict[s
     if isinstance(function, Eager):
 
         def batch(count: int, by_node: Any, by_edge: Any) -> NodeBatch:
-            return NodeBatch(by_node(block.dst), by_edge(messages), block.etype[2], lambda: count)
+            return NodeBatch(by_node(block.dst), by_edge(messages), by_node(ids), block.etype[2], lambda: count)
 
         return bucketing.by_degree(call, block, "dst", lambda *parts: _named(function, function(batch(*parts))), False)
     mailbox = mapped(messages, lambda x: block.walked(x, "dst", is_mailbox=True))
-    results = _run(call, function, NodeBatch(block.dst, mailbox, block.etype[2], nodes.count), nodes)
-    return {name: x if x.node.op == "reduce" else zero_unless(block.has_edges(), x) for name, x in results.items()}
+    results = _run(call, function, NodeBatch(block.dst, mailbox, ids, block.etype[2], nodes.count), nodes)
+    return {name: _zero_if_no_messages(block, x) for name, x in results.items()}
 
 
-def apply(call: Call, ntype: str, fields: Fields, nodes: Expression, function: Any) -> dict[str, Value]:
+def _zero_if_no_messages(block: Block, x: Value) -> Value:
+    is_bare = x.node.op == "reduce" and x.node.args[1].op == block.relation.node.op
+    return x.with_node(x.node.with_args(x.node.args, empty="0.0")) if is_bare else zero_unless(block.has_edges(), x)
+
+
+def apply(call: Call, ntype: str, fields: Fields, chosen: Value | None, function: Any) -> dict[str, Value]:
+    """A value for each node of a type, or for each of the chosen ones."""
     _require_callable(function, "apply")
-    data = bucketing.fetched(call, fields) if isinstance(function, Eager) else fields
-    return _run(call, function, NodeBatch(data, None, ntype, nodes.count), nodes)
+    nodes = call.domain(ntype) if chosen is None else call.expression(lambda builder: builder.adopt(chosen).rows)
+    data, ids = (
+        bucketing.fetched(call, x) if isinstance(function, Eager) else x for x in (fields, node_ids(nodes, chosen))
+    )
+    return _run(call, function, NodeBatch(data, None, ids, ntype, nodes.count), nodes)
 
 
 def apply_to_groups(call: Call, block: Block, side: str, function: Any) -> dict[str, Value]:
     """A value for each edge, from a function that sees each node's edges along its second axis."""
     _require_callable(function, "apply")
-    fields = [block.on_edges(target) for target in "uve"]
+    fields = [*(block.on_edges(target) for target in "uve"), block.edge_ids()]
     if isinstance(function, Eager):
 
         def batch(count: int, by_node: Any, by_edge: Any) -> EdgeBatch:
-            return EdgeBatch(by_edge(fields[0]), by_edge(fields[1]), by_edge(fields[2]), block.etype, lambda: count)
+            src, dst, data, ids = map(by_edge, fields)
+            return EdgeBatch(src, dst, data, ids, block.etype, lambda: count)
 
         return bucketing.by_degree(call, block, side, lambda *parts: _named(function, function(batch(*parts))), True)
-    src, dst, data = (mapped(each, lambda x: block.walked(x, side, is_mailbox=True)) for each in fields)
+    src, dst, data, ids = (mapped(each, lambda x: block.walked(x, side, is_mailbox=True)) for each in fields)
     results = _named(
-        function, trace(function, _ADVICE, EdgeBatch(src, dst, data, block.etype, block.domain(side).count))
+        function, trace(function, _ADVICE, EdgeBatch(src, dst, data, ids, block.etype, block.domain(side).count))
     )
 
     def by_edge(relation: Node, x: Node) -> Node:
@@ -153,7 +172,12 @@ def across_relations(parts: Sequence[tuple[Block, Value]], reducer: Any) -> Valu
     """Combines each relation's result for one node type."""
     rows = [x for _, x in parts]
     if callable(reducer):
-        return trace(reducer, "Use torch calls that work on lazy Values", rows)
+        combined = trace(reducer, "Use torch calls that work on lazy Values", rows)
+        if not isinstance(combined, Value):
+            raise InvalidArgument(
+                f"multi_update_all: 'cross_reducer' returned {quote(combined)}; return a value by node"
+            )
+        return combined
     if reducer == "stack":
         return F.cat([x.unsqueeze(1) for x in rows], 1)
     if reducer in ("sum", "mean"):

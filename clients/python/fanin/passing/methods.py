@@ -49,7 +49,11 @@ class MessagePassing:
         for each in self._relations(etype):
             by_destination.setdefault(each[2], []).append(each)
         for etypes in by_destination.values():
-            _pass_and_write(call, blocks.whole(call, etypes), message_func, reduce_func, apply_node_func)
+            block = blocks.whole(call, etypes)
+            # A Python function may tell the relations apart, so it sees one at a time.
+            senders = [blocks.whole(call, [each]) for each in etypes] if callable(message_func) else [block]
+            messages = blocks.joined([functions.send(call, each, message_func) for each in senders])
+            _reduce_and_write(call, block, messages, reduce_func, apply_node_func)
         call.commit()
 
     def multi_update_all(
@@ -61,6 +65,8 @@ class MessagePassing:
             etype_dict: By relation, `(message_func, reduce_func)` or those and an apply function.
             cross_reducer: `sum`, `mean`, `max`, `min`, `stack`, or a function of the list of results.
         """
+        if not isinstance(etype_dict, Mapping):
+            raise InvalidArgument(f"multi_update_all: 'etype_dict' is {quote(etype_dict)}; pass a dict by relation")
         if not callable(cross_reducer):
             require_choice("multi_update_all: 'cross_reducer'", cross_reducer, functions.CROSS_REDUCERS)
         call = Call(self._graph)
@@ -75,7 +81,7 @@ class MessagePassing:
             combined = {name: functions.across_relations(parts, cross_reducer) for name, parts in by_name.items()}
             if apply_node_func is not None:
                 fields = layered(combined, call.fields(ntype))
-                combined |= functions.apply(call, ntype, fields, call.domain(ntype), apply_node_func)
+                combined |= functions.apply(call, ntype, fields, None, apply_node_func)
             call.write(ntype, combined)
         call.commit()
 
@@ -86,7 +92,7 @@ class MessagePassing:
         call, etype = Call(self._graph), self._graph.to_canonical_etype(etype)
         nodes = np.unique(self._nodes(v, "pull: 'v'", call, etype[2]))
         block = blocks.chosen(call, etype, self._find(etype, "pull: 'v'", dst=nodes), nodes)
-        _pass_and_write(call, block, message_func, reduce_func, apply_node_func)
+        _reduce_and_write(call, block, functions.send(call, block, message_func), reduce_func, apply_node_func)
         call.commit()
 
     def push(
@@ -118,13 +124,12 @@ class MessagePassing:
         """Reduce the messages that wait for the nodes `v`, once. If none does, only the apply function runs."""
         call, etype = Call(self._graph), self._graph.to_canonical_etype(etype)
         nodes = np.unique(self._nodes(v, "recv: 'v'", call, etype[2]))
-        edges, sent = _distinct(self._find(etype, "recv: 'v'", dst=nodes)), self._graph.scopes.pending.get(etype, [])
+        edges, sent = self._find(etype, "recv: 'v'", dst=nodes), self._graph.scopes.pending.get(etype, [])
         waiting = np.isin(edges[2], np.concatenate([edges[2][:0], *(each.edge_ids[each.waiting] for each in sent)]))
         if waiting.any():
             edges = [part[waiting] for part in edges]
             block = blocks.chosen(call, etype, edges, nodes)
-            results = _reduce(call, block, _waiting(call, sent, edges[2]), reduce_func, apply_node_func)
-            call.write(etype[2], results, block.receivers)
+            _reduce_and_write(call, block, _waiting(call, sent, edges[2]), reduce_func, apply_node_func)
         elif apply_node_func is not None:
             _apply_to_rows(call, etype[2], nodes, apply_node_func)
         call.commit()
@@ -134,7 +139,7 @@ class MessagePassing:
         """Set node fields from `func(nodes)`."""
         call, ntype = Call(self._graph), self._graph.to_ntype(ntype)
         _apply_to_rows(
-            call, ntype, None if _is_all(v) else np.unique(self._nodes(v, "apply_nodes: 'v'", call, ntype)), func
+            call, ntype, None if _is_all(v) else _distinct([self._nodes(v, "apply_nodes: 'v'", call, ntype)])[0], func
         )
         call.commit()
 
@@ -201,47 +206,47 @@ def _is_all(selection: Any) -> bool:
 
 
 def _listed(ids: Any) -> Any:
-    return (
-        list(ids)
-        if isinstance(ids, range)
-        else [ids.item() if hasattr(ids, "item") else ids]
-        if np.ndim(ids) == 0
-        else ids
-    )
+    if isinstance(ids, range | list | tuple):
+        return list(ids)
+    return [ids.item() if hasattr(ids, "item") else ids] if np.ndim(ids) == 0 else ids
 
 
-def _distinct(edges: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Each edge once, in order of id."""
-    _, firsts = np.unique(edges[2], return_index=True)
-    return [part[firsts] for part in edges]
+def _distinct(columns: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The first row for each id in the last column, in the caller's order."""
+    firsts = np.sort(np.unique(columns[-1], return_index=True)[1])
+    return [column[firsts] for column in columns]
 
 
 def _reduce(call: Call, block: Block, messages: Fields, reduce_func: Any, apply_func: Any = None) -> dict[str, Value]:
     reduced = functions.receive(call, block, messages, reduce_func)
     if apply_func is None:
         return reduced
-    return reduced | functions.apply(call, block.etype[2], layered(reduced, block.dst), block.domain("dst"), apply_func)
+    return reduced | functions.apply(call, block.etype[2], layered(reduced, block.dst), block.receivers, apply_func)
 
 
-def _pass_and_write(call: Call, block: Block, message_func: Any, reduce_func: Any, apply_func: Any) -> None:
-    results = _reduce(call, block, functions.send(call, block, message_func), reduce_func, apply_func)
-    call.write(block.etype[2], results, block.receivers)
+def _reduce_and_write(call: Call, block: Block, messages: Fields, reduce_func: Any, apply_func: Any) -> None:
+    call.write(block.etype[2], _reduce(call, block, messages, reduce_func, apply_func), block.receivers)
 
 
-def _pass_along(call: Call, etype: EdgeType, edges: Sequence[np.ndarray], *funcs: Any) -> None:
-    if len(edges[2]):
-        order = np.argsort(edges[2], kind="stable")  # so that the lowest edge id wins a tie
-        _pass_and_write(call, blocks.chosen(call, etype, [part[order] for part in edges], np.unique(edges[1])), *funcs)
-        call.commit()
+def _pass_along(call: Call, etype: EdgeType, edges: Sequence[np.ndarray], message_func: Any, *funcs: Any) -> None:
+    if not len(edges[2]):
+        return
+    order = np.argsort(edges[2], kind="stable")  # so that the lowest edge id wins a tie
+    block = blocks.chosen(call, etype, [part[order] for part in edges], np.unique(edges[1]))
+    if callable(message_func) and (np.diff(order) < 0).any():  # it may hold data in the caller's order
+        messages = blocks.rows_of(
+            functions.send(call, blocks.chosen(call, etype, edges), message_func), call.ids(order)
+        )
+    else:
+        messages = functions.send(call, block, message_func)
+    _reduce_and_write(call, block, messages, *funcs)
+    call.commit()
 
 
 def _apply_to_rows(call: Call, ntype: str, nodes: np.ndarray | None, func: Any) -> None:
-    if nodes is None:
-        call.write(ntype, functions.apply(call, ntype, call.fields(ntype), call.domain(ntype), func))
-        return
-    ids = call.ids(nodes)
-    rows = call.expression(lambda builder: builder.adopt(ids).rows)
-    call.write(ntype, functions.apply(call, ntype, blocks.rows_of(call.fields(ntype), ids), rows, func), ids)
+    ids = None if nodes is None else call.ids(nodes)
+    fields = call.fields(ntype) if ids is None else blocks.rows_of(call.fields(ntype), ids)
+    call.write(ntype, functions.apply(call, ntype, fields, ids, func), ids)
 
 
 def _waiting(call: Call, sent: Sequence[_Sent], edge_ids: np.ndarray) -> Fields:

@@ -6,20 +6,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fanin import evaluation
+from fanin import arrays, evaluation
 from fanin.errors import FaninError, InvalidArgument
 
 _LIBRARIES = ("fanin", "torch", "numpy")
 
 
-def trace(function: Callable[..., Any], advice: str, *args: Any, **kwargs: Any) -> Any:
-    token = evaluation.tracing.set(True)
+def trace(function: Callable[..., Any], advice: str, /, *args: Any, as_torch: bool = True) -> Any:
+    token = evaluation.tracing.set(evaluation.Trace(arrays.grad_enabled(), as_torch))
     try:
-        return function(*args, **kwargs)
+        return function(*args)
     except Exception as error:
         if isinstance(error, FaninError) and not isinstance(error, InvalidArgument):
             raise
-        name = getattr(function, "__name__", type(function).__name__)
+        name = getattr(getattr(function, "func", function), "__name__", "a function")
         raise InvalidArgument(f"cannot trace {name}{_location(error)}: {error}. {advice}") from error
     finally:
         evaluation.tracing.reset(token)

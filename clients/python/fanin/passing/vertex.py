@@ -9,7 +9,7 @@ from fanin import arrays, values
 from fanin.builder import Builder
 from fanin.commands import FieldRef, Frame
 from fanin.dynamo import opaque
-from fanin.errors import InvalidArgument, quote
+from fanin.errors import FaninError, InvalidArgument, quote
 from fanin.passing import blocks
 from fanin.passing.blocks import Block, Fields
 from fanin.passing.call import Call, LazyFields, mapped
@@ -18,6 +18,8 @@ from fanin.values import Value
 
 if TYPE_CHECKING:
     from fanin.graphs import Graph
+
+_ADVICE = "A program can use arithmetic, fanin.functional and most torch calls"
 
 
 class _Attributes:
@@ -28,6 +30,9 @@ class _Attributes:
 
     def __getitem__(self, name: str) -> Value:
         return self.__fields[name]
+
+    def __iter__(self) -> Any:
+        raise InvalidArgument("neighbours cannot be looped over; write v.sum(v.innbs.x)")
 
     def __getattr__(self, name: str) -> Value:
         if name.startswith("__"):
@@ -41,11 +46,15 @@ class Vertex(_Attributes):
     On a bipartite graph the vertex is a destination, unless the program uses only out-edges.
     """
 
-    def __init__(self, block: Block, side: str) -> None:
+    def __init__(self, block: Block, side: str, walked: set[str]) -> None:
         super().__init__(block.dst if side == "dst" else block.src)
 
         def per_edge(target: str, grouped_by: str) -> _Attributes:
-            return _Attributes(mapped(block.on_edges(target), lambda x: block.walked(x, grouped_by)))
+            def grouped(x: Value) -> Value:
+                walked.add(grouped_by)
+                return block.walked(x, grouped_by)
+
+            return _Attributes(mapped(block.on_edges(target), grouped))
 
         self.innbs, self.inedges = per_edge("u", "dst"), per_edge("e", "dst")
         self.outnbs, self.outedges = per_edge("v", "src"), per_edge("e", "src")
@@ -107,20 +116,20 @@ class VertexProgram:
         shared = {name: _shared(call, name, keywords.pop(name)) for name in self._shared if name in keywords}
         positional = [_shared(call, "an argument", x) for x in args]
         frames: list[Frame] = [etype[0], etype[2], etype]
-        src, dst, data = (_bound(call, frame, keywords, end) for end, frame in enumerate(frames))
-        block = Block(blocks.whole(call, [etype]).relation, src, dst, data, etype)
+        read: set[str] = set()
+        walked: set[str] = set()
 
         def run(side: str) -> Any:
-            return trace(
-                self._function,
-                "See docs/message-passing.md for what a program can use",
-                Vertex(block, side),
-                *positional,
-                **shared,
-            )
+            src, dst, data = (_bound(call, frame, keywords, end, read) for end, frame in enumerate(frames))
+            vertex = Vertex(Block(blocks.whole(call, [etype]).relation, src, dst, data, etype), side, walked)
+            return trace(functools.partial(self._function, **shared), _ADVICE, vertex, *positional, as_torch=False)
 
-        names = _names_used(self._function)
-        out = run("src" if names & {"outnbs", "outedges"} and not names & {"innbs", "inedges"} else "dst")
+        out = run("dst") if etype[0] == etype[2] else _on_the_right_side(run, walked)
+        if (unused := keywords.keys() - read) and (unbound := read - keywords.keys()):
+            raise InvalidArgument(
+                f"{self._function.__name__} does not use the keywords {quote(sorted(unused))}, "
+                f"and took {quote(sorted(unbound))} from the graph"
+            )
         parts = (
             list(out.values()) if isinstance(out, Mapping) else list(out) if isinstance(out, tuple | list) else [out]
         )
@@ -137,8 +146,15 @@ class VertexProgram:
         return call, layout, [part.unwalked() for part in parts]
 
 
-def _names_used(function: Callable[..., Any]) -> set[str]:
-    return set(getattr(getattr(function, "__code__", None), "co_names", ()))
+def _on_the_right_side(run: Callable[[str], Any], walked: set[str]) -> Any:
+    """Traces with the vertex as a destination, and again as a source if that shows no use of in-edges."""
+    try:
+        out = run("dst")
+    except FaninError:
+        if "dst" in walked:
+            raise
+        return run("src")
+    return run("src") if walked == {"src"} else out
 
 
 def _shared(call: Call, name: str, x: Any) -> Any:
@@ -150,10 +166,11 @@ def _shared(call: Call, name: str, x: Any) -> Any:
     return values.lazy(builder, builder.parameter(x, quote(name)))
 
 
-def _bound(call: Call, frame: Frame, keywords: Mapping[str, Any], end: int) -> Fields:
+def _bound(call: Call, frame: Frame, keywords: Mapping[str, Any], end: int, names_read: set[str]) -> Fields:
     own = call.fields(frame)
 
     def read(name: str) -> Value:
+        names_read.add(name)
         if name not in keywords:
             return own[name]
         data = keywords[name]
