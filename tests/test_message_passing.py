@@ -224,6 +224,10 @@ FUNCTIONS = {
     "reshaped": (plain_message, reducing(lambda m, x: m.view(m.shape[0], -1, 2, 3).transpose(2, 3).sum((1, 3)))),
     "chunks": (plain_message, reducing(lambda m, x: (m.chunk(2, -1)[0] * torch.sigmoid(m[:, :, 3:])).sum(dim=1))),
     "weighted mean": (plain_message, reducing(lambda m, x: SCORE(torch.cat([m.logsumexp(1), x / m.exp().sum(1)], 1)))),
+    "degree scaler": (
+        plain_message,
+        reducing(lambda m, x: m.mean(1) * np.log(m.shape[1] + 1) + torch.ones(6, dtype=m.dtype)),
+    ),
     "expanded": (plain_message, reducing(lambda m, x: x.unsqueeze(1).expand_as(m).sum(1))),
     "modes": (with_modes, lambda n: {"h": n.mailbox["m"].sum(1) * n.nodes().unsqueeze(1)}),
     "masked": (plain_message, reducing(lambda m, x: torch_F.normalize(m.masked_fill(m < 0, 0.5).mean(1), dim=1))),
@@ -331,8 +335,8 @@ def test_a_function_sees_a_selection_in_the_callers_order(g):
 
 
 def test_integers_in_a_traced_function_promote_as_in_torch():
-    g, weights = fanin.graph((torch.arange(40), torch.zeros(40).long())), torch.tensor([1.0, 10])
-    g.edata["type"] = torch.arange(40) % 2
+    g, weights = fanin.graph((torch.arange(4), torch.zeros(4).long())), torch.tensor([1.0, 10])
+    g.edata["type"] = torch.arange(4) % 2
 
     g.apply_edges(lambda edges: {"y": weights[edges.data["type"]] + edges.data["type"] * 0.5})
 

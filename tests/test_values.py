@@ -24,6 +24,7 @@ def g(client):
         lambda x: (2 - x * 3) / (1 + abs(x)) ** 2,
         lambda x: ROW * x + X,
         lambda x: x - X[:1],
+        lambda x: np.maximum(np.tanh(x), ROW) * (x > ROW),
         lambda x: ((x > 0) & ~(x == 4)) * -x,
         lambda x: x @ MATRIX,
         lambda x: x @ ROW,

@@ -4,6 +4,7 @@ import functools
 import math
 import numbers
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,12 @@ from fanin.errors import InvalidArgument, quote
 from fanin.ir import Node, build, dtypes, functions, make, wire
 
 Axes = int | Sequence[int] | None
+
+_UFUNCS = {name: name for name in functions.ARITY} | {
+    **{"subtract": "sub", "multiply": "mul", "divide": "div", "power": "pow", "negative": "neg", "absolute": "abs"},
+    **{"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge", "equal": "eq", "not_equal": "ne"},
+    **{"bitwise_and": "logical_and", "bitwise_or": "logical_or"},
+}
 
 
 def _operator(function: str, reflected: bool = False) -> Callable[["Value", Any], "Value"]:
@@ -42,7 +49,6 @@ class Value(Expression):
     """
 
     __slots__ = ()
-    __array_ufunc__ = None  # makes NumPy defer to the reflected operators
     __hash__ = object.__hash__
 
     @property
@@ -74,8 +80,10 @@ class Value(Expression):
         return len(self.node.shape) + (self.node.domain is not None)
 
     @property
-    def dtype(self) -> DType:
-        return DType(self.node.dtype)
+    def dtype(self) -> Any:
+        """A name that equals NumPy's and torch's dtype. A function written for tensors sees torch's own."""
+        trace, torch = evaluation.tracing.get(), sys.modules.get("torch")
+        return getattr(torch, self.node.dtype) if trace and trace.as_torch and torch else DType(self.node.dtype)
 
     def __repr__(self) -> str:
         rows = [self.node.domain.op] if self.node.domain else []
@@ -94,6 +102,10 @@ class Value(Expression):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.numpy(), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        function = _UFUNCS.get(ufunc.__name__)
+        return elementwise(function, *operands) if function and method == "__call__" and not options else NotImplemented
 
     def numpy(self) -> np.ndarray:
         """Compute it. bfloat16 comes back as float32, which NumPy can hold."""
@@ -180,7 +192,9 @@ class Value(Expression):
     def __getitem__(self, index: Any) -> "Value":
         """Select rows by position (a list, an array, a mask, a slice or an int), then slice within them."""
         parts, builder = indexing.expand_index(index, self.ndim), Builder()
-        if self.walk and not all(map(indexing.is_everything, parts[: 1 + self.first_feature_axis])):
+        # Torch probes a short index for its items, and passes `table[value]` on only if it has none.
+        picks_one = evaluation.tracing.get() and self.node.domain and isinstance(parts[0], numbers.Integral)
+        if picks_one or (self.walk and not all(map(indexing.is_everything, parts[: 1 + self.first_feature_axis]))):
             raise InvalidArgument("single nodes, edges or messages cannot be picked while tracing")
         x = builder.adopt(self)
         if x.domain is None and all(indexing.is_basic(part) for part in parts):

@@ -45,8 +45,8 @@ class NeedsInEdges(torch.nn.Module):
         self._allow_zero_in_degree = set_value
 
     def check_in_edges(self, graph: Graph) -> None:
-        if not self._allow_zero_in_degree and (missing := int((graph.in_degrees() == 0).sum())):
+        if not self._allow_zero_in_degree and not graph.in_degrees().all():
             raise InvalidArgument(
-                f"{type(self).__name__}: {missing} nodes have no in-edges, so their output would ignore their "
+                f"{type(self).__name__}: some nodes have no in-edges, so their output would ignore their "
                 "features; use g.add_self_loop(), or pass allow_zero_in_degree=True"
             )
