@@ -102,7 +102,7 @@ class CpuTarget(Target):
         scalars: Sequence[float],
         grid: tuple[int, ...],
     ) -> None:
-        extension.ops().launch_cpu.default(kernel, reads, writes, sizes, scalars, *grid)
+        extension.launch(kernel, 0, grid, reads + writes, sizes, scalars)
 
     def build(self, source: str) -> str:
         flags = [*_FLAGS, *self.instruction_set.flags, "-nostdlib", "-lm", "-lc", "-lgcc"]

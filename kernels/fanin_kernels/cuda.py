@@ -100,7 +100,7 @@ class CudaTarget(Target):
         scalars: Sequence[float],
         grid: tuple[int, ...],
     ) -> None:
-        extension.ops().launch_cuda.default(self._context, kernel, reads, writes, sizes, scalars, *grid)
+        extension.launch(kernel, self._context, grid, reads + writes, sizes, scalars)
 
     def image(self, source: str) -> bytes:
         return nvrtc.build_cubin(source, self.architecture()).read_bytes()

@@ -1,29 +1,63 @@
 """The torch extension, built on first use against the installed torch."""
 
+import ctypes
 import functools
+import struct
 import threading
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from fanin_kernels import cache, host_compiler
 from fanin_kernels.errors import KernelUnavailable
+from fanin_kernels.limits import MAX_SCALARS, MAX_SIZES, MAX_TENSORS
 
 _STABLE_ABI_2_10 = "0x020a000000000000"
+_address = Tensor.data_ptr
 _loading = threading.Lock()
 
 
 @functools.cache
 def ops() -> Any:
     """`torch.ops.fanin`."""
-    with _loading:
-        if not hasattr(torch.ops.fanin, "launch_cpu"):
-            _load()
+    _library()
     return torch.ops.fanin
 
 
-def _load() -> None:
+def launch(
+    kernel: int,
+    gpu: int,
+    grid: Sequence[int],
+    tensors: Sequence[Tensor],
+    sizes: Sequence[int],
+    scalars: Sequence[float],
+) -> None:
+    """Trusts that the tensors are contiguous, and on the kernel's device. `gpu` is 0 for the CPU."""
+    pack, run = _launcher(len(grid), len(tensors), len(sizes), len(scalars))
+    if error := run(pack(kernel, gpu, *grid, *map(_address, tensors), *sizes, *scalars)):
+        raise RuntimeError(error.decode(errors="replace"))
+
+
+@functools.cache
+def _launcher(*counts: int) -> tuple[Callable[..., bytes], Callable[[bytes], bytes | None]]:
+    """Packs the `Launch` of csrc/extension/launch.h."""
+    parts = zip(counts, (3, MAX_TENSORS, MAX_SIZES, MAX_SCALARS), "qQqd", strict=True)
+    layout = struct.Struct("=QQ" + "".join(f"{used}{code}{8 * (room - used)}x" for used, room, code in parts))
+    run = _library().fanin_launch
+    run.restype = ctypes.c_char_p
+    return layout.pack, run
+
+
+def _library() -> ctypes.CDLL:
+    with _loading:
+        return _load()
+
+
+@functools.cache
+def _load() -> ctypes.CDLL:
     root = Path(torch.__file__).parent
     library = host_compiler.build_library(
         '#include "extension/library.cpp"',
@@ -35,3 +69,4 @@ def _load() -> None:
         torch.ops.load_library(str(library))
     except OSError as error:
         raise KernelUnavailable(f"cannot load {library}: {error.__cause__ or error}") from error
+    return ctypes.CDLL(str(library))

@@ -78,7 +78,7 @@ class Target(ABC):
         return "\n".join(["namespace fanin {", *lines, "}", include, ""])
 
     def put(self, tensor: Tensor) -> Tensor:
-        return tensor.to(self.device)
+        return tensor if tensor.device == self.device else tensor.to(self.device)
 
     def as_operand(self, tensor: Tensor) -> Tensor:
         """The tensor, laid out as kernels need it."""

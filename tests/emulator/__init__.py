@@ -29,7 +29,7 @@ class OnDevice(torch.Tensor):
         on_host = [x for x in tree_leaves((args, kwargs)) if type(x) is torch.Tensor and x.ndim and x.numel()]
         assert not on_host or name == "copy_", f"{function} mixes host and device tensors"
         assert name not in ("numpy", "__array__"), "host code reads device memory"
-        assert "fanin" not in str(function) or "launch_cuda" in str(function), f"{function} reads device memory"
+        assert "fanin" not in str(function), f"{function} reads device memory"
         return super().__torch_function__(function, types, args, kwargs)
 
 
@@ -85,6 +85,7 @@ class EmulatedGpu(CudaTarget):
     def launch(self, kernel, reads, writes, *arguments):
         with _one_launch:
             for tensor in (*reads, *writes):
+                assert not tensor.numel() or (isinstance(tensor, OnDevice) and tensor.is_contiguous())
                 _driver().emulator_allow(tensor.data_ptr(), tensor.nbytes)
             super().launch(kernel, reads, writes, *arguments)
 

@@ -31,8 +31,7 @@ class _Forward(NamedTuple):
 
 def run(client: "Client", outputs: tuple[Node, ...], bindings: Sequence[Binding], device: Any) -> list[Tensor]:
     """Evaluate a program. The results carry gradients to the tensors among its bindings."""
-    wanted = _wanted(bindings)
-    if not any(wanted) or not torch.is_grad_enabled():
+    if not torch.is_grad_enabled() or True not in (wanted := _wanted(bindings)):
         return _send(client, outputs, bindings, device)
     return list(_Program.apply(client, _forward(outputs, wanted), device, *bindings)[: len(outputs)])
 
@@ -46,11 +45,12 @@ def backward_program(outputs: tuple[Node, ...], bindings: Sequence[Binding]) -> 
 
 
 def _wanted(bindings: Sequence[Binding]) -> tuple[bool, ...]:
-    return tuple(isinstance(binding, Tensor) and binding.requires_grad for binding in bindings)
+    return tuple([getattr(binding, "requires_grad", False) for binding in bindings])
 
 
 def _send(client: "Client", outputs: tuple[Node, ...], bindings: Sequence[Binding], device: Any) -> list[Tensor]:
-    return [arrays.to_torch(result).to(device) for result in client.send(commands.Run(outputs, bindings))["out"]]
+    results = client.send(commands.Run(outputs, bindings))["out"]
+    return [x if type(x) is Tensor and x.device == device else arrays.to_torch(x).to(device) for x in results]
 
 
 class _Program(torch.autograd.Function):

@@ -1,5 +1,6 @@
 """Collects the graphs, fields and arrays that a program refers to, and gives each a slot."""
 
+import contextvars
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,6 +17,27 @@ if TYPE_CHECKING:
 
 
 Descriptions = dict[GraphRef, commands.Document]  # so that one call asks about each graph once
+
+
+class Built(NamedTuple):
+    """A finished program, and what its caller got for it."""
+
+    outputs: tuple[Node, ...]
+    bindings: Sequence[Binding]
+    results: list[Any]
+
+
+# While a recipe is being recorded: each program built, and None for each look at something besides the arguments.
+notes: contextvars.ContextVar[list[Built | None] | None] = contextvars.ContextVar("notes", default=None)
+
+
+def note(built: Built | None) -> None:
+    if (made := notes.get()) is not None:
+        made.append(built)
+
+
+def slot_key(binding: Binding) -> Hashable:
+    return binding if isinstance(binding, (int, GraphRef, FieldRef)) else (id(binding),)
 
 
 class Walk(NamedTuple):
@@ -67,8 +89,7 @@ class Builder:
         self._kept: tuple[Binding, ...] = ()
 
     def slot(self, binding: Binding) -> int:
-        key = binding if isinstance(binding, int | GraphRef | FieldRef) else (id(binding),)
-        slot = self._slots.setdefault(key, len(self.bindings))
+        slot = self._slots.setdefault(slot_key(binding), len(self.bindings))
         if slot == len(self.bindings):
             self.bindings.append(binding)
         return slot
@@ -169,6 +190,7 @@ class Builder:
         bound = self.bindings[(domain.args[0] if domain.args else domain).attrs["slot"]]
         if isinstance(bound, int):
             return bound
+        note(None)
         return count_of(self._describe(bound), frame_of(domain))
 
     def kept_bindings(self) -> tuple[Binding, ...]:

@@ -18,8 +18,12 @@ def opaque(function: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         if "torch._dynamo" not in sys.modules:
             return function(*args, **kwargs)
+        torch = sys.modules["torch"]
+        # Outside a compiled function no frame is watched, and the wrapper would cost as much as a launch.
+        if not torch.compiler.is_dynamo_compiling() and not torch._C._dynamo.eval_frame.get_eval_frame_callback():
+            return function(*args, **kwargs)
         if not disabled:
-            disabled.append(sys.modules["torch"].compiler.disable(function))
+            disabled.append(torch.compiler.disable(function))
         return disabled[0](*args, **kwargs)
 
     return cast(Function, call)

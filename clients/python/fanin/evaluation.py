@@ -1,12 +1,17 @@
 """Running a built program, and handing its results back as the caller's kind of array."""
 
 import contextvars
+import functools
+import importlib
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import fanin
 from fanin import arrays, commands
 from fanin.arrays import Array
-from fanin.builder import Builder
+from fanin.builder import Builder, Built, note
+from fanin.commands import Binding
 from fanin.errors import InvalidArgument
 from fanin.ir import Node
 
@@ -26,29 +31,44 @@ tracing: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("tracing"
 
 def client_of(builder: Builder) -> "Client":
     """The builder's client, or else the embedded engine nearest to its arrays."""
-    if builder.client is not None:
-        return builder.client
-    from fanin.client import default_client  # that module is built on this one
-
-    device = torch_device(builder)
-    return default_client(str(device) if device is not None and device.type == "cuda" else "cpu")
+    return builder.client or _nearest_client(torch_device(builder.bindings))
 
 
-def torch_device(builder: Builder) -> Any:
-    return next((binding.device for binding in builder.bindings if arrays.is_torch(binding)), None)
+def _nearest_client(device: Any) -> "Client":
+    return fanin.client.default_client(str(device) if device is not None and device.type == "cuda" else "cpu")
+
+
+def torch_device(bindings: Sequence[Binding]) -> Any:
+    if torch := sys.modules.get("torch"):
+        for binding in bindings:
+            if isinstance(binding, torch.Tensor):
+                return binding.device
+    return None
 
 
 def evaluate(builder: Builder, outputs: Sequence[Node], device: Any = None) -> list[Array]:
     """Torch results if an input is torch or a `device` is given; else NumPy."""
     if builder.lazy and tracing.get():
         raise InvalidArgument("it needs the data of a value, and there is none while tracing")
-    device = torch_device(builder) or device
-    if device is not None:
-        from fanin import autograd  # the SDK needs torch only for callers who use it
+    program, bindings = tuple(outputs), builder.bindings
+    results = run(builder.client, program, bindings, device)
+    note(Built(program, bindings, results) if device is None or torch_device(bindings) else None)
+    return results
 
-        return autograd.run(client_of(builder), tuple(outputs), builder.bindings, device)
-    results = client_of(builder).send(commands.Run(tuple(outputs), builder.bindings))["out"]
-    return [arrays.to_numpy(result) for result in results]
+
+def run(
+    client: "Client | None", outputs: tuple[Node, ...], bindings: Sequence[Binding], device: Any = None
+) -> list[Array]:
+    found = torch_device(bindings)
+    client, device = client or _nearest_client(found), found or device
+    if device is None:
+        return [arrays.to_numpy(result) for result in client.send(commands.Run(outputs, bindings))["out"]]
+    return _autograd().run(client, outputs, bindings, device)
+
+
+@functools.cache
+def _autograd() -> Any:
+    return importlib.import_module("fanin.autograd")  # the SDK needs torch only for callers who use it
 
 
 def store(builder: Builder, fields: Sequence[tuple[str, Node]]) -> None:
@@ -65,9 +85,7 @@ def store(builder: Builder, fields: Sequence[tuple[str, Node]]) -> None:
 def explain(builder: Builder, outputs: Sequence[Node], form: str, backward: bool) -> str:
     program, bindings = tuple(outputs), builder.bindings
     if backward:
-        from fanin import autograd
-
-        program = autograd.backward_program(program, bindings)
+        program = _autograd().backward_program(program, bindings)
     # Only sizes matter to a plan, so no array is sent.
     sizes = [0 if arrays.is_array(binding) else binding for binding in bindings]
     return client_of(builder).send(commands.Run(program, sizes, explain=form))["explain"]

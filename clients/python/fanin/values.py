@@ -13,7 +13,7 @@ import numpy as np
 import fanin
 from fanin import arrays, evaluation, indexing
 from fanin.arrays import Array, DType
-from fanin.builder import Builder, Expression
+from fanin.builder import Builder, Built, Expression, note
 from fanin.dynamo import opaque, opaque_methods
 from fanin.errors import InvalidArgument, quote
 from fanin.ir import Node, build, dtypes, functions, make, wire
@@ -341,7 +341,11 @@ def explain(*values: Value, form: str = "text", backward: bool = False) -> str:
 
 def finish(builder: Builder, outputs: Sequence[Node]) -> list[Any]:
     """An operator's results: lazy if an operand was, else computed now."""
-    return [lazy(builder, node) for node in outputs] if builder.lazy else evaluation.evaluate(builder, outputs)
+    if not builder.lazy:
+        return evaluation.evaluate(builder, outputs)
+    results = [lazy(builder, node) for node in outputs]
+    note(Built(tuple(outputs), builder.bindings, results))
+    return results
 
 
 def combine(label: str, operands: Sequence[Any], body: Callable[..., Node]) -> Value:

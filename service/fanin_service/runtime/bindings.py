@@ -25,11 +25,15 @@ class Bindings:
         self.target = target
         self._catalog, self._bindings = catalog, bindings
         self._graphs: dict[str, StoredGraph] = {}
+        self._graph_at: dict[Node, StoredGraph] = {}
         self._counts: dict[Node, int] = {}
         self._starts: dict[Node, list[int]] = {}
 
     def graph(self, node: Node) -> StoredGraph:
-        return self._resolve(self._bound(node, GraphRef, "a graph"))
+        graph = self._graph_at.get(node)
+        if graph is None:
+            graph = self._graph_at[node] = self._resolve(self._bound(node, GraphRef, "a graph"))
+        return graph
 
     def count(self, domain: Node) -> int:
         count = self._counts.get(domain)
@@ -59,19 +63,20 @@ class Bindings:
         bound = self._bound(node, object, "a tensor")
         if isinstance(bound, FieldRef):
             tensor = self._resolve(bound.graph).field(bound)
+        elif isinstance(bound, Tensor):
+            tensor = self.target.put(bound.detach() if bound.requires_grad else bound)
         elif arrays.is_array(bound):
-            tensor = arrays.to_torch(bound)
-            tensor = self.target.put(tensor.detach() if tensor.requires_grad else tensor)
+            tensor = self.target.put(arrays.to_torch(bound))
         else:
             raise InvalidArgument(f"input {node.attrs['slot']} must be a tensor or a field")
 
-        label, shape, dtype = node.attrs["label"], tuple(tensor.shape), arrays.dtype_of(tensor)
-        if dtype != node.dtype or (shape[1:] if node.domain else shape) != node.shape or (node.domain and not shape):
+        shape, dtype, domain = tuple(tensor.shape), arrays.dtype_of(tensor), node.domain
+        if dtype != node.dtype or (shape[1:] if domain else shape) != node.shape or (domain and not shape):
             error = Conflict if isinstance(bound, FieldRef) else InvalidArgument
-            wanted = [*(["rows"] if node.domain else []), *node.shape]
-            raise error(f"{label} is {dtype}{list(shape)}, but the program takes {node.dtype}{wanted}")
-        if node.domain:
-            self.require_rows(label, shape[0], node.domain)
+            wanted = [*(["rows"] if domain else []), *node.shape]
+            raise error(f"{node.attrs['label']} is {dtype}{list(shape)}, but the program takes {node.dtype}{wanted}")
+        if domain and shape[0] != self.count(domain):
+            self.require_rows(node.attrs["label"], shape[0], domain)
         return tensor
 
     def require_rows(self, label: str, rows: int, domain: Node) -> None:
@@ -81,13 +86,13 @@ class Bindings:
             )
 
     def _count(self, domain: Node) -> int:
+        if domain.op in ("nodes", "edges"):
+            return self.graph(domain.args[0]).count(frame_of(domain))
         if domain.op == "one_row":
             return 1
         if domain.op == "union":
             check_count(count := sum(map(self.count, domain.args)), "the number of joined rows")
             return count
-        if domain.op != "rows":
-            return self.graph(domain.args[0]).count(frame_of(domain))
         count = self._bound(domain, int, "a row count")
         if not 0 <= count <= MAX_COUNT:
             raise InvalidArgument(f"input {domain.attrs['slot']} is {count} rows; pass 0 to {MAX_COUNT:,}")

@@ -1,7 +1,7 @@
 """A plan with its kernels compiled for one device."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -15,6 +15,8 @@ from fanin_service.compiler.plan import Stage, inputs_of, make_plan
 from fanin_service.runtime import products as products  # adds its steps to the table
 from fanin_service.runtime import steps
 from fanin_service.runtime.bindings import ROW_CHECKS, Bindings
+
+Values = dict[Node, Any]
 
 
 class Checks:
@@ -46,36 +48,57 @@ class Executable:
         if len(sources) > 1:
             with ThreadPoolExecutor(os.cpu_count()) as compilers:
                 list(compilers.map(target.kernel, sources))
-        self._kernels = {stage: StageKernel(target, stage.functor) for stage in stages}
         self._steps = [
-            (step, inputs_of(step), frees)
+            (_launcher(target, step) if isinstance(step, Stage) else _caller(step), frees)
             for step, frees in zip(self.plan.steps, self.plan.frees, strict=True)
             if isinstance(step, Stage) or step.op != "input"
         ]
-        self._must_copy = _aliased(self.plan.outputs)
+        self._outputs = list(zip(self.plan.outputs, _aliased(self.plan.outputs), strict=True))
+        self._device_type = target.device.type
 
-    def run(self, bound: Bindings, values: dict[Node, Any]) -> list[Tensor]:
-        """Takes the inputs, and returns results that share memory with nothing."""
-        if torch.is_autocast_enabled(device_type := bound.target.device.type):
-            with torch.autocast(device_type, enabled=False):  # a program's dtypes are its own
-                return self.run(bound, values)
-        for step, inputs, frees in self._steps:
-            if isinstance(step, Stage):
-                self._launch(step, bound, values)
-            else:
-                values[step] = steps.STEPS[step.op](bound, step, *[values[node] for node in inputs])
+    def run(self, bound: Bindings, values: Values, pause: Callable[[], None] | None = None) -> list[Tensor]:
+        """Takes the inputs, and returns results that share memory with nothing.
+
+        Args:
+            pause: Called between steps. It may raise, or run other programs.
+        """
+        if torch.is_autocast_enabled(self._device_type):
+            with torch.autocast(self._device_type, enabled=False):  # a program's dtypes are its own
+                return self.run(bound, values, pause)
+        started = False
+        for step, frees in self._steps:
+            if pause and started:
+                pause()
+            started = True
+            step(bound, values)
             for node in frees:
                 del values[node]
-        results = zip(self.plan.outputs, self._must_copy, strict=True)
-        return [bound.target.copy(values[node]) if must_copy else values[node] for node, must_copy in results]
+        return [bound.target.copy(values[node]) if must_copy else values[node] for node, must_copy in self._outputs]
 
-    def _launch(self, stage: Stage, bound: Bindings, values: dict[Node, Any]) -> None:
-        reads = [bound.target.as_operand(values[node]) for node, _ in stage.reads]
-        writes = [values.setdefault(node, steps.empty(bound, node)) for node, _ in stage.writes]
+
+def _caller(node: Node) -> Callable[[Bindings, Values], None]:
+    function, inputs = steps.STEPS[node.op], inputs_of(node)
+
+    def call(bound: Bindings, values: Values) -> None:
+        values[node] = function(bound, node, *map(values.__getitem__, inputs))
+
+    return call
+
+
+def _launcher(target: Target, stage: Stage) -> Callable[[Bindings, Values], None]:
+    kernel = StageKernel(target, stage.functor)
+    inputs, outputs = [node for node, _ in stage.reads], [(node, steps.dtype_of(node)) for node, _ in stage.writes]
+
+    def launch(bound: Bindings, values: Values) -> None:
+        reads, writes = [target.as_operand(values[node]) for node in inputs], []
+        for node, dtype in outputs:
+            writes.append(values.setdefault(node, target.empty(bound.shape(node), dtype)))
         if stage.relation is None:
-            self._kernels[stage].over_rows(bound.count(stage.rows), reads, writes, stage.scalars)
+            kernel.over_rows(bound.count(stage.rows), reads, writes, stage.scalars)
         else:
-            self._kernels[stage].over_edges(values[stage.relation].adjacency(stage.side), reads, writes, stage.scalars)
+            kernel.over_edges(values[stage.relation].adjacency(stage.side), reads, writes, stage.scalars)
+
+    return launch
 
 
 def _aliased(outputs: Sequence[Node]) -> list[bool]:

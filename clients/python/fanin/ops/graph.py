@@ -16,12 +16,14 @@ from fanin.graphs import Graph, require_graph
 from fanin.ir import Node, build, make
 from fanin.ir.rules import EdgeType, broadcast, parts_of
 from fanin.ops.bundles import Bundle, Operand, bundles, deliver, is_typed
+from fanin.recipes import remembered
 
 MESSAGES = (*ARITHMETIC, "copy_lhs", "copy_rhs")
 EDGE_OPERATIONS = (*MESSAGES, "dot")
 
 
 @opaque
+@remembered
 def gspmm(
     g: Graph,
     op: str,
@@ -65,6 +67,7 @@ def gspmm(
 
 
 @opaque
+@remembered
 def gsddmm(
     g: Graph, op: str, lhs_data: Any = None, rhs_data: Any = None, lhs_target: str = "u", rhs_target: str = "v"
 ) -> Any:
@@ -92,6 +95,7 @@ def gsddmm(
 
 
 @opaque
+@remembered
 def edge_softmax(g: Graph, logits: Any, eids: Any = None, norm_by: str = "dst") -> Any:
     """Normalise edge scores among the edges that share an endpoint.
 

@@ -8,12 +8,14 @@ from fanin.dynamo import opaque
 from fanin.errors import InvalidArgument
 from fanin.ir import Node, build, make
 from fanin.ops.segment import indexed
+from fanin.recipes import remembered
 
 if TYPE_CHECKING:
     from fanin.client import Client
 
 
 @opaque
+@remembered
 def segment_mm(a: Any, b: Any, seglen_a: Any, *, b_trans: bool = False, client: "Client | None" = None) -> Any:
     """Multiply each consecutive run of rows by its own matrix.
 
@@ -33,6 +35,7 @@ def segment_mm(a: Any, b: Any, seglen_a: Any, *, b_trans: bool = False, client: 
 
 
 @opaque
+@remembered
 def gather_mm(
     a: Any,
     b: Any,

@@ -11,12 +11,14 @@ from fanin.dynamo import opaque
 from fanin.errors import InvalidArgument
 from fanin.ir import Node, build, make
 from fanin.ops.graph import check_reduction
+from fanin.recipes import remembered
 
 if TYPE_CHECKING:
     from fanin.client import Client
 
 
 @opaque
+@remembered
 def segment_reduce(
     seglen: Any = None,
     value: Any = None,
@@ -48,6 +50,7 @@ def segment_reduce(
 
 
 @opaque
+@remembered
 def segment_softmax(
     seglen: Any = None, value: Any = None, *, offsets: Any = None, client: "Client | None" = None
 ) -> Any:
@@ -59,6 +62,7 @@ def segment_softmax(
 
 
 @opaque
+@remembered
 def scatter_add(value: Any, index: Any, num_rows: int, *, client: "Client | None" = None) -> Any:
     """Add each row into the row that its index names. Reruns agree bit for bit.
 

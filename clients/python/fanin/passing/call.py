@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from fanin import arrays, evaluation, values
-from fanin.builder import Builder, Expression, count_of
+from fanin.builder import Builder, Expression, count_of, note
 from fanin.commands import Frame
 from fanin.errors import InvalidArgument, NotFound, quote
 from fanin.frames import FieldReader, assign
@@ -72,6 +72,7 @@ class Call:
         return self.expression(lambda builder: builder.frame(self.graph, frame))
 
     def count(self, frame: Frame) -> int:
+        note(None)
         return count_of(self.reader.describe(), frame)
 
     def rows(self, data: Any, label: str, domain: Expression | None = None) -> Value:
@@ -90,6 +91,7 @@ class Call:
 
     def fields(self, frame: Frame) -> LazyFields:
         def read(name: str) -> Value:
+            note(None)
             data = self.reader.read(frame, name)
             self.read_lazy |= isinstance(data, Value) and (frame, name) in (self.graph.scopes.fields or ())
             return self.rows(data, f"the field {quote(name)}", self.domain(frame))

@@ -5,14 +5,15 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from fanin import arrays, values
-from fanin.builder import Builder
+from fanin import arrays, recipes, values
+from fanin.builder import Builder, note
 from fanin.commands import FieldRef, Frame
 from fanin.dynamo import opaque
 from fanin.errors import FaninError, InvalidArgument, quote
 from fanin.passing import blocks
 from fanin.passing.blocks import Block, Fields
 from fanin.passing.call import Call, LazyFields, mapped
+from fanin.passing.purity import surroundings
 from fanin.passing.tracing import trace
 from fanin.values import Value
 
@@ -98,7 +99,15 @@ class VertexProgram:
 
     @opaque
     def __call__(self, g: "Graph", /, *args: Any, **keywords: Any) -> Any:
+        seen = surroundings(self._function)
+        if seen is None:
+            return self._run(g, *args, **keywords)
+        return recipes.call((seen, arrays.grad_enabled()), self._run, (g, *args), keywords)
+
+    def _run(self, g: "Graph", /, *args: Any, **keywords: Any) -> Any:
         call, layout, results = self._trace(g, args, keywords)
+        if call.read_lazy:  # whether the results stay lazy then depends on the graph's scopes
+            note(None)
         is_lazy = call.read_lazy or any(isinstance(x, FieldRef) for result in results for x in result.bindings)
         return layout(call.keep(results) if is_lazy and g.scopes.permanent is None else call.fetch(results))
 

@@ -5,6 +5,7 @@
 
 #include <dlfcn.h>
 
+#include <cstring>
 #include <string>
 
 #include "extension/tensors.h"
@@ -26,40 +27,15 @@ Function* find_symbol(void* library, const char* name) {
   return reinterpret_cast<Function*>(symbol);
 }
 
-inline Args pack_args(const std::vector<Tensor>& reads, const std::vector<Tensor>& writes,
-                      const std::vector<int64_t>& sizes, const std::vector<double>& scalars, bool on_cuda) {
-  STD_TORCH_CHECK(reads.size() + writes.size() <= kMaxTensors && sizes.size() <= kMaxSizes &&
-                      scalars.size() <= kMaxScalars, "too many arguments for one kernel");
-  Args args{};
-  int position = 0;
-  for (const auto* tensors : {&reads, &writes}) {
-    for (const Tensor& tensor : *tensors) {
-      const bool used = tensor.numel() > 0;
-      STD_TORCH_CHECK(!used || (tensor.is_contiguous() && (on_cuda ? tensor.is_cuda() : tensor.is_cpu())),
-                      "kernel argument ", position, " must be contiguous and on the kernel's device");
-      args.tensor[position++] = used ? tensor.data_ptr() : nullptr;
-    }
-  }
-  std::copy(sizes.begin(), sizes.end(), args.size);
-  std::copy(scalars.begin(), scalars.end(), args.scalar);
-  return args;
-}
-
 inline int64_t load_cpu_kernel(std::string path) {
   return reinterpret_cast<int64_t>(find_symbol<CpuKernel>(open_library(path), "fanin_kernel"));
-}
-
-inline void launch_cpu(int64_t kernel, std::vector<Tensor> reads, std::vector<Tensor> writes,
-                       std::vector<int64_t> sizes, std::vector<double> scalars, int64_t tasks) {
-  const Args args = pack_args(reads, writes, sizes, scalars, false);
-  run_tasks(tasks, [&](i64 task) { reinterpret_cast<CpuKernel*>(kernel)(args, task, tasks); });
 }
 
 // One GPU's primary context, which is the one torch uses.
 class CudaDevice {
  public:
   CudaDevice(const std::string& driver_path, int ordinal, bool has_own_memory)
-      : has_own_memory(has_own_memory), driver_(open_library(driver_path)), ordinal_(ordinal) {
+      : driver_(open_library(driver_path)), ordinal_(ordinal) {
     int device;
     check(find_symbol<int(unsigned)>(driver_, "cuInit")(0), "cuInit");
     check(find_symbol<int(int*, int)>(driver_, "cuDeviceGet")(&device, ordinal), "cuDeviceGet");
@@ -87,8 +63,6 @@ class CudaDevice {
     check(launch_(function, blocks_x, blocks_y, 1, threads, 1, 1, 0, stream, parameters, nullptr), "cuLaunchKernel");
   }
 
-  const bool has_own_memory;
-
  private:
   // Pushed and popped, so that the caller's current device is left as it was.
   struct Current {
@@ -104,7 +78,7 @@ class CudaDevice {
     STD_TORCH_CHECK(false, "CUDA error ", status, " in ", call, ": ", text ? text : "unknown");
   }
 
-  using Launch = int(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**, void**);
+  using LaunchKernel = int(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**, void**);
 
   void* driver_;
   int ordinal_;
@@ -112,7 +86,7 @@ class CudaDevice {
   int32_t (*current_stream_)(int32_t, void**) = nullptr;
   int (*push_)(void*) = find_symbol<int(void*)>(driver_, "cuCtxPushCurrent_v2");
   int (*pop_)(void**) = find_symbol<int(void**)>(driver_, "cuCtxPopCurrent_v2");
-  Launch* launch_ = find_symbol<Launch>(driver_, "cuLaunchKernel");
+  LaunchKernel* launch_ = find_symbol<LaunchKernel>(driver_, "cuLaunchKernel");
 };
 
 // Devices and kernels live as long as the process.
@@ -124,13 +98,32 @@ inline int64_t load_cuda_kernel(int64_t device, Tensor image) {
   return reinterpret_cast<int64_t>(reinterpret_cast<CudaDevice*>(device)->load(image.data_ptr()));
 }
 
-inline void launch_cuda(int64_t device, int64_t kernel, std::vector<Tensor> reads, std::vector<Tensor> writes,
-                        std::vector<int64_t> sizes, std::vector<double> scalars, int64_t blocks_x,
-                        int64_t blocks_y, int64_t threads) {
-  STD_TORCH_CHECK(blocks_x <= 0x7fffffff && blocks_y <= 65535, "the launch needs more blocks than CUDA allows");
-  const auto& gpu = *reinterpret_cast<CudaDevice*>(device);
-  Args args = pack_args(reads, writes, sizes, scalars, gpu.has_own_memory);
-  gpu.launch(reinterpret_cast<void*>(kernel), args, blocks_x, blocks_y, threads);
+// Mirrored in fanin_kernels/extension.py.
+struct Launch {
+  void* kernel;
+  const CudaDevice* gpu;  // null on the CPU
+  i64 blocks_x, blocks_y, threads;  // on the CPU, blocks_x counts the tasks
+  Args args;
+};
+
+inline void launch(Launch& job) {
+  if (!job.gpu)
+    return run_tasks(job.blocks_x, [&](i64 task) { reinterpret_cast<CpuKernel*>(job.kernel)(job.args, task, job.blocks_x); });
+  STD_TORCH_CHECK(job.blocks_x <= 0x7fffffff && job.blocks_y <= 65535, "the launch needs more blocks than CUDA allows");
+  job.gpu->launch(job.kernel, job.args, job.blocks_x, job.blocks_y, job.threads);
 }
 
 }  // namespace fanin
+
+// A plain function, because the dispatcher takes longer to box a list of tensors than a small kernel takes to run.
+// Returns null, or what went wrong.
+extern "C" const char* fanin_launch(const char* packed) {
+  static thread_local std::string error;
+  fanin::Launch job;
+  std::memcpy(&job, packed, sizeof(job));
+  try {
+    return fanin::launch(job), nullptr;
+  } catch (const std::exception& thrown) {
+    return (error = thrown.what()).c_str();
+  }
+}

@@ -11,11 +11,8 @@ STABLE_TORCH_LIBRARY(fanin, m) {
   m.def("fill_product(Tensor a_offsets, Tensor a_columns, Tensor b_offsets, Tensor b_columns, int num_columns, "
         "Tensor offsets, Tensor(a!) columns) -> ()");
   m.def("load_cpu_kernel(str path) -> int");
-  m.def("launch_cpu(int kernel, Tensor[] reads, Tensor(a!)[] writes, int[] sizes, float[] scalars, int tasks) -> ()");
   m.def("open_cuda_device(str driver_path, int ordinal, bool has_own_memory) -> int");
   m.def("load_cuda_kernel(int device, Tensor image) -> int");
-  m.def("launch_cuda(int device, int kernel, Tensor[] reads, Tensor(a!)[] writes, int[] sizes, float[] scalars, "
-        "int blocks_x, int blocks_y, int threads) -> ()");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(fanin, CompositeExplicitAutograd, m) {
@@ -24,8 +21,6 @@ STABLE_TORCH_LIBRARY_IMPL(fanin, CompositeExplicitAutograd, m) {
   m.impl("count_product", TORCH_BOX(&fanin::count_product));
   m.impl("fill_product", TORCH_BOX(&fanin::fill_product));
   m.impl("load_cpu_kernel", TORCH_BOX(&fanin::load_cpu_kernel));
-  m.impl("launch_cpu", TORCH_BOX(&fanin::launch_cpu));
   m.impl("open_cuda_device", TORCH_BOX(&fanin::open_cuda_device));
   m.impl("load_cuda_kernel", TORCH_BOX(&fanin::load_cuda_kernel));
-  m.impl("launch_cuda", TORCH_BOX(&fanin::launch_cuda));
 }
