@@ -24,8 +24,8 @@ BUGS = {
     "dropped tail of columns": ("cuda/tile.cuh", "kWidth < columns", "kWidth + kWidth < columns", DOT_OF_41, WRONG),
     "dropped partial": (
         "common/stage.h",
-        "position + next < cut.slots",
-        "position + next + 1 < cut.slots",
+        "i <= count;",
+        "i < count;",
         SUM_OF_100,
         WRONG,
     ),
@@ -38,9 +38,10 @@ BUGS = {
         (RuntimeError, "out of bounds"),
     ),
     "race": ("cuda/tile.cuh", "if (column == 0) ", "", DOT_OF_41, (RuntimeError, "data race")),
+    "wrong lane keeps a result": ("cuda/tile.cuh", "edge == own_edge", "edge != own_edge", (properties.dot, 21), WRONG),
     "whole-warp mask": (
         "cuda/stage.cuh",
-        "__shfl_sync(group_mask<kLanes>()",
+        "__shfl_sync(group_mask(kLanes)",
         "__shfl_sync(~0u",
         SOFTMAX_OF_12,
         (RuntimeError, "deadlock"),

@@ -1,18 +1,21 @@
 """Edges grouped by one of their ends, with the schedule that kernels walk them by."""
 
+import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from fanin_kernels import extension, host_memory
-from fanin_kernels.target import Scheduling, Target
+from fanin_kernels import device_structure, extension, host_memory
+from fanin_kernels.target import NO_CHUNKS, Scheduling, Target
 
 NOTHING = torch.empty(0, dtype=torch.int32, device="cpu")  # reaches a kernel as a null pointer
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Adjacency:
     """CSC when the rows are destinations, CSR when they are sources. All int32, on the target's device."""
 
@@ -21,64 +24,83 @@ class Adjacency:
     edge_ids: Tensor  # empty where the edges came in this order
     items: Tensor
     cuts: Tensor
-    chunks: Tensor
+    chunks: Tensor  # for the CPU
     num_edges: int
     num_slots: int  # items that are pieces of cut rows
     max_slots: int  # of any one row
     slot_chunks: int  # chunks that hold those items
-    rescheduled: dict[Scheduling, "Adjacency"] = field(default_factory=dict)
+    # What is made from it when it is first needed.
+    rescheduled: dict[Scheduling, "Adjacency"] = field(default_factory=dict, init=False)
+    clustered: "Adjacency | None" = field(default=None, init=False)  # the same items, by community
+    launches: dict[Any, Any] = field(default_factory=dict, init=False)  # by kernel
 
     @cached_property
     def tensors(self) -> list[Tensor]:
         return [self.items, self.cuts, self.chunks, self.neighbours, self.edge_ids]
 
     @property
+    def num_rows(self) -> int:
+        return self.offsets.numel() - 1
+
+    @property
     def num_items(self) -> int:
         return self.items.numel() // 4
 
-    @property
-    def nbytes(self) -> int:
-        return sum(tensor.nbytes for tensor in (self.offsets, *self.tensors))
+    def held(self) -> Iterator[Tensor]:
+        """Every tensor that this keeps alive, some more than once."""
+        yield from (self.offsets, *self.tensors)
+        for other in filter(None, (self.clustered, *list(self.rescheduled.values()))):
+            yield from other.held()
 
 
-def build_bytes(num_rows: int, num_edges: int) -> int:
-    """Host memory that `group_edges` takes at its peak."""
+def build_bytes(num_rows: int, num_edges: int, target: Target | None = None) -> int:
+    """Memory that `group_edges` takes at its peak: on the target if it sorts that many, else on the host."""
+    if target and target.builds_structure(max(num_rows, num_edges)):
+        return device_structure.SCHEDULE_BYTES_PER_ROW * num_rows + device_structure.SORT_BYTES_PER_EDGE * num_edges
     return 24 * num_rows + 12 * num_edges
 
 
 def group_edges(target: Target, rows: Tensor, others: Tensor, num_rows: int) -> Adjacency:
-    """Sort edges by `rows`, keeping edge-id order within a row. Takes checked int32 ids on the host."""
-    host_memory.require(build_bytes(num_rows, rows.numel()), f"sorting edges into {num_rows:,} rows")
-    return from_offsets(target, *extension.ops().group_edges(rows, others, num_rows))
+    """Sort edges by `rows`, keeping edge-id order within a row. Takes checked int32 ids on the target."""
+    if target.builds_structure(max(num_rows, len(rows))):
+        grouped = device_structure.group_edges(target, rows, others, num_rows)
+    else:
+        host_memory.require(build_bytes(num_rows, len(rows)), f"sorting edges into {num_rows:,} rows")
+        grouped = extension.ops().group_edges(rows.cpu(), others.cpu(), num_rows)
+    return from_offsets(target, len(rows), *grouped)
 
 
 def reschedule(target: Target, rows: Adjacency, scheduling: Scheduling) -> Adjacency:
     """The same rows, cut into items of another size."""
     if scheduling not in rows.rescheduled:
-        rows.rescheduled[scheduling] = from_offsets(target, rows.offsets.cpu(), scheduling=scheduling)
+        rows.rescheduled[scheduling] = from_offsets(target, rows.num_edges, rows.offsets, scheduling=scheduling)
     return rows.rescheduled[scheduling]
+
+
+def reordered(target: Target, rows: Adjacency, order: Tensor) -> Adjacency:
+    """The same items, with their rows visited in this order."""
+    items, cuts, _, _ = device_structure.schedule_rows(target, rows.offsets, target.scheduling(rows.num_edges), order)
+    return dataclasses.replace(rows, items=items, cuts=cuts)
 
 
 def from_offsets(
     target: Target,
+    num_edges: int,
     offsets: Tensor,
     neighbours: Tensor = NOTHING,
     edge_ids: Tensor = NOTHING,
     scheduling: Scheduling | None = None,
 ) -> Adjacency:
-    num_edges = int(offsets[-1])
-    items, cuts, chunks = extension.ops().schedule_rows(offsets, *(scheduling or target.scheduling(num_edges)))
-    slots = cuts.numpy()[2::4]
-    num_slots = int(slots.sum())
-    return Adjacency(
-        offsets=target.put(offsets),
-        neighbours=target.put(neighbours),
-        edge_ids=target.put(edge_ids),
-        items=target.put(items),
-        cuts=target.put(cuts),
-        chunks=target.put(chunks),
-        num_edges=num_edges,
-        num_slots=num_slots,
-        max_slots=int(slots.max(initial=0)),
-        slot_chunks=int(chunks.numpy().searchsorted(num_slots)),
-    )
+    """The tensors may be on the host or on the target."""
+    scheduling, placed = scheduling or target.scheduling(num_edges), target.put(offsets)
+    chunks, slot_chunks = NOTHING, 0
+    if target.builds_structure(len(offsets) - 1):
+        items, cuts, num_slots, max_slots = device_structure.schedule_rows(target, placed, scheduling, None)
+    else:
+        items, cuts, bounds = extension.ops().schedule_rows(offsets.cpu(), *scheduling)
+        slots = cuts.numpy()[2::4]
+        num_slots, max_slots = int(slots.sum()), int(slots.max(initial=0))
+        if scheduling.chunk_cost < NO_CHUNKS:
+            chunks, slot_chunks = bounds, int(bounds.numpy().searchsorted(num_slots))
+    neighbours, edge_ids, items, cuts = map(target.put, (neighbours, edge_ids, items, cuts))
+    return Adjacency(placed, neighbours, edge_ids, items, cuts, chunks, num_edges, num_slots, max_slots, slot_chunks)

@@ -84,6 +84,7 @@ class CpuTarget(Target):
             "kWholeRow": not geometry.head_axes and columns == packs * width and not geometry.rolled,
             "kRolled": geometry.rolled,
             "kTabled": geometry.tabled,
+            "kMergeFanIn": self.merge_fan_in,
             "kPrefetchDistance": PREFETCH_DISTANCE,
             "kStreamFromBytes": STREAM_FROM_BYTES,
         }

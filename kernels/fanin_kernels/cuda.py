@@ -9,28 +9,31 @@ from torch import Tensor
 
 from fanin_kernels import extension, nvrtc
 from fanin_kernels.errors import KernelUnavailable
-from fanin_kernels.target import Functor, Scheduling, Target, Tiling, Work, ceil_div, ceil_power_of_two
+from fanin_kernels.launch_table import LaunchTable
+from fanin_kernels.target import (
+    NO_CHUNKS,
+    Functor,
+    Scheduling,
+    Target,
+    Tiling,
+    Work,
+    ceil_div,
+    ceil_power_of_two,
+    floor_power_of_two,
+)
 
-# The launch table. These are reasoned starting points: none has been timed on a GPU.
-BLOCK_THREADS = 256
-ITEM_EDGES = (32, 512)  # the range of an item's size
-ITEMS_WANTED = 32768  # enough to fill a large card
-SORT_WINDOW = 2048
 LOAD_BYTES = 16
-SUM_LANES = 8  # per head, so that a sum takes three shuffles
-SUM_LANE_BYTES = 64  # of one wide value, before a head takes more lanes than that
-NARROW_GROUP = 8  # lanes that share out the edges of a narrow row
-BYTES_IN_FLIGHT = 64  # per lane
-MAX_UNROLL = 4
+WARP = 32
 
 
 class CudaTarget(Target):
     folder = "cuda"
     header_suffix = ".cuh"
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, table: LaunchTable | None = None) -> None:
         super().__init__()
-        self.device = device
+        self.device, self.table = device, table or LaunchTable()
+        self.merge_fan_in, self.cluster_from_bytes = self.table.merge_fan_in, self.table.cluster_from_bytes
 
     def describe(self) -> str:
         return f"{torch.cuda.get_device_name(self.device)}, {self.architecture()}"
@@ -45,51 +48,77 @@ class CudaTarget(Target):
         aligned = tensor.is_contiguous() and tensor.data_ptr() % LOAD_BYTES == 0
         return tensor if aligned else self.copy(tensor)
 
+    def builds_structure(self, count: int) -> bool:
+        return count >= self.table.device_structure_from
+
+    def can_wait(self) -> bool:
+        return not torch.cuda.is_current_stream_capturing()
+
+    def available(self) -> int:
+        cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return torch.cuda.mem_get_info(self.device)[0] + cached
+
     def scheduling(self, num_edges: int) -> Scheduling:
-        least, most = ITEM_EDGES
-        max_edges = min(most, max(least, ceil_power_of_two(ceil_div(num_edges, ITEMS_WANTED))))
-        return Scheduling(max_edges, SORT_WINDOW, chunk_cost=2**62)
+        table = self.table
+        wanted = ceil_power_of_two(ceil_div(num_edges, table.items_wanted))
+        return Scheduling(min(table.most_item_edges, max(table.least_item_edges, wanted)), table.sort_window, NO_CHUNKS)
 
     def tile(self, functor: Functor) -> Tiling:
-        geometry, real_bytes = functor.geometry, 8 if functor.double else 4
+        table, geometry, real_bytes = self.table, functor.geometry, 8 if functor.double else 4
         columns, heads = geometry.columns, geometry.head_offsets[:, :, 0].size
         sizes = zip(functor.itemsizes, geometry.operands, strict=True)
         itemsize = max(2, min((size for size, shape in sizes if geometry.is_wide(shape)), default=real_bytes))
         if functor.wide_state > 1:  # a full load of halves would double the registers that hold the state
             itemsize = max(itemsize, real_bytes)
         width = 1 if geometry.rolled else math.gcd(columns, LOAD_BYTES // itemsize)
-        row_packs = columns // width
+        row_packs, packs = columns // width, max(1, table.lane_bytes // (width * real_bytes))
 
-        lanes = min(32, ceil_power_of_two(row_packs))
+        lanes = min(WARP, ceil_power_of_two(row_packs))
         if geometry.rolled:
             packs = 1
         elif geometry.sums_columns:
-            needed = ceil_power_of_two(ceil_div(columns * real_bytes, SUM_LANE_BYTES))
-            lanes = min(lanes, max(SUM_LANES, needed))
+            needed = ceil_power_of_two(ceil_div(columns * real_bytes, table.sum_lane_bytes))
+            lanes = min(lanes, max(table.sum_lanes, needed))
             packs = ceil_div(row_packs, lanes)
         else:
-            packs = min(ceil_div(row_packs, lanes), max(1, LOAD_BYTES // (width * real_bytes)))
+            lanes = min(lanes, table.tile_lanes, max(table.least_lanes, ceil_power_of_two(ceil_div(row_packs, packs))))
+            packs = min(packs, ceil_div(row_packs, lanes))
         column_tiles = 1 if geometry.sums_columns else ceil_div(row_packs, lanes * packs)
+        whole_packs = (row_packs - (column_tiles - 1) * lanes * packs) // lanes
 
-        edge_lanes = NARROW_GROUP // lanes if lanes * heads <= 2 and functor.walks_edges else 1
+        most_edge_lanes = max(1, WARP // ceil_power_of_two(lanes * heads)) if functor.walks_edges else 1
+        shares = lanes >= table.shares_from
         fetched_bytes = max(1, functor.wide_fetches) * packs * width * real_bytes
-        unroll = next(n for n in (MAX_UNROLL, 2, 1) if n * fetched_bytes <= BYTES_IN_FLIGHT or n == 1)
+        unroll = floor_power_of_two(max(1, min(table.max_unroll, table.bytes_in_flight // fetched_bytes)))
         constants = {
             "kLanes": lanes,
-            "kEdgeLanes": edge_lanes,
             "kWidth": width,
             "kPacks": packs,
-            "kUnroll": unroll,
+            "kWholePacks": 0 if geometry.rolled else whole_packs,
+            "kUnroll": min(unroll, lanes) if shares else unroll,
+            "kWholeBatches": table.whole_batches,
+            "kSharesEdges": shares,
+            "kSpreads": most_edge_lanes > 1,
+            "kOneHead": heads == 1,
             "kRolled": geometry.rolled,
             "kTabled": geometry.tabled,
-            "kBlockThreads": BLOCK_THREADS,
+            "kStreamsRows": table.streams_rows,
+            "kStreamsEdges": table.streams_edges,
+            "kStreamsIndices": table.streams_indices,
+            "kMergeFanIn": table.merge_fan_in,
+            "kBlockThreads": table.block_threads,
+            "kMinBlocks": table.min_blocks,
         }
         state_values = functor.wide_state * packs * width + functor.narrow_state
-        return Tiling(constants, 1, column_tiles, state_values * real_bytes, lanes, edge_lanes)
+        return Tiling(constants, 1, column_tiles, state_values * real_bytes, lanes, most_edge_lanes)
+
+    def edge_lanes(self, tiling: Tiling, mean_edges: float) -> int:
+        each = self.table.narrow_edges_per_lane if tiling.column_lanes <= 2 else self.table.edges_per_lane
+        return min(tiling.most_edge_lanes, ceil_power_of_two(max(1, math.ceil(mean_edges / each))))
 
     def grid(self, tiling: Tiling, work: Work, walks_edges: bool) -> tuple[int, ...]:
-        threads = work.items * work.head_tiles * tiling.column_lanes * tiling.edge_lanes
-        return ceil_div(threads, BLOCK_THREADS), tiling.column_tiles, BLOCK_THREADS
+        threads = work.items * work.head_tiles * tiling.column_lanes * work.edge_lanes
+        return ceil_div(threads, self.table.block_threads), tiling.column_tiles, self.table.block_threads
 
     def launch(
         self,

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import re
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +21,7 @@ _OPTIONS = (
     "--fmad=false",
     "--ptxas-options=-v",
 )
+_MIN_BLOCKS = re.compile(r"kMinBlocks = (\d+);")
 
 
 class Compiled(NamedTuple):
@@ -53,6 +55,15 @@ def version() -> str:
 
 
 def compile_cuda(source: str, architecture: str) -> Compiled:
+    """A kernel asks for `kMinBlocks` on a multiprocessor, and settles for as many as it can have without spilling."""
+    while True:
+        compiled, asked = _compile(source, architecture), _MIN_BLOCKS.search(source)
+        if not asked or asked[1] == "1" or not re.search(r"[1-9]\d* bytes (spill|stack frame)", compiled.log):
+            return compiled
+        source = _MIN_BLOCKS.sub(f"kMinBlocks = {int(asked[1]) * 3 // 4};", source)
+
+
+def _compile(source: str, architecture: str) -> Compiled:
     nvrtc, program = _library(), ctypes.c_void_p()
     options = [option.encode() for option in (*_OPTIONS, f"-arch={architecture}", f"-I{cache.CSRC}")]
 

@@ -1,18 +1,19 @@
-"""Sparse products: their pattern, on the host, and their values, by csrc/common/sparse.h."""
+"""Sparse products: their pattern, and their values, by csrc/common/sparse.h."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from fanin_kernels import cuda, extension, host_memory
+from fanin_kernels import device_structure, extension, host_memory
 from fanin_kernels.adjacency import NOTHING, Adjacency
 from fanin_kernels.cpu import CpuTarget
 from fanin_kernels.limits import MAX_INDEX
 from fanin_kernels.target import Target, ceil_div
 
+CUDA_THREADS = 256
 CUDA_LANES = 4  # per entry of a product
 BYTES_PER_ENTRY = 48  # of a stored product, with its values and what building it takes
 _CPU_ENTRIES_PER_TASK = 2**13
@@ -42,27 +43,52 @@ class Matrix(NamedTuple):
         return self.edges.counts[self.rows], self.edges.counts[self.columns]
 
 
-def product_pattern(a: tuple[Tensor, Tensor], b: tuple[Tensor, Tensor], num_columns: int) -> tuple[Tensor, Tensor]:
-    """The CSR offsets and sorted columns of `a @ b`, from theirs. All are int32 on the host."""
-    free = host_memory.available()
+def product_pattern(
+    target: Target,
+    a: tuple[Tensor, Tensor],
+    b: tuple[Tensor, Tensor],
+    num_columns: int,
+    reserve: Callable[[int], None] = lambda nbytes: None,
+) -> tuple[Tensor, Tensor]:
+    """The rows and columns of the entries of `a @ b`, in order, from their CSR offsets and columns. All are int32.
+
+    Args:
+        reserve: Told of more bytes that the result needs, before they are taken. It may raise.
+    """
+    free = target.available()
     limit = min(MAX_INDEX, free // BYTES_PER_ENTRY)
-    lengths = extension.ops().count_product(*a, *b, num_columns, limit)
+
+    def check(total: int) -> None:
+        if total > limit:
+            raise MemoryError(
+                f"the result has at least {total:,} edges and needs {total * BYTES_PER_ENTRY:,} bytes, "
+                f"but {free:,} are free and a graph holds at most {MAX_INDEX:,} edges"
+            )
+
+    if target.builds_structure(len(a[1]) + len(b[1])):
+        parts, total = [(a[1][:0], a[1][:0])], 0
+        for part in device_structure.product_rows(target, a, b, num_columns):
+            check(total := total + len(part[0]))
+            reserve(len(part[0]) * BYTES_PER_ENTRY)
+            parts.append(part)
+        rows, columns = (torch.cat(ends) for ends in zip(*parts, strict=True))
+        return rows, columns
+
+    on_host = [x.cpu() for x in (*a, *b)]
+    lengths = extension.ops().count_product(*on_host, num_columns, limit)
     offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
-    if (total := int(offsets[-1])) > limit:
-        raise MemoryError(
-            f"the result has at least {total:,} edges and needs {total * BYTES_PER_ENTRY:,} bytes, "
-            f"but {free:,} are free and a graph holds at most {MAX_INDEX:,} edges"
-        )
-    offsets, columns = offsets.int(), host_memory.empty([total], torch.int32)
-    extension.ops().fill_product(*a, *b, num_columns, offsets, columns)
-    return offsets, columns
+    check(total := int(offsets[-1]))
+    reserve(total * BYTES_PER_ENTRY)
+    columns = host_memory.empty([total], torch.int32)
+    extension.ops().fill_product(*on_host, num_columns, offsets.int(), columns)
+    return torch.repeat_interleave(lengths, output_size=total), columns
 
 
 @functools.cache
 def source(target: Target, double: bool, product: bool) -> str:
     constants = {"kLanes": 4}
     if not isinstance(target, CpuTarget):
-        constants = {"kLanes": CUDA_LANES if product else 1, "kBlockThreads": cuda.BLOCK_THREADS}
+        constants = {"kLanes": CUDA_LANES if product else 1, "kBlockThreads": CUDA_THREADS}
     return target.translation_unit("sparse", double, {"kProduct": product, **constants})
 
 
@@ -86,8 +112,8 @@ def sample(target: Target, a: Matrix, b: Matrix | None, out: Matrix) -> None:
     else:
         reads = [part for m in (a, b) for part in _arrays(m.edges.sorted_adjacency(m.rows) if m else None)]
         reads += [out.edges.endpoints(out.rows), out.edges.endpoints(out.columns)]
-        blocks = ceil_div(entries * (CUDA_LANES if b else 1), cuda.BLOCK_THREADS)
-        target.launch(kernel, [*reads, *values], [out.values], [entries], (), (blocks, 1, cuda.BLOCK_THREADS))
+        blocks = ceil_div(entries * (CUDA_LANES if b else 1), CUDA_THREADS)
+        target.launch(kernel, [*reads, *values], [out.values], [entries], (), (blocks, 1, CUDA_THREADS))
 
 
 def _arrays(rows: Adjacency | None) -> list[Tensor]:

@@ -10,9 +10,11 @@ from fanin_kernels.adjacency import NOTHING, Adjacency
 from fanin_kernels.target import Functor, Target, Work, ceil_div
 
 _ACCUMULATE, _MERGE, _EMIT = range(3)
-_MERGE_FAN_IN = 32
+_REMEMBERED_KERNELS = 256  # by one adjacency
 _NO_ADJACENCY = [NOTHING] * 5
 _CHUNK_NUMBERS = 2**15  # of a stage with no edges
+
+_Launch = tuple[list[int], tuple[int, ...]]  # its sizes and its grid
 
 
 def stage_source(target: Target, functor: Functor) -> str:
@@ -44,28 +46,39 @@ class StageKernel:
             work = Work(rows, min(rows, ceil_div(rows * self._width, _CHUNK_NUMBERS)), self._head_tiles)
             tensors = [*_NO_ADJACENCY, self._offsets, NOTHING, *reads]
             grid = self._target.grid(self._tiling, work, False)
-            self._target.launch(self._kernel, tensors, writes, [0, 0, rows, 0, *self._sizes], scalars, grid)
+            self._target.launch(self._kernel, tensors, writes, [0, 0, rows, 0, 0, *self._sizes], scalars, grid)
 
     def over_edges(
         self, adjacency: Adjacency, reads: list[Tensor], writes: list[Tensor], scalars: Sequence[float]
     ) -> None:
-        tiling = self._tiling
-        slot_bytes = tiling.state_bytes * tiling.column_lanes * tiling.column_tiles * self._head_tiles
-        has_partials = slot_bytes > 0 and adjacency.num_slots > 0
-        partials = self._target.empty([adjacency.num_slots * slot_bytes], torch.uint8) if has_partials else NOTHING
+        partial_bytes, launches = adjacency.launches.get(self) or self._prepare(adjacency)
+        partials = self._target.empty([partial_bytes], torch.uint8) if partial_bytes else NOTHING
         tensors = [*adjacency.tensors, self._offsets, partials, *reads]
-
-        def launch(phase: int, stride: int, items: int, chunks: int) -> None:
-            sizes = [phase, stride, items, adjacency.num_edges, *self._sizes]
-            grid = self._target.grid(tiling, Work(items, chunks, self._head_tiles), True)
+        for sizes, grid in launches:
             self._target.launch(self._kernel, tensors, writes, sizes, scalars, grid)
 
+    def _prepare(self, adjacency: Adjacency) -> tuple[int, list[_Launch]]:
+        target, tiling = self._target, self._tiling
+        slot_bytes = tiling.state_bytes * tiling.column_lanes * tiling.column_tiles * self._head_tiles
+        partial_bytes = slot_bytes * adjacency.num_slots
+        edge_lanes = target.edge_lanes(tiling, adjacency.num_edges / max(1, adjacency.num_items))
+
+        def launch(phase: int, stride: int, items: int, chunks: int, lanes: int) -> _Launch:
+            sizes = [phase, stride, items, adjacency.num_edges, lanes.bit_length() - 1, *self._sizes]
+            return sizes, target.grid(tiling, Work(items, chunks, self._head_tiles, lanes), True)
+
+        launches = []
         if adjacency.num_items:
-            launch(_ACCUMULATE, 0, adjacency.num_items, adjacency.chunks.numel() - 1)
-        if has_partials:
-            stride = 1
+            launches.append(launch(_ACCUMULATE, 0, adjacency.num_items, adjacency.chunks.numel() - 1, edge_lanes))
+        if partial_bytes:
+            stride, cut = 1, (adjacency.num_slots, adjacency.slot_chunks)
             while stride < adjacency.max_slots:
-                launch(_MERGE, stride, adjacency.num_slots, adjacency.slot_chunks)
-                stride *= _MERGE_FAN_IN
+                launches.append(launch(_MERGE, stride, *cut, 1))
+                stride *= target.merge_fan_in
             if self._emits:
-                launch(_EMIT, 0, adjacency.num_slots, adjacency.slot_chunks)
+                lanes = target.edge_lanes(tiling, target.scheduling(adjacency.num_edges).max_edges)
+                launches.append(launch(_EMIT, 0, *cut, lanes))
+        if len(adjacency.launches) >= _REMEMBERED_KERNELS:
+            adjacency.launches.clear()
+        adjacency.launches[self] = partial_bytes, launches
+        return partial_bytes, launches

@@ -1,5 +1,6 @@
 """A device, and the way to compile and launch kernels for it."""
 
+import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fanin_kernels import host_memory
 from fanin_kernels.geometry import Geometry
+
+NO_CHUNKS = 2**62
 
 
 class Scheduling(NamedTuple):
@@ -44,7 +48,7 @@ class Tiling:
     column_tiles: int
     state_bytes: int  # of one thread's partial result
     column_lanes: int = 1  # CUDA threads that share out a tile's columns
-    edge_lanes: int = 1  # and its edges
+    most_edge_lanes: int = 1  # sets of those that may share out its edges
 
 
 class Work(NamedTuple):
@@ -53,12 +57,15 @@ class Work(NamedTuple):
     items: int
     chunks: int
     head_tiles: int
+    edge_lanes: int = 1
 
 
 class Target(ABC):
     device: torch.device
     folder: str  # in csrc
     header_suffix: str
+    merge_fan_in = 32
+    cluster_from_bytes = math.inf  # of scattered reads, above which rows are best visited by community
 
     def __init__(self) -> None:
         self._kernels: dict[str, int] = {}
@@ -66,6 +73,8 @@ class Target(ABC):
 
     def kernel(self, source: str) -> int:
         """A handle on the compiled `source`. Threads may compile different kernels at once."""
+        if source in self._kernels:
+            return self._kernels[source]
         with self._locks.setdefault(source, threading.Lock()):
             if source not in self._kernels:
                 self._kernels[source] = self._load(source)
@@ -86,6 +95,21 @@ class Target(ABC):
 
     def copy(self, tensor: Tensor) -> Tensor:
         return self.empty(tensor.shape, tensor.dtype).copy_(tensor)
+
+    def builds_structure(self, count: int) -> bool:
+        """Whether this many ids are checked and sorted by torch on the device, rather than by the host."""
+        return False
+
+    def can_wait(self) -> bool:
+        """Whether the host may wait for the device just now."""
+        return True
+
+    def edge_lanes(self, tiling: Tiling, mean_edges: float) -> int:
+        return 1
+
+    def available(self) -> int:
+        """Bytes that are free on the device."""
+        return host_memory.available()
 
     @abstractmethod
     def describe(self) -> str: ...

@@ -9,7 +9,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from fanin import Client
-from fanin_kernels import cache, extension, host_compiler
+from fanin_kernels import cache, extension, host_compiler, host_memory
 from fanin_kernels.cuda import CudaTarget
 from fanin_service.engine import Engine
 
@@ -47,12 +47,18 @@ def _driver():
 
 
 class EmulatedGpu(CudaTarget):
-    def __init__(self, csrc=cache.CSRC):
-        super().__init__(torch.device("cpu"))
+    def __init__(self, csrc=cache.CSRC, table=None):
+        super().__init__(torch.device("cpu"), table)
         self._csrc = csrc
 
     def describe(self):
         return "CUDA emulator"
+
+    def can_wait(self):
+        return True
+
+    def available(self):
+        return host_memory.available()
 
     def open_driver(self):
         _driver()
@@ -93,5 +99,5 @@ class EmulatedGpu(CudaTarget):
 shared_gpu = functools.cache(EmulatedGpu)
 
 
-def connect(csrc=cache.CSRC):
-    return Client(Engine(shared_gpu(csrc)))
+def connect(csrc=cache.CSRC, table=None):
+    return Client(Engine(shared_gpu(csrc, table)))

@@ -63,6 +63,9 @@ void __stcs(T* address, T value) {
   *address = value;
 }
 
+template <class T>
+void __stwb(T* address, T value) { __stcs(address, value); }
+
 // What cuda/ptx.cuh says in PTX.
 inline float ptx_half_to_float(unsigned short half) { return __builtin_bit_cast(_Float16, half); }
 inline unsigned short ptx_float_to_half(float x) { return __builtin_bit_cast(unsigned short, static_cast<_Float16>(x)); }

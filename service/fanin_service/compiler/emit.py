@@ -24,6 +24,7 @@ class _Sink:
     wide: bool
     statement: Callable[[str], str]
     setup: str = ""
+    flush: str = ""  # what completes the statement, where a device holds back an edge's result
 
 
 def emit(layout: Layout, double: bool, walks_edges: bool) -> tuple[Functor, tuple[float, ...]]:
@@ -108,6 +109,8 @@ class _Stage:
                 "void emit(const Own& own, const Fetched& in, Edge edge)",
                 self._block(self.emitted, [*self.kept, *self.fetched]),
             ),
+            *_method("void flush_accumulated(Edge edge)", [sink.flush for sink in self.accumulated if sink.flush]),
+            *_method("void flush_emitted(Edge edge)", [sink.flush for sink in self.emitted if sink.flush]),
         ]
         return ["struct Stage {", *_indent(members), "};"]
 
@@ -164,6 +167,9 @@ class _Stage:
 
     def _write(self, slot: int, role: Role, term: Term) -> _Sink:
         guard = "if (stores) " if role is Role.ROW else ""
+        if not self.is_wide(term) and role is Role.EDGE:
+            write = f"tile.write_edge(a{slot}, edge.id, {{}});".format
+            return _Sink((term,), False, write, flush=f"tile.flush(a{slot}, edge.id);")
         if not self.is_wide(term):
             return _Sink((term,), False, lambda x: f"{guard}tile.write_narrow(a{slot}, {role.value}, {x});")
         setup = f"auto out{slot} = tile.writer(a{slot}, {role.value});"

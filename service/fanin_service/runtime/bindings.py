@@ -58,15 +58,15 @@ class Bindings:
     def shape(self, node: Node) -> tuple[int, ...]:
         return node.shape if node.domain is None else (self.count(node.domain), *node.shape)
 
-    def tensor(self, node: Node) -> Tensor:
-        """An input on the device. It is the caller's or the store's, and must not be changed or returned."""
+    def tensor(self, node: Node, on_device: bool = True) -> Tensor:
+        """An input. It is the caller's or the store's, and must not be changed or returned."""
         bound = self._bound(node, object, "a tensor")
         if isinstance(bound, FieldRef):
             tensor = self._resolve(bound.graph).field(bound)
         elif isinstance(bound, Tensor):
-            tensor = self.target.put(bound.detach() if bound.requires_grad else bound)
+            tensor = bound.detach() if bound.requires_grad else bound
         elif arrays.is_array(bound):
-            tensor = self.target.put(arrays.to_torch(bound))
+            tensor = arrays.to_torch(bound)
         else:
             raise InvalidArgument(f"input {node.attrs['slot']} must be a tensor or a field")
 
@@ -77,7 +77,7 @@ class Bindings:
             raise error(f"{node.attrs['label']} is {dtype}{list(shape)}, but the program takes {node.dtype}{wanted}")
         if domain and shape[0] != self.count(domain):
             self.require_rows(node.attrs["label"], shape[0], domain)
-        return tensor
+        return self.target.put(tensor) if on_device else tensor
 
     def require_rows(self, label: str, rows: int, domain: Node) -> None:
         if rows != (count := self.count(domain)):

@@ -1,5 +1,6 @@
 """A plan with its kernels compiled for one device."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,10 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fanin.ir import Node, postorder
+from fanin.ir import Node, dtypes, postorder
 from fanin_kernels.stage import StageKernel, stage_source
 from fanin_kernels.target import Target
 from fanin_service.compiler.plan import Stage, inputs_of, make_plan
+from fanin_service.compiler.terms import Role
 from fanin_service.runtime import products as products  # adds its steps to the table
 from fanin_service.runtime import steps
 from fanin_service.runtime.bindings import ROW_CHECKS, Bindings
@@ -24,13 +26,15 @@ class Checks:
 
     def __init__(self, program: Sequence[Node]) -> None:
         nodes = postorder(program)
-        self._inputs = [node for node in nodes if node.op == "input"]
+        # Segment bounds are read by the host if they are few, so they stay where they are until then.
+        placed = {*program, *(arg for node in nodes if node.op != "segments" for arg in node.args)}
+        self._inputs = [(node, node in placed) for node in nodes if node.op == "input"]
         self._row_checks = [(ROW_CHECKS[node.op], node) for node in nodes if node.op in ROW_CHECKS]
         self._graph = next((node for node in nodes if node.op == "graph"), None)
 
     def inputs(self, bound: Bindings) -> dict[Node, Any]:
         bound.check_references()
-        tensors = {node: bound.tensor(node) for node in self._inputs}
+        tensors = {node: bound.tensor(node, placed) for node, placed in self._inputs}
         for check, node in self._row_checks:
             check(bound, node)
         return tensors
@@ -89,6 +93,15 @@ def _launcher(target: Target, stage: Stage) -> Callable[[Bindings, Values], None
     kernel = StageKernel(target, stage.functor)
     inputs, outputs = [node for node, _ in stage.reads], [(node, steps.dtype_of(node)) for node, _ in stage.writes]
 
+    neighbour_bytes, edge_bytes = (
+        sum(
+            math.prod(node.shape) * dtypes.itemsize(node.dtype)
+            for node, each in (*stage.reads, *stage.writes)
+            if each is role
+        )
+        for role in (Role.NEIGHBOUR, Role.EDGE)
+    )
+
     def launch(bound: Bindings, values: Values) -> None:
         reads, writes = [target.as_operand(values[node]) for node in inputs], []
         for node, dtype in outputs:
@@ -96,7 +109,8 @@ def _launcher(target: Target, stage: Stage) -> Callable[[Bindings, Values], None
         if stage.relation is None:
             kernel.over_rows(bound.count(stage.rows), reads, writes, stage.scalars)
         else:
-            kernel.over_edges(values[stage.relation].adjacency(stage.side), reads, writes, stage.scalars)
+            rows = values[stage.relation].walk(stage.side, neighbour_bytes, edge_bytes)
+            kernel.over_edges(rows, reads, writes, stage.scalars)
 
     return launch
 

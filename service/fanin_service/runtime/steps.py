@@ -11,9 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fanin import arrays
 from fanin.errors import InvalidArgument
 from fanin.ir import Node, functions
 from fanin_kernels.target import Target
+from fanin_service.runtime import reuse
 from fanin_service.runtime.bindings import Bindings, members_of
 from fanin_service.store import ids
 from fanin_service.store.relation import Relation
@@ -69,7 +71,8 @@ def _bundle(bound: Bindings, node: Node, *parts: Relation) -> Relation:
 
 @step
 def _subset(bound: Bindings, node: Node, whole: Relation, edge_ids: Tensor) -> Relation:
-    chosen = bound.target.put(ids.checked_ids(ids.on_host(edge_ids), whole.num_edges, node.attrs["label"], "edges"))
+    given = ids.readable(bound.target, edge_ids)
+    chosen = bound.target.put(ids.checked_ids(given, whole.num_edges, node.attrs["label"], "edges"))
     endpoints = {side: whole.endpoints(side).index_select(0, chosen) for side in whole.counts}
     return Relation.from_endpoints(bound.target, whole.counts, endpoints)
 
@@ -81,13 +84,14 @@ def _pairs(bound: Bindings, node: Node, *ends: Tensor) -> Relation:
 
 @step
 def _index(bound: Bindings, node: Node, index: Tensor) -> Relation:
-    return _relation_between(bound, node, {"dst": index})
+    count = bound.count(node.end("dst"))
+    return reuse.relation_of(index, (bound.target, count), lambda: _relation_between(bound, node, {"dst": index}))
 
 
 def _relation_between(bound: Bindings, node: Node, ends: dict[str, Tensor]) -> Relation:
     counts, label = {side: bound.count(node.end(side)) for side in ends}, node.attrs["label"]
     checked = {
-        side: ids.checked_ids(ids.on_host(x), counts[side], label, members_of(node.end(side)))
+        side: ids.checked_ids(ids.readable(bound.target, x), counts[side], label, members_of(node.end(side)))
         for side, x in ends.items()
     }
     return Relation.from_endpoints(bound.target, counts, checked)
@@ -95,28 +99,32 @@ def _relation_between(bound: Bindings, node: Node, ends: dict[str, Tensor]) -> R
 
 @step
 def _segments(bound: Bindings, node: Node, bounds: Tensor) -> Relation:
-    given, count = ids.on_host(bounds), bound.count(node.end("dst"))
-    build = _runs if len(given) > _FEW_SEGMENTS else _remembered_runs
-    relation = build(bound.target, node, given.tobytes(), bound.count(node.rows))
+    target, total, count = bound.target, bound.count(node.rows), bound.count(node.end("dst"))
+    if len(bounds) <= _FEW_SEGMENTS:
+        relation = _few_runs(target, node, arrays.to_numpy(bounds).tobytes(), total)
+    else:
+        key = target, node.attrs["offsets"], total
+        relation = reuse.relation_of(bounds, key, lambda: _runs(target, node, ids.readable(target, bounds), total))
     if relation.counts["dst"] != count:
         raise InvalidArgument(f"{node.attrs['label']} gives {relation.counts['dst']} segments, but {count} are needed")
     return relation
 
 
-def _runs(target: Target, node: Node, bounds: bytes, total: int) -> Relation:
+def _runs(target: Target, node: Node, bounds: ids.Ids, total: int) -> Relation:
     check = ids.checked_offsets if node.attrs["offsets"] else ids.offsets_of_lengths
-    offsets = check(np.frombuffer(bounds, node.args[0].dtype), total, node.attrs["label"], members_of(node.rows))
-    return Relation.from_offsets(target, offsets)
+    return Relation.from_offsets(target, check(bounds, total, node.attrs["label"], members_of(node.rows)), total)
 
 
 # A model passes the same lengths at every step, and scheduling them costs as much as a small product.
-_remembered_runs = functools.lru_cache(16)(_runs)
+@functools.lru_cache(16)
+def _few_runs(target: Target, node: Node, bounds: bytes, total: int) -> Relation:
+    return _runs(target, node, np.frombuffer(bounds, node.args[0].dtype), total)
 
 
 @step
 def _whole(bound: Bindings, node: Node) -> Relation:
     offsets = torch.tensor([0, bound.count(node.rows)], dtype=torch.int32, device="cpu")
-    return Relation.from_offsets(bound.target, offsets)
+    return Relation.from_offsets(bound.target, offsets, bound.count(node.rows))
 
 
 @step

@@ -10,13 +10,18 @@ from fanin import arrays, commands
 from fanin.commands import BIPARTITE, HOMOGENEOUS, DeriveGraph, Frame
 from fanin.errors import InvalidArgument, quote, require_choice
 from fanin.ir.rules import EdgeType
-from fanin_kernels import sparse
+from fanin_kernels import device_structure, sparse
 from fanin_kernels.target import Target
 from fanin_service.store.graph import Field, StoredGraph, new_identity
 from fanin_service.store.relation import Relation
 
+Reserve = Callable[[int], None]
 
-def derive(target: Target, command: DeriveGraph, graphs: Sequence[StoredGraph]) -> StoredGraph:
+
+def derive(
+    target: Target, command: DeriveGraph, graphs: Sequence[StoredGraph], reserve: Reserve = lambda nbytes: None
+) -> StoredGraph:
+    """`reserve` is told the bytes of a product or a sum as they are counted, in one or more parts. It may raise."""
     require_choice("'operation'", command.operation, _OPERATIONS)
     operation, count = _OPERATIONS[command.operation]
     if not graphs or count not in (None, len(graphs)):
@@ -25,7 +30,7 @@ def derive(target: Target, command: DeriveGraph, graphs: Sequence[StoredGraph]) 
     parts = [
         dataclasses.replace(part, fields={k: f for k, f in part.fields.items() if command.keeps(*k)}) for part in parts
     ]
-    result = operation(target, command, *parts)
+    result = operation(target, command, reserve, *parts)
     name, graph_id = new_identity(command.name)
     return dataclasses.replace(
         result,
@@ -50,7 +55,7 @@ def _only(graph: StoredGraph, etypes: Sequence[EdgeType] | None) -> StoredGraph:
     )
 
 
-def _reverse(target: Target, command: DeriveGraph, graph: StoredGraph) -> StoredGraph:
+def _reverse(target: Target, command: DeriveGraph, reserve: Reserve, graph: StoredGraph) -> StoredGraph:
     def turned(frame: Frame) -> Frame:
         return frame if isinstance(frame, str) else frame[::-1]
 
@@ -62,13 +67,13 @@ def _reverse(target: Target, command: DeriveGraph, graph: StoredGraph) -> Stored
     )
 
 
-def _add_self_loop(target: Target, command: DeriveGraph, graph: StoredGraph) -> StoredGraph:
+def _add_self_loop(target: Target, command: DeriveGraph, reserve: Reserve, graph: StoredGraph) -> StoredGraph:
     etype = command.etype or _sole_relation("add_self_loop", graph)[0]
     relation = graph.relation(etype)
     if etype[0] != etype[2]:
         raise InvalidArgument(f"add_self_loop: {quote(etype)} joins two node types, so it can have no loops")
     count = graph.count(etype[0])
-    nodes = target.put(torch.arange(count, dtype=torch.int32, device="cpu"))
+    nodes = device_structure.steps(target, count)
     loops = Relation.from_endpoints(target, relation.counts, {"src": nodes, "dst": nodes})
     looped = Relation.joined(relation.counts, [(relation, {}), (loops, {})]).with_both_sides()
     fields = dict(graph.fields)
@@ -80,7 +85,7 @@ def _add_self_loop(target: Target, command: DeriveGraph, graph: StoredGraph) -> 
     return dataclasses.replace(graph, relations={**graph.relations, etype: looped}, fields=fields, batch_sizes={})
 
 
-def _batch(target: Target, command: DeriveGraph, *graphs: StoredGraph) -> StoredGraph:
+def _batch(target: Target, command: DeriveGraph, reserve: Reserve, *graphs: StoredGraph) -> StoredGraph:
     first = graphs[0]
     for position, graph in enumerate(graphs):
         if differences := _schema(graph) ^ _schema(first):
@@ -118,7 +123,9 @@ def _schema(graph: StoredGraph) -> set[str]:
     return {*graph.num_nodes, *map(str, graph.relations), *fields}
 
 
-def _product(target: Target, command: DeriveGraph, left: StoredGraph, right: StoredGraph) -> StoredGraph:
+def _product(
+    target: Target, command: DeriveGraph, reserve: Reserve, left: StoredGraph, right: StoredGraph
+) -> StoredGraph:
     (_, a), (_, b) = _sole_relation("csrmm", left), _sole_relation("csrmm", right)
     counts = {"src": a.counts["src"], "dst": b.counts["dst"]}
     if a.counts["dst"] != b.counts["src"]:
@@ -126,11 +133,11 @@ def _product(target: Target, command: DeriveGraph, left: StoredGraph, right: Sto
     is_square = counts["src"] == counts["dst"]
     if command.num_vtypes == 1 and not is_square:
         raise InvalidArgument(f"csrmm: 'num_vtypes' is 1, but the product is {counts['src']} by {counts['dst']}")
-    pattern = sparse.product_pattern(_csr(a), _csr(b), counts["dst"])
+    pattern = sparse.product_pattern(target, _csr(a), _csr(b), counts["dst"], reserve)
     return _matrix(target, left, counts, pattern, is_square and command.num_vtypes != 2)
 
 
-def _sum(target: Target, command: DeriveGraph, *graphs: StoredGraph) -> StoredGraph:
+def _sum(target: Target, command: DeriveGraph, reserve: Reserve, *graphs: StoredGraph) -> StoredGraph:
     etypes, terms = zip(*(_sole_relation("csrsum", graph) for graph in graphs), strict=True)
     counts = terms[0].counts
     for position, term in enumerate(terms):
@@ -138,9 +145,9 @@ def _sum(target: Target, command: DeriveGraph, *graphs: StoredGraph) -> StoredGr
             shapes = [f"{each['src']} by {each['dst']}" for each in (term.counts, counts)]
             raise InvalidArgument(f"csrsum: 'graphs[{position}]' is {shapes[0]}, but 'graphs[0]' is {shapes[1]}")
     # The identity times all the edges sorts them and drops the repeats.
-    steps = torch.arange(counts["src"] + 1, dtype=torch.int32, device="cpu")
+    steps = device_structure.steps(target, counts["src"] + 1)
     every_edge = Relation.joined(counts, [(term, {}) for term in terms])
-    pattern = sparse.product_pattern((steps, steps[:-1]), _csr(every_edge), counts["dst"])
+    pattern = sparse.product_pattern(target, (steps, steps[:-1]), _csr(every_edge), counts["dst"], reserve)
     return _matrix(target, graphs[0], counts, pattern, etypes[0][0] == etypes[0][2])
 
 
@@ -152,15 +159,14 @@ def _sole_relation(name: str, graph: StoredGraph) -> tuple[EdgeType, Relation]:
 
 def _csr(relation: Relation) -> tuple[Tensor, Tensor]:
     rows = relation.adjacency("src")
-    return rows.offsets.cpu(), rows.neighbours.cpu()
+    return rows.offsets, rows.neighbours
 
 
 def _matrix(
     target: Target, like: StoredGraph, counts: Mapping[str, int], pattern: tuple[Tensor, Tensor], one_type: bool
 ) -> StoredGraph:
-    (offsets, columns), etype = pattern, HOMOGENEOUS if one_type else BIPARTITE
+    (rows, columns), etype = pattern, HOMOGENEOUS if one_type else BIPARTITE
     commands.check_count(len(columns), "the number of edges")
-    rows = torch.repeat_interleave(offsets.diff(), output_size=len(columns))
     relation = Relation.from_endpoints(target, counts, {"src": rows, "dst": columns}).with_both_sides()
     num_nodes = {etype[0]: counts["src"], etype[2]: counts["dst"]}
     return StoredGraph(like.name, like.id, like.device, like.id_dtype, num_nodes, {etype: relation})

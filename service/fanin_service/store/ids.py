@@ -1,27 +1,39 @@
-"""The checks that let kernels trust their indices. Each gives a private int32 copy on the host."""
+"""The checks that let kernels trust their indices. Each gives a private int32 copy, where the ids were read."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fanin import arrays
 from fanin.commands import MAX_COUNT, check_count
 from fanin.errors import InvalidArgument
 from fanin_kernels import host_memory
+from fanin_kernels.target import Target
+
+Ids = np.ndarray | Tensor
 
 
-def on_host(ids: Tensor) -> np.ndarray:
-    return ids.detach().cpu().numpy()
+def readable(target: Target, ids: arrays.Array) -> Ids:
+    """A long tensor is checked on the device, and anything else as NumPy."""
+    if isinstance(ids, Tensor) and ids.dtype in (torch.int32, torch.int64) and target.builds_structure(len(ids)):
+        return target.put(ids)
+    return arrays.to_numpy(ids)
 
 
-def count_needed(ids: np.ndarray, label: str) -> int:
+def count_needed(ids: Ids, label: str) -> int:
     """One more than the largest id."""
     largest = int(ids.max()) if len(ids) else -1
     if largest >= MAX_COUNT:
-        raise InvalidArgument(f"{label}[{ids.argmax()}] is {largest}, but ids must be below {MAX_COUNT:,}")
+        raise InvalidArgument(f"{label}[{int(ids.argmax())}] is {largest}, but ids must be below {MAX_COUNT:,}")
     return max(largest + 1, 0)
 
 
-def checked_ids(ids: np.ndarray, count: int, label: str, members: str) -> Tensor:
+def checked_ids(ids: Ids, count: int, label: str, members: str) -> Tensor:
+    if isinstance(ids, Tensor):
+        least, most = torch.stack(ids.aminmax()).tolist()
+        if least >= 0 and most < count:
+            return _as_int32(ids)
+        ids = arrays.to_numpy(ids)  # the host words every refusal
     if len(ids) and (ids.min() < 0 or int(ids.max()) >= count):
         position = int(((ids < 0) | (ids >= count)).argmax())
         valid = f"use ids from 0 to {count - 1}" if count else "no id is valid"
@@ -29,7 +41,11 @@ def checked_ids(ids: np.ndarray, count: int, label: str, members: str) -> Tensor
     return _as_int32(ids)
 
 
-def checked_offsets(offsets: np.ndarray, total: int, label: str, members: str) -> Tensor:
+def checked_offsets(offsets: Ids, total: int, label: str, members: str) -> Tensor:
+    if isinstance(offsets, Tensor):
+        if torch.stack([offsets[0], offsets[-1], (offsets[1:] < offsets[:-1]).any()]).tolist() == [0, total, 0]:
+            return _as_int32(offsets)
+        offsets = arrays.to_numpy(offsets)
     if not len(offsets):
         raise InvalidArgument(f"{label} is empty; it must start with 0")
     if offsets[0] != 0:
@@ -42,7 +58,13 @@ def checked_offsets(offsets: np.ndarray, total: int, label: str, members: str) -
     return _as_int32(offsets)
 
 
-def offsets_of_lengths(lengths: np.ndarray, total: int, label: str, members: str) -> Tensor:
+def offsets_of_lengths(lengths: Ids, total: int, label: str, members: str) -> Tensor:
+    if isinstance(lengths, Tensor):
+        ends = lengths.cumsum(0)
+        least, most, last = torch.stack([*lengths.aminmax(), ends[-1]]).tolist()
+        if least >= 0 and most <= total == last:
+            return _as_int32(torch.nn.functional.pad(ends, (1, 0)))
+        lengths = arrays.to_numpy(lengths)
     if len(lengths) and lengths.min() < 0:
         at = int((lengths < 0).argmax())
         raise InvalidArgument(f"{label}[{at}] is {lengths[at]}; a length cannot be negative")
@@ -56,8 +78,10 @@ def offsets_of_lengths(lengths: np.ndarray, total: int, label: str, members: str
     return _as_int32(offsets)
 
 
-def _as_int32(ids: np.ndarray) -> Tensor:
+def _as_int32(ids: Ids) -> Tensor:
     check_count(len(ids), "the number of ids")
+    if isinstance(ids, Tensor):
+        return ids.to(torch.int32, memory_format=torch.contiguous_format, copy=True)
     narrowed = host_memory.empty([len(ids)], torch.int32)
     np.copyto(narrowed.numpy(), ids, casting="unsafe")
     return narrowed

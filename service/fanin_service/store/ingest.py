@@ -23,21 +23,24 @@ class _End(NamedTuple):
     """One side of an uploaded relation."""
 
     ntype: str
-    array: np.ndarray
+    array: ids.Ids
     label: str
     compressed: bool  # offsets by node, rather than a node per edge
 
 
 def build_graph(target: Target, command: CreateGraph) -> StoredGraph:
     uploads.check(command)
-    ends = {etype: _ends(etype, command.relations[etype]) for etype in sorted(command.relations)}
+    ends = {etype: _ends(target, etype, command.relations[etype]) for etype in sorted(command.relations)}
     counts = dict(command.num_nodes)
     for end in (end for sides in ends.values() for end in sides.values() if end.ntype not in command.num_nodes):
         needed = len(end.array) - 1 if end.compressed else ids.count_needed(end.array, end.label)
         counts[end.ntype] = max(needed, counts.get(end.ntype, 0))
 
     sizes = [(counts[e.ntype], len(command.relations[etype].arrays[1])) for etype in ends for e in ends[etype].values()]
-    host_memory.require(sum(adjacency.build_bytes(*size) for size in sizes), "storing the graph")
+    host_memory.require(
+        sum(adjacency.build_bytes(*size) for size in sizes if not target.builds_structure(max(size))),
+        "storing the graph",
+    )
     relations = {etype: _build_relation(target, sides, counts) for etype, sides in ends.items()}
     fields: dict[tuple[Frame, str], Field] = {
         (etype, name): Field(_edge_field(target, name, data, relations[etype].num_edges), 1)
@@ -46,7 +49,7 @@ def build_graph(target: Target, command: CreateGraph) -> StoredGraph:
     }
 
     name, graph_id = new_identity(command.name)
-    narrow = all(end.array.dtype == np.int32 for sides in ends.values() for end in sides.values())
+    narrow = all(arrays.dtype_of(end.array) == "int32" for sides in ends.values() for end in sides.values())
     return StoredGraph(
         name=name,
         id=graph_id,
@@ -67,12 +70,12 @@ def members(frame: Frame) -> str:
     return plain.get(frame, f"{quote(frame)} nodes")
 
 
-def _ends(etype: EdgeType, edges: Edges) -> dict[str, _End]:
+def _ends(target: Target, etype: EdgeType, edges: Edges) -> dict[str, _End]:
     prefix = "" if etype in (HOMOGENEOUS, BIPARTITE) else f"relation {quote(etype[1])}: "
     sides = ("dst", "src") if edges.format == "csc" else SIDES
     ntypes = {"src": etype[0], "dst": etype[2]}
     return {
-        side: _End(ntypes[side], arrays.to_numpy(array), f"{prefix}'{name}'", name == "indptr")
+        side: _End(ntypes[side], ids.readable(target, array), f"{prefix}'{name}'", name == "indptr")
         for side, array, name in zip(sides, edges.arrays, commands.EDGE_ARRAYS[edges.format], strict=True)
     }
 

@@ -8,9 +8,12 @@ from torch import Tensor
 
 from fanin.commands import check_count
 from fanin.ir.build import other_side
-from fanin_kernels import adjacency
+from fanin_kernels import adjacency, device_structure, locality
 from fanin_kernels.adjacency import NOTHING, Adjacency
 from fanin_kernels.target import Target
+
+_CACHE_LINE = 128
+_WALKS_BEFORE_CLUSTERING = 3  # finding communities costs a few walks, which a passing relation would not win back
 
 
 class Relation:
@@ -24,6 +27,7 @@ class Relation:
         self._endpoints: dict[str, Tensor] = {}
         self._adjacencies: dict[str, Adjacency] = {}
         self._sorted: dict[str, Adjacency] = {}
+        self._uncached_walks = 0
 
     @classmethod
     def from_endpoints(cls, target: Target, counts: Mapping[str, int], endpoints: Mapping[str, Tensor]) -> "Relation":
@@ -33,10 +37,10 @@ class Relation:
         return relation
 
     @classmethod
-    def from_offsets(cls, target: Target, offsets: Tensor) -> "Relation":
-        """Consecutive runs of edges, from checked int32 offsets on the host."""
-        relation = cls(target, {"dst": len(offsets) - 1}, int(offsets[-1]))
-        relation._adjacencies["dst"] = adjacency.from_offsets(target, offsets)
+    def from_offsets(cls, target: Target, offsets: Tensor, num_edges: int) -> "Relation":
+        """Consecutive runs of edges, from checked int32 offsets on the host or the device."""
+        relation = cls(target, {"dst": len(offsets) - 1}, num_edges)
+        relation._adjacencies["dst"] = adjacency.from_offsets(target, num_edges, offsets)
         return relation
 
     @classmethod
@@ -62,8 +66,10 @@ class Relation:
 
     @property
     def nbytes(self) -> int:
-        parts: list[Tensor | Adjacency] = [*self._endpoints.values(), *self._adjacencies.values()]
-        return sum(part.nbytes for part in parts)
+        """All that it holds now. That grows as programs ask for other orders of its rows and edges."""
+        sides = [*self._adjacencies.copy().values(), *self._sorted.copy().values()]
+        tensors = [*self._endpoints.values(), *(tensor for rows in sides for tensor in rows.held())]
+        return sum({tensor.data_ptr(): tensor.nbytes for tensor in tensors}.values())
 
     def endpoints(self, side: str) -> Tensor:
         if side not in self._endpoints:
@@ -74,9 +80,28 @@ class Relation:
         """CSC for "dst", CSR for "src"."""
         if side not in self._adjacencies:
             others = self._endpoints.get(other_side(side), NOTHING)
-            rows = self._endpoints[side].cpu()
-            self._adjacencies[side] = adjacency.group_edges(self.target, rows, others.cpu(), self.counts[side])
+            self._adjacencies[side] = adjacency.group_edges(
+                self.target, self._endpoints[side], others, self.counts[side]
+            )
         return self._adjacencies[side]
+
+    def walk(self, side: str, neighbour_bytes: int, edge_bytes: int) -> Adjacency:
+        """The adjacency for a kernel that touches this much of each neighbour and of each edge."""
+        rows = self._adjacencies.get(side) or self.adjacency(side)
+        if self.num_edges * (neighbour_bytes + edge_bytes) < self.target.cluster_from_bytes:
+            return rows
+        scattered = neighbour_bytes * min(self.counts.get(other_side(side), 0), self.num_edges)
+        if edge_bytes < _CACHE_LINE and rows.edge_ids.numel():
+            scattered += edge_bytes * self.num_edges
+        if scattered < self.target.cluster_from_bytes or len(self.counts) < 2:
+            return rows
+        if rows.clustered is None:
+            self._uncached_walks += 1
+            if self._uncached_walks >= _WALKS_BEFORE_CLUSTERING and self.target.can_wait():
+                sides = self.adjacency("dst"), self.adjacency("src")
+                for each, order in zip(sides, locality.community_orders(self.target, sides), strict=True):
+                    each.clustered = adjacency.reordered(self.target, each, order)
+        return rows.clustered or rows
 
     def sorted_adjacency(self, side: str) -> Adjacency:
         """Like `adjacency`, with each row in order of neighbour rather than of edge id."""
@@ -84,16 +109,14 @@ class Relation:
             # A stable sort by row, of edges that are already in order of neighbour.
             by_neighbour, order = self.adjacency(other_side(side)), self.edge_order(other_side(side))
             neighbours = self.endpoints(other_side(side)).index_select(0, order)
-            rows = adjacency.group_edges(
-                self.target, by_neighbour.neighbours.cpu(), neighbours.cpu(), self.counts[side]
-            )
+            rows = adjacency.group_edges(self.target, by_neighbour.neighbours, neighbours, self.counts[side])
             edge_ids = order.index_select(0, rows.edge_ids) if rows.edge_ids.numel() else order
             self._sorted[side] = dataclasses.replace(rows, edge_ids=edge_ids)
         return self._sorted[side]
 
     def edge_order(self, side: str) -> Tensor:
         if self.is_sorted(side):
-            return self.target.put(torch.arange(self.num_edges, dtype=torch.int32, device="cpu"))
+            return device_structure.steps(self.target, self.num_edges)
         return self.adjacency(side).edge_ids
 
     def is_sorted(self, side: str) -> bool:

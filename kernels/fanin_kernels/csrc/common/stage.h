@@ -17,10 +17,9 @@ namespace fanin {
 
 // The positions in Args, mirrored in fanin_kernels/stage.py.
 enum TensorAt { kItemsAt, kCutsAt, kChunksAt, kNeighboursAt, kEdgeIdsAt, kOffsetsAt, kPartialsAt, kOperandsAt };
-enum SizeAt { kPhaseAt, kMergeStrideAt, kCountAt, kEdgesAt, kHeadTilesAt, kColumnTilesAt, kColumnsAt, kStridesAt };
+enum SizeAt { kPhaseAt, kMergeStrideAt, kCountAt, kEdgesAt, kSpreadAt, kHeadTilesAt, kColumnTilesAt, kColumnsAt, kStridesAt };
 
 enum Phase { kAccumulate, kMerge, kEmit };
-constexpr int kMergeFanIn = 32;
 
 struct Edge {
   i32 neighbour, id;
@@ -45,10 +44,10 @@ template <class Stage, class Walk>
 FANIN_INLINE bool merge_slots(const Stage& stage, const Walk& walk, const Cut& cut, i32 slot, i64 stride,
                               typename Stage::State& state) {
   const i64 position = slot - cut.first_slot;
-  if (stride >= cut.slots || position % (stride * kMergeFanIn) != 0 || !walk.leads()) return false;
+  if (stride >= cut.slots || (position & (stride * kMergeFanIn - 1)) != 0 || !walk.leads()) return false;
   stage.copy(state, *walk.partial(slot));
-  FANIN_NO_UNROLL for (i64 next = stride; next < stride * kMergeFanIn && position + next < cut.slots; next += stride)
-    stage.merge(state, *walk.partial(slot + next));
+  const int later = u32(cut.slots - position - 1) / u32(stride), count = later < kMergeFanIn ? later : kMergeFanIn - 1;
+  FANIN_SOME_UNROLL for (int i = 1; i <= count; ++i) stage.merge(state, *walk.partial(slot + i * stride));
   stage.copy(*walk.partial(slot), state);
   return true;
 }
@@ -67,7 +66,8 @@ FANIN_INLINE void run_item(const Stage& stage, const Walk& walk, const Args& arg
       i32 degree = item.end - item.begin;
       if (phase == kAccumulate) {
         stage.start(state);
-        walk.edges(stage, item, [&](const auto& in, Edge edge) FANIN_LAMBDA { stage.accumulate(state, own, in, edge); });
+        walk.edges(stage, item, [&](const auto& in, Edge edge) FANIN_LAMBDA { stage.accumulate(state, own, in, edge); },
+                   [&](Edge edge) FANIN_LAMBDA { stage.flush_accumulated(edge); });
         walk.combine(stage, state);
         if (item.cut >= 0) {
           if (walk.leads()) stage.copy(*walk.partial(index), state);
@@ -84,7 +84,8 @@ FANIN_INLINE void run_item(const Stage& stage, const Walk& walk, const Args& arg
     }
     if constexpr (Stage::kEmits) {
       if (phase != kMerge)
-        walk.edges(stage, item, [&](const auto& in, Edge edge) FANIN_LAMBDA { stage.emit(own, in, edge); });
+        walk.edges(stage, item, [&](const auto& in, Edge edge) FANIN_LAMBDA { stage.emit(own, in, edge); },
+                   [&](Edge edge) FANIN_LAMBDA { stage.flush_emitted(edge); });
     }
   }
 }

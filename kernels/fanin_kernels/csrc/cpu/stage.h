@@ -23,8 +23,8 @@ struct Walk {
   FANIN_INLINE State* partial(i64 slot) const { return partials + slot * tiles; }
   FANIN_INLINE void combine(const Stage&, State&) const {}
 
-  template <class Visit>
-  FANIN_INLINE void edges(const Stage& stage, const Item& item, Visit visit) const {
+  template <class Visit, class Flush>
+  FANIN_INLINE void edges(const Stage& stage, const Item& item, Visit visit, Flush) const {
     for (i64 position = item.begin; position < item.end; ++position) {
       // Looks past the end of the row on purpose: most rows are shorter than the distance.
       const i64 ahead = position + kPrefetchDistance;

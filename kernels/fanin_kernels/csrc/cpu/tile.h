@@ -104,6 +104,12 @@ struct Tile {
   template <class T, class V>
   FANIN_INLINE void write_narrow(const Operand<T>& operand, i64 row, V x) const { store<kHeads>(writer(operand, row), x); }
 
+  template <class T, class V>
+  FANIN_INLINE void write_edge(const Operand<T>& operand, i32 edge, V x) const { write_narrow(operand, edge, x); }
+
+  template <class T>
+  FANIN_INLINE void flush(const Operand<T>&, i32) const {}
+
   template <bool kWide, bool kToWrite, class T>
   FANIN_INLINE void prefetch(const Operand<T>& operand, i64 row) const {
     if (kToWrite && kWide && operand.streams) return;

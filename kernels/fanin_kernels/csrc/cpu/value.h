@@ -8,6 +8,7 @@
 #define FANIN_LAMBDA __attribute__((always_inline))
 #define FANIN_UNROLL _Pragma("GCC unroll 16")
 #define FANIN_NO_UNROLL
+#define FANIN_SOME_UNROLL FANIN_NO_UNROLL
 #define FANIN_COPY __builtin_memcpy
 
 #include "common/storage.h"

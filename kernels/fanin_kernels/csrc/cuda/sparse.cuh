@@ -40,12 +40,12 @@ extern "C" __global__ void __launch_bounds__(fanin::kBlockThreads) fanin_kernel(
   const i64 entry = (i64{blockIdx.x} * kBlockThreads + threadIdx.x) / kLanes;
   if (entry >= args.size[0]) return;
   const Rows a(args, 0), b(args, 3);
-  const i32 i = load_index(tensor<i32>(args, 6) + entry), j = load_index(tensor<i32>(args, 7) + entry);
+  const i32 i = __ldcs(tensor<i32>(args, 6) + entry), j = __ldcs(tensor<i32>(args, 7) + entry);
   const Real *a_values = tensor<Real>(args, 8), *b_values = tensor<Real>(args, 9);
 
   Real total = !kProduct                    ? matches(a, a_values, i, j, 1)
                : a.length(i) <= b.length(j) ? intersect(a, a_values, i, b, b_values, j)
                                             : intersect(b, b_values, j, a, a_values, i);
-  FANIN_UNROLL for (int step = 1; step < kLanes; step *= 2) total += __shfl_xor_sync(group_mask<kLanes>(), total, step);
+  FANIN_UNROLL for (int step = 1; step < kLanes; step *= 2) total += __shfl_xor_sync(group_mask(kLanes), total, step);
   if (threadIdx.x % kLanes == 0) tensor<Real>(args, 10)[entry] = total;
 }

@@ -2,13 +2,18 @@
 //
 // Each lane holds kPacks packs of kWidth columns, dealt round the group so that its loads coalesce.
 // A wide value is those kValues numbers. A narrow value is one number, the same in every lane.
-// Packs past the end of the row are predicated off, never padded.
+// Packs past the end of the row are predicated off, never padded. The first kWholePacks never are past it.
 //
 // kRolled: the packs are counted at run time, and read as they are used.
 // kTabled: the columns are not adjacent in memory, and a table gives each one's offset.
 #pragma once
 
 #include "cuda/value.cuh"
+
+namespace fanin {
+// Indices are read once, so they should not push features out of the cache.
+FANIN_INLINE i32 load_index(const i32* at) { return kStreamsIndices ? __ldcs(at) : __ldg(at); }
+}  // namespace fanin
 
 #include "common/stage.h"
 
@@ -20,14 +25,20 @@ static_assert(!kRolled || kValues == 1, "a rolled tile holds one column at a tim
 template <class T>
 struct Operand {
   T* first;
-  i64 row_stride;
+  u32 row_bytes;
   const i64* column_offsets;
+  bool streams;    // is written past the cache
+  mutable T held;  // the result of this lane's own edge, until it is flushed
+
+  // In 32-bit factors, so that an address is one instruction.
+  FANIN_INLINE T* at(u32 row) const { return reinterpret_cast<T*>(reinterpret_cast<char*>(first) + u64{row} * row_bytes); }
 };
 
 struct Tile {
   const Args& args;
   const i64* offsets;  // of this head, in each operand
   int column, columns, operands;
+  mutable i32 own_edge;  // of the batch that the lanes are passing round
 
   FANIN_INLINE Tile(const Args& args, int operands, i64 head, int column_tile)
       : args(args), offsets(tensor<i64>(args, kOffsetsAt) + head * operands),
@@ -35,12 +46,13 @@ struct Tile {
         columns(args.size[kColumnsAt]), operands(operands) {}
 
   FANIN_INLINE int count() const { return kRolled ? (columns + kLanes - 1) / kLanes : kValues; }
-  FANIN_INLINE bool holds(int pack) const { return column + pack * kLanes * kWidth < columns; }
+  FANIN_INLINE bool holds(int pack) const { return pack < kWholePacks || column + pack * kLanes * kWidth < columns; }
 
   template <class T>
   FANIN_INLINE Operand<T> narrow(int i) const {
     const i64* table = tensor<i64>(args, kOffsetsAt) + args.size[kHeadTilesAt] * operands;
-    return {tensor<T>(args, kOperandsAt + i) + offsets[i], args.size[kStridesAt + 2 * i], table + i64{i} * columns};
+    return {tensor<T>(args, kOperandsAt + i) + (kOneHead ? 0 : __ldg(offsets + i)),
+            u32(args.size[kStridesAt + 2 * i]) * u32{sizeof(T)}, table + i64{i} * columns, false, {}};
   }
 
   template <class T>
@@ -52,7 +64,11 @@ struct Tile {
   }
 
   template <class T>
-  FANIN_INLINE Operand<T> wide_output(int i, SizeAt) const { return wide<T>(i); }
+  FANIN_INLINE Operand<T> wide_output(int i, SizeAt rows) const {
+    Operand<T> operand = wide<T>(i);
+    operand.streams = rows == kEdgesAt ? kStreamsEdges : kStreamsRows;
+    return operand;
+  }
 
   template <class T>
   FANIN_INLINE i64 offset(const Operand<T>& operand, int pack) const {
@@ -84,13 +100,13 @@ struct Tile {
   template <class As, bool kPerHead, class T>
   FANIN_INLINE As read_narrow(const Operand<T>& operand, i64 row) const {
     Pack<T, 1> one;
-    one.load(operand.first + row * operand.row_stride);
+    one.load(operand.at(row));
     return widen<As>(one.item[0]);
   }
 
   template <class T>
   FANIN_INLINE Row<T> writer(const Operand<T>& operand, i64 row) const {
-    return {operand.first + row * operand.row_stride, {}};
+    return {operand.at(row), {}};
   }
 
   // Collects a pack, and stores it whole when its last column arrives.
@@ -98,12 +114,24 @@ struct Tile {
   FANIN_INLINE void write(const Operand<T>& operand, Row<T>& row, int j, V x) const {
     Pack<T, kWidth>& pack = row.packs[kRolled ? 0 : j / kWidth];
     pack.item[j % kWidth] = narrow_to<T>(x);
-    if (j % kWidth == kWidth - 1 && holds(j / kWidth)) pack.store(row.first + offset(operand, j / kWidth));
+    if (j % kWidth == kWidth - 1 && holds(j / kWidth)) pack.store(row.first + offset(operand, j / kWidth), operand.streams);
   }
 
   template <class T, class V>
   FANIN_INLINE void write_narrow(const Operand<T>& operand, i64 row, V x) const {
-    if (column == 0) operand.first[row * operand.row_stride] = narrow_to<T>(x);
+    if (column == 0) *operand.at(row) = narrow_to<T>(x);
+  }
+
+  // A narrow result of an edge waits in the lane that read the edge, so that a batch of them is one store.
+  template <class T, class V>
+  FANIN_INLINE void write_edge(const Operand<T>& operand, i32 edge, V x) const {
+    if (!kSharesEdges) write_narrow(operand, edge, x);
+    else if (edge == own_edge) operand.held = narrow_to<T>(x);
+  }
+
+  template <class T>
+  FANIN_INLINE void flush(const Operand<T>& operand, i32 edge) const {
+    if (blockIdx.y == 0) *operand.at(edge) = operand.held;
   }
 
   template <bool kWide, bool kToWrite, class T>
@@ -121,7 +149,7 @@ struct Total {
   FANIN_INLINE void add(const Tile& tile, int j, Value a, Value b) { if (tile.holds(j / kWidth)) sum = mul_add(a, b, sum); }
 
   FANIN_INLINE Value result(const Tile&) {
-    FANIN_UNROLL for (int step = 1; step < kLanes; step *= 2) sum += __shfl_xor_sync(group_mask<kLanes>(), sum, step);
+    FANIN_UNROLL for (int step = 1; step < kLanes; step *= 2) sum += __shfl_xor_sync(group_mask(kLanes), sum, step);
     return sum;
   }
 };

@@ -7,6 +7,7 @@
 #define FANIN_LAMBDA
 #define FANIN_UNROLL _Pragma("unroll")
 #define FANIN_NO_UNROLL _Pragma("unroll 1")
+#define FANIN_SOME_UNROLL _Pragma("unroll 4")
 #define FANIN_COPY memcpy
 
 #include "common/storage.h"
@@ -25,9 +26,6 @@ FANIN_INLINE Index splat_index(i32 x) { return x; }
 FANIN_INLINE Value nan_if_nan(Value x, Value test) { return test != test ? test : x; }
 FANIN_INLINE float mul_add(float a, float b, float c) { return fmaf(a, b, c); }
 FANIN_INLINE double mul_add(double a, double b, double c) { return fma(a, b, c); }
-
-// Indices are read once, so they should not push features out of the cache.
-FANIN_INLINE i32 load_index(const i32* at) { return __ldcs(at); }
 
 template <class As, class T>
 FANIN_INLINE As widen(T x) {
@@ -67,19 +65,19 @@ struct Pack {
     FANIN_COPY(item, words, sizeof(item));
   }
 
-  FANIN_INLINE void store(T* to) const {
+  FANIN_INLINE void store(T* to, bool streams) const {
     Word words[kWords];
     FANIN_COPY(words, item, sizeof(item));
-    FANIN_UNROLL for (int i = 0; i < kWords; ++i) __stcs(reinterpret_cast<Word*>(to) + i, words[i]);
+    FANIN_UNROLL for (int i = 0; i < kWords; ++i) {
+      if (streams) __stcs(reinterpret_cast<Word*>(to) + i, words[i]);
+      else __stwb(reinterpret_cast<Word*>(to) + i, words[i]);
+    }
   }
 };
 
-// The lanes of this thread's aligned group of kSize. Groups leave their loops at different times,
+// The lanes of this thread's aligned group of `size`. Groups leave their loops at different times,
 // so each shuffles under its own mask.
-template <int kSize>
-FANIN_INLINE u32 group_mask() {
-  return (0xffffffffu >> (32 - kSize)) << (threadIdx.x % 32 / kSize * kSize);
-}
+FANIN_INLINE u32 group_mask(int size) { return (0xffffffffu >> (32 - size)) << (threadIdx.x & (32 - size)); }
 
 namespace op {
 

@@ -1,4 +1,4 @@
-// Which entries a sparse product has. Like all structure, it is worked out on the host.
+// Which entries a sparse product has. device_structure.py finds the same on a GPU.
 #pragma once
 
 #include <utility>

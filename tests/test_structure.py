@@ -1,0 +1,138 @@
+"""Structure built on a device is the host's, and the order of visiting rows changes no bit."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_array_equal
+
+import fanin
+from fanin import Client, ops
+from fanin_kernels import adjacency, device_structure, locality, sparse
+from fanin_kernels.cuda import CudaTarget
+from fanin_kernels.launch_table import LaunchTable
+from fanin_service.engine import Engine
+from fanin_service.runtime import reuse
+from fanin_service.store.relation import Relation
+from tests import emulator, properties
+from tests.conftest import DEVICES
+
+ON_HOST = LaunchTable(device_structure_from=2**31, cluster_from_bytes=2**62, sort_window=16)
+ON_DEVICE = LaunchTable(device_structure_from=1, cluster_from_bytes=1, sort_window=16)
+
+
+@pytest.fixture(params=DEVICES[1:])
+def gpu(request):
+    """Makes a target from a launch table."""
+    if request.param == "emulated":
+        return lambda table: emulator.shared_gpu(table=table)
+    return lambda table: CudaTarget(torch.device("cuda", 0), table)
+
+
+def skewed(random, rows, edges):
+    return torch.tensor(rows * random.random(edges) ** 4, dtype=torch.int32)
+
+
+@pytest.mark.parametrize("in_order", [False, True])
+@pytest.mark.parametrize(("rows", "edges"), [(1, 1), (5, 0), (1, 900), (255, 3000), (256, 3000), (40_000, 9000)])
+def test_a_device_builds_the_hosts_adjacency(gpu, rows, edges, in_order):
+    random = np.random.default_rng(rows)
+    ends = [rows - 1 - skewed(random, rows, edges), skewed(random, 77, edges)]
+    ends[0] = ends[0].sort().values if in_order else ends[0]
+
+    host, device = (adjacency.group_edges(t, *map(t.put, ends), rows) for t in map(gpu, (ON_HOST, ON_DEVICE)))
+
+    for name in ("offsets", "neighbours", "edge_ids", "items", "cuts"):
+        assert getattr(device, name).dtype == torch.int32
+        assert getattr(device, name).tolist() == getattr(host, name).tolist(), name
+    assert (device.num_slots, device.max_slots) == (host.num_slots, host.max_slots)
+
+
+@pytest.mark.parametrize("at_once", [50, 2**26])
+def test_a_device_finds_the_hosts_product(gpu, at_once, monkeypatch):
+    monkeypatch.setattr(device_structure, "PATHS_AT_ONCE", at_once)
+    random = np.random.default_rng(0)
+    ends = [skewed(random, 60, 300) for _ in range(4)]
+
+    def pattern(target):
+        a, b = (adjacency.group_edges(target, *map(target.put, pair), 60) for pair in (ends[:2], ends[2:]))
+        told = []
+        found = sparse.product_pattern(target, (a.offsets, a.neighbours), (b.offsets, b.neighbours), 60, told.append)
+        assert sum(told) == len(found[0]) * sparse.BYTES_PER_ENTRY
+        return [part.tolist() for part in found]
+
+    assert pattern(gpu(ON_DEVICE)) == pattern(gpu(ON_HOST))
+
+
+@pytest.mark.parametrize(("check", "seed"), [(check, seed) for check in properties.SEEDS for seed in (1, 2, 3)])
+def test_an_operator_is_right_on_structure_from_the_device(gpu, check, seed):
+    check(Client(Engine(gpu(ON_DEVICE))), seed)
+
+
+def test_ids_checked_on_a_device_are_refused_in_the_same_words(gpu):
+    client, x = Client(Engine(gpu(ON_DEVICE))), torch.ones(2000)
+    lengths, offsets = torch.ones(2000, dtype=torch.int64), torch.arange(2001)
+    lengths[5], offsets[7] = -1, 3
+
+    with pytest.raises(fanin.InvalidArgument, match=r"'dst'\[1\] is 3, but there are 3 nodes"):
+        client.create_graph((torch.tensor([0, 1]), torch.tensor([2, 3])), num_nodes=3)
+    with pytest.raises(fanin.InvalidArgument, match=r"'index'\[5\] is -1"):
+        ops.scatter_add(x, lengths, 2, client=client)
+    with pytest.raises(fanin.InvalidArgument, match=r"'seglen'\[5\] is -1"):
+        ops.segment_reduce(lengths, x, client=client)
+    with pytest.raises(fanin.InvalidArgument, match="adds up to 4000, but there are 2000"):
+        ops.segment_reduce(2 * lengths.abs(), x, client=client)
+    with pytest.raises(fanin.InvalidArgument, match=r"'offsets'\[7\] is 3, after 6"):
+        ops.segment_reduce(value=x, offsets=offsets, client=client)
+    assert ops.segment_reduce(lengths.abs(), x, client=client).tolist() == x.tolist()
+    assert ops.segment_reduce(value=x, offsets=torch.arange(2001), client=client).tolist() == x.tolist()
+
+
+def test_visiting_rows_by_community_changes_no_bit_and_is_counted(gpu):
+    random = np.random.default_rng(0)
+    edges, x = (skewed(random, 200, 3000), skewed(random, 200, 3000)), torch.randn(200, 12)
+    engine = Engine(gpu(ON_DEVICE))
+    g = Client(engine).create_graph(edges, num_nodes=200)
+    (relation,) = engine.catalog.get(g.ref).relations.values()
+    before = relation.nbytes
+
+    rounds = [(ops.copy_u_sum(g, x), ops.edge_softmax(g, x[edges[0], 0])) for _ in range(3)]
+
+    rows = relation.adjacency("dst")
+    assert rows.num_slots and rows.clustered.items.tolist() != rows.items.tolist()
+    assert all(torch.equal(first, last) for first, last in zip(rounds[0], rounds[-1], strict=True))
+    assert relation.nbytes >= before + 2 * 200 * 16
+
+
+def test_hidden_communities_are_found(gpu):
+    random, target = np.random.default_rng(0), gpu(ON_DEVICE)
+    members = random.permutation(1200).reshape(12, 100)
+    home = random.integers(12, size=20_000)
+    away = np.where(random.random(20_000) < 0.8, home, random.integers(12, size=20_000))
+    ends = [torch.tensor(members[group, random.integers(100, size=20_000)]).int() for group in (away, home)]
+    relation = Relation.from_endpoints(target, {"src": 1200, "dst": 1200}, {"src": ends[0], "dst": ends[1]})
+
+    for order in locality.community_orders(target, (relation.adjacency("dst"), relation.adjacency("src"))):
+        community = members.ravel().argsort()[order.tolist()] // 100
+        assert sorted(order.tolist()) == list(range(1200))
+        assert np.count_nonzero(np.diff(community)) < 60  # 11 at best, and 1,100 by chance
+
+
+def test_a_reused_index_notices_any_write_and_dies_with_its_tensor():
+    index, x = torch.tensor([0, 0, 1]), torch.tensor([1.0, 2, 4])
+    assert_array_equal(ops.scatter_add(x, index, 2), [3, 4])
+    relation = weakref.ref(reuse._entries[id(index)].relation)
+    assert_array_equal(ops.scatter_add(2 * x, index, 2), [6, 8])
+    assert relation() is reuse._entries[id(index)].relation
+
+    index.numpy()[0] = 1
+    assert_array_equal(ops.scatter_add(x, index, 2), [2, 5])
+    with pytest.raises(fanin.InvalidArgument, match="is 1, but there are 1 rows"):
+        ops.scatter_add(x, index, 1)
+
+    relation = weakref.ref(reuse._entries[id(index)].relation)
+    del index
+    gc.collect()
+    assert relation() is None
