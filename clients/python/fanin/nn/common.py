@@ -1,13 +1,23 @@
 """What the layers share."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from fanin import Graph, InvalidArgument, Value, ops
+from fanin import Graph, InvalidArgument, Value, ops, values
+from fanin.builder import Builder
+from fanin.dynamo import opaque
+from fanin.fn import combine
+from fanin.graphs import require_graph
+from fanin.ir import Node, build, dtypes, make
+from fanin.recipes import remembered
 
 Activation = Callable[[Any], Any] | None
+
+# The version of each graph that was last found to have them, since looking makes the host wait for the device.
+_with_in_edges: weakref.WeakKeyDictionary[Graph, int] = weakref.WeakKeyDictionary()
 
 
 def pair(x: Any) -> tuple[Any, Any]:
@@ -31,6 +41,35 @@ def aggregate(graph: Graph, reducer: str, x: Any, edge_weight: Any) -> Any:
     return like(x, out)
 
 
+def normalised_sum(graph: Graph, x: Any, edge_weight: Any, source_power: float, destination_power: float) -> Any:
+    """The weighted sum, with the rows at each end scaled by a power of their degree, as one program."""
+    return like(
+        x, _normalised_sum(require_graph("GraphConv", "graph", graph), x, edge_weight, source_power, destination_power)
+    )
+
+
+@opaque
+@remembered
+def _normalised_sum(graph: Graph, x: Any, edge_weight: Any, source_power: float, destination_power: float) -> Any:
+    builder = Builder()
+    relation = graph.relation(builder)
+
+    def scaled(rows: Node, side: str, power: float) -> Node:
+        if not power:
+            return rows
+        degree = build.cast(make("degree", relation, side=side), dtypes.computed_in([rows.dtype]))
+        return build.apply("mul", rows, build.apply("pow", build.apply("maximum", degree, 1.0), float(power)))
+
+    sent = scaled(build.as_float(builder.operand(x, "GraphConv: 'feat'", relation.end("src"))), "src", source_power)
+    messages = build.gather(sent, relation, "src")
+    if edge_weight is not None:
+        label = "GraphConv: 'edge_weight'"
+        messages = combine(
+            "mul", ("GraphConv: 'feat'", messages), (label, builder.operand(edge_weight, label, relation.domain))
+        )
+    return values.finish(builder, [scaled(build.reduce(messages, relation), "dst", destination_power)])[0]
+
+
 def like(features: Any, out: Any) -> Any:
     """Stored edge data makes a result lazy, but a layer answers in the kind of its features."""
     return out.torch() if isinstance(out, Value) and not isinstance(features, Value) else out
@@ -44,9 +83,13 @@ class NeedsInEdges(torch.nn.Module):
     def set_allow_zero_in_degree(self, set_value: bool) -> None:
         self._allow_zero_in_degree = set_value
 
+    @opaque
     def check_in_edges(self, graph: Graph) -> None:
-        if not self._allow_zero_in_degree and not graph.in_degrees().all():
+        if self._allow_zero_in_degree or _with_in_edges.get(graph) == (version := graph.describe()["version"]):
+            return
+        if not graph.in_degrees().all():
             raise InvalidArgument(
                 f"{type(self).__name__}: some nodes have no in-edges, so their output would ignore their "
                 "features; use g.add_self_loop(), or pass allow_zero_in_degree=True"
             )
+        _with_in_edges[graph] = version

@@ -7,7 +7,7 @@ from torch import nn
 
 import fanin
 from fanin import Graph, InvalidArgument, fn
-from fanin.nn.common import Activation, NeedsInEdges, aggregate, degrees, pair, require_one_of
+from fanin.nn.common import Activation, NeedsInEdges, aggregate, degrees, normalised_sum, pair, require_one_of
 
 _NORM_POWERS = {"none": (0, 0), "left": (-1, 0), "right": (0, -1), "both": (-0.5, -0.5)}
 
@@ -45,13 +45,10 @@ class GraphConv(NeedsInEdges):
                 "GraphConv: 'weight' was passed, but the layer has its own; build it with weight=False"
             )
         weight, h = self.weight if weight is None else weight, pair(feat)[0]
-        source_power, destination_power = _NORM_POWERS[self._norm]
         narrows = weight is not None and weight.shape[0] > weight.shape[1]
 
         h = h @ weight if narrows else h
-        h = h * degrees(graph.out_degrees, h).clamp(min=1) ** source_power if source_power else h
-        h = aggregate(graph, "sum", h, edge_weight)
-        h = h * degrees(graph.in_degrees, h).clamp(min=1) ** destination_power if destination_power else h
+        h = normalised_sum(graph, h, edge_weight, *_NORM_POWERS[self._norm])
         h = h if narrows or weight is None else h @ weight
         h = h if self.bias is None else h + self.bias
         return self._activation(h) if self._activation else h
