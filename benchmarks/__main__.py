@@ -2,57 +2,117 @@
 
 import argparse
 import dataclasses
+import gc
 import json
+import re
+import time
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import torch
 
 import fanin
-from benchmarks import attention, harness, operators, peers, typed
+from benchmarks import (
+    attention,
+    compiled,
+    cusparse,
+    graphs,
+    harness,
+    operators,
+    ordering,
+    peers,
+    report,
+    segments,
+    structure,
+    training,
+    typed,
+)
+from benchmarks.workload import Workload
 
-SUITES = {"operators": operators.cases, "typed": typed.cases, "attention": attention.cases}
+ON_GRAPHS = {
+    suite.__name__.rpartition(".")[2]: suite
+    for suite in (operators, attention, segments, structure, training, ordering)
+}
+SUITES = [*ON_GRAPHS, "typed"]
+WIDTHS = [1, 16, 41, 64, 128, 256]
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("graphs", nargs="*", help=f"edge files, or by default all of {', '.join(graphs.GENERATED)}")
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
+    parser.add_argument("--widths", nargs="+", type=int, default=WIDTHS)
+    parser.add_argument("--only", default="", help="run the cases whose names match this pattern")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--scale", type=float, help="of generated graphs; by default 1 on a GPU, and less on the CPU")
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--default-allocator", action="store_true", help="let peers pay for fresh pages")
+    parser.add_argument("--json", type=Path, help="write the figures here, and a table and a plot beside it")
+    return parser.parse_args()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suite", choices=SUITES)
-    parser.add_argument("edge_file", type=Path)
-    parser.add_argument("--width", type=int, default=64)
-    parser.add_argument("--device", default="auto")
-    parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--only", default="", help="run the cases whose names hold this text")
-    parser.add_argument("--default-allocator", action="store_true", help="let peers pay for fresh pages")
-    parser.add_argument("--json", type=Path, help="also write the figures here")
-    args = parser.parse_args()
-
-    warnings.filterwarnings("ignore", message=".*(beta state|torch.jit.script).*")
-    if not args.default_allocator:
-        peers.spare_page_faults()
-    torch.manual_seed(0)
+    args = parse()
+    warnings.filterwarnings("ignore", message=".*(beta state|torch.jit.script|torch-scatter|TensorFloat32|invariant).*")
     engine = fanin.connect(device=args.device).info()
-    device = torch.device(engine["device"])
-    setting = {"hardware": engine["hardware"], "graph": args.edge_file.name, **peers.versions()}
-    print("; ".join(f"{name}: {value}" for name, value in setting.items()), end="\n\n")
+    device, names = torch.device(engine["device"]), args.graphs or graphs.GENERATED
+    results: dict[str, Any] = {"device": device.type, "hardware": engine["hardware"], **peers.versions()}
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        _warm_compiler(args, names, device)
+    elif not args.default_allocator:
+        peers.spare_page_faults()
+    results["copy_rate"] = harness.copy_rate(device)
+    results |= {"cusparse": cusparse.version()} if device.type == "cuda" else {}
+    print("; ".join(f"{name}: {value}" for name, value in results.items()), end="\n\n")
+    print(report.heading(report.CASE_HEADING))
+    results |= {"graphs": {}, "cases": []}
 
-    print("| Case | Fanin, ms | Fastest peer, ms | Ratio | Other peers, ms | Peak MB: Fanin, leanest peer |")
-    print("|---" * 6 + "|")
-    timings = []
-    for case in SUITES[args.suite](args.edge_file, device, args.width):
-        if args.only in case.name:
-            timings.append(harness.measure(case, device, args.rounds))
-            print(_row(timings[-1]), flush=True)
+    def run(cases: Iterable[harness.Case], graph: str, edges: int) -> None:
+        torch.manual_seed(0)
+        for case in (case for case in cases if re.search(args.only, case.name)):
+            try:
+                timing = dataclasses.replace(harness.measure(case, device, args.rounds), graph=graph, edges=edges)
+            except harness.Unfit as error:
+                print(f"{graph}: {error}")
+                continue
+            print(report.case_line(timing, results["copy_rate"]), flush=True)
+            results["cases"].append(vars(timing))
+        if args.json:
+            args.json.write_text(json.dumps(results))
+        gc.collect()
+
+    if "typed" in args.suites:
+        rows = round(typed.ROWS[device.type] * (args.scale or 1))
+        run(typed.cases(device, rows, args.widths), "typed rows", max(rows, report.FROM_EDGES))
+    for name in names if set(args.suites) & set(ON_GRAPHS) else ():
+        work = Workload(graphs.load(name, device, args.scale), args.widths)
+        results["graphs"][work.name] = {"nodes": work.num_nodes, "edges": work.num_edges}
+        if work.on_gpu:
+            compiled.start(work.num_edges >= compiled.LARGE_EDGES)
+            results["graphs"][work.name]["clustering_ms"] = ordering.clustering_ms(work)
+        for suite in (ON_GRAPHS[suite] for suite in args.suites if suite in ON_GRAPHS):
+            run(suite.cases(work), work.name, work.num_edges)
+        del work
+
+    print(f"\n{report.summary(results)}")
     if args.json:
-        args.json.write_text(json.dumps({**setting, "cases": [dataclasses.asdict(t) for t in timings]}, indent=1))
+        report.write(results, args.json)
 
 
-def _row(timing: harness.Timing) -> str:
-    ranked = sorted(timing.milliseconds.items(), key=lambda entry: entry[1])
-    fastest, *others = [f"{name} {ms:.3g}" for name, ms in ranked if name != "Fanin"]
-    ours = f"{timing.milliseconds['Fanin']:.3g} ±{timing.spread['Fanin'] / 2:.0%}"
-    leanest = min(peak for name, peak in timing.megabytes.items() if name != "Fanin")
-    peaks = f"{timing.megabytes['Fanin']:.0f}, {leanest:.0f}"
-    return f"| {timing.name} | {ours} | {fastest} | {timing.speedup:.2f} | {'; '.join(others)} | {peaks} |"
+def _warm_compiler(args: argparse.Namespace, names: Iterable[str], device: torch.device) -> None:
+    began, chosen = (
+        time.perf_counter(),
+        [suite for suite in ("attention", "operators", "segments") if suite in args.suites],
+    )
+    signatures = [signature for suite in chosen for signature in ON_GRAPHS[suite].signatures(args.widths)]
+    large = args.scale is None and {"reddit", "products"} & set(names)
+    shapes = [graphs.SHAPES[name] for name in (["arxiv", "reddit"] if large else ["arxiv"])]
+    if signatures:
+        compiled.warm(signatures, [{"nodes": shape.nodes, "edges": shape.edges} for shape in shapes], device)
+        print(f"Compiled {len(signatures)} functions for the peers in {time.perf_counter() - began:.0f} s.")
 
 
 if __name__ == "__main__":

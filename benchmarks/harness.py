@@ -1,9 +1,11 @@
 """Checks each contestant's result, then times them in turn."""
 
+import functools
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,32 +13,59 @@ from torch import Tensor
 from benchmarks.memory import peak_megabytes
 
 Result = Tensor | tuple[Tensor, ...]
-TOLERANCE = 2e-4  # of the largest expected value
+
+OURS = "Fanin"
+TOLERANCE = {"float32": 2e-4, "bfloat16": 2e-2}  # of the largest expected value
+OUTRUN = 2  # a peer that takes this many times the best peer's time is timed only once
+BURST_MS, MAX_BURST = 1.0, 50
+CASE_MS, LEAST_ROUNDS = 150, 3  # slow cases get fewer rounds
+FLUSH_BYTES = 2**28
+HEAD_START_CYCLES = 1_000_000
+
+
+class Unfit(Exception):
+    """A peer cannot run this case."""
+
+
+class Entry(NamedTuple):
+    call: Callable[[], Any]
+    read: Callable[[Any], Result] = lambda result: result  # the part of its result that is checked; not timed
 
 
 @dataclass(frozen=True)
 class Case:
+    row: str  # of the table of targets
     name: str
-    expected: Result  # in float64, from plain torch
-    fanin: Callable[[], Result]
-    peers: Mapping[str, Callable[[], Result]]
-    reordered: Mapping[str, Tensor] = field(default_factory=dict)  # the row order that a peer answers in
+    expected: Result
+    fanin: Entry
+    peers: Mapping[str, Callable[[], Entry]]  # each prepares its formats when it is called
+    dtype: str = "float32"
+    least_bytes: int = 0  # each input read once, and each result written once
+    tolerance: float = 1  # times the usual
 
 
-@dataclass(frozen=True)
+@dataclass
 class Timing:
+    row: str
     name: str
-    milliseconds: dict[str, float]  # medians, by contestant
-    spread: dict[str, float]  # interquartile range over the median
-    megabytes: dict[str, float]  # at the peak
+    dtype: str
+    least_bytes: int
+    graph: str = ""
+    edges: int = 0
+    milliseconds: dict[str, float] = field(default_factory=dict)  # medians, by contestant
+    spread: dict[str, float] = field(default_factory=dict)  # interquartile range over the median
+    first_call_ms: dict[str, float] = field(default_factory=dict)
+    cold_device_ms: dict[str, float] = field(default_factory=dict)
+    megabytes: dict[str, float] = field(default_factory=dict)  # at the peak
+    left_out: dict[str, str] = field(default_factory=dict)
 
     @property
     def fastest_peer(self) -> str:
-        return min((name for name in self.milliseconds if name != "Fanin"), key=self.milliseconds.__getitem__)
+        return min((name for name in self.milliseconds if name != OURS), key=self.milliseconds.__getitem__)
 
     @property
     def speedup(self) -> float:
-        return self.milliseconds[self.fastest_peer] / self.milliseconds["Fanin"]
+        return self.milliseconds[self.fastest_peer] / self.milliseconds[OURS]
 
 
 def with_backward(function: Callable[..., Tensor], inputs: Sequence[Tensor], seed: Tensor) -> Callable[[], Result]:
@@ -50,39 +79,94 @@ def with_backward(function: Callable[..., Tensor], inputs: Sequence[Tensor], see
     return call
 
 
-def check(label: str, result: Result, expected: Result) -> None:
-    for have, want in zip(_parts(result), _parts(expected), strict=True):
-        error = (have.detach().reshape(want.shape).double() - want).abs().max() / want.abs().max()
-        if not error <= TOLERANCE:
-            raise SystemExit(f"{label} is wrong, by {error:.2g} of the largest value")
+def error_of(result: Result, expected: Result) -> float:
+    """The worst error, as a share of the largest expected value."""
+    pairs = zip(*(x if isinstance(x, tuple) else (x,) for x in (result, expected)), strict=True)
+    errors = [(have.detach().reshape(want.shape) - want).abs().max() / want.abs().max() for have, want in pairs]
+    return float(torch.stack(errors).max())
 
 
 def measure(case: Case, device: torch.device, rounds: int) -> Timing:
-    contestants = {"Fanin": case.fanin, **case.peers}
-    for name, call in contestants.items():
-        expected = case.expected[case.reordered[name]] if name in case.reordered else case.expected
-        check(f"{case.name}: {name}", call(), expected)
+    timing, calls = Timing(case.row, case.name, case.dtype, case.least_bytes), {}
 
-    samples: dict[str, list[float]] = {name: [] for name in contestants}
-    for _ in range(rounds):
-        for name, call in contestants.items():
-            call()  # so that each starts from its own cache and allocator state, not its predecessor's
-            samples[name].append(_milliseconds(call, device))
-    medians = {name: statistics.median(times) for name, times in samples.items()}
-    quartiles = {name: statistics.quantiles(times, n=4) for name, times in samples.items()}
-    peaks = {name: peak_megabytes(call, device) for name, call in contestants.items()}
-    return Timing(case.name, medians, {name: (q[2] - q[0]) / q[1] for name, q in quartiles.items()}, peaks)
+    def admit(name: str, entry: Entry) -> None:
+        results: list[Any] = []
+        timing.first_call_ms[name] = milliseconds(lambda: results.append(entry.call()), device)
+        if name == OURS:  # by now its rows are in their final order
+            entry.call(), entry.call()
+            results[0] = entry.call()
+        error = error_of(entry.read(results.pop()), case.expected)
+        if not error <= TOLERANCE[case.dtype] * case.tolerance:
+            raise Unfit(f"wrong, by {error:.2g} of the largest value")
+        timing.milliseconds[name] = milliseconds(entry.call, device)
+        if timing.milliseconds[name] < BURST_MS:
+            timing.milliseconds[name] = milliseconds(entry.call, device, 5)
+        calls[name] = entry.call
+        if name != OURS:
+            bar = OUTRUN * timing.milliseconds[timing.fastest_peer]
+            for outrun in [each for each in calls if each != OURS and timing.milliseconds[each] > bar]:
+                del calls[outrun]
+
+    try:
+        admit(OURS, case.fanin)
+    except Unfit as error:
+        raise SystemExit(f"{case.name}: Fanin is {error}") from None
+    for name, prepare in case.peers.items():
+        try:
+            admit(name, prepare())
+        except (Unfit, RuntimeError) as error:  # no memory, or no such kernel; the report lists each
+            timing.left_out[name] = str(error)[:80]
+    if len(calls) < 2:
+        raise Unfit(f"no peer ran {case.name}: {timing.left_out}")
+
+    bursts = {name: max(1, min(MAX_BURST, round(BURST_MS / timing.milliseconds[name]))) for name in calls}
+    round_ms = sum(timing.milliseconds[name] * burst for name, burst in bursts.items())
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds if device.type == "cpu" else min(rounds, max(LEAST_ROUNDS, int(CASE_MS / round_ms)))):
+        for name, call in calls.items():
+            if device.type == "cpu" or bursts[name] > 1:
+                call()  # so that each starts from its own cache and allocator state, not its predecessor's
+            samples[name].append(milliseconds(call, device, bursts[name]))
+    for name, times in samples.items():
+        low, middle, high = statistics.quantiles(times, n=4, method="inclusive")
+        timing.milliseconds[name], timing.spread[name] = middle, (high - low) / middle
+    for name in (OURS, timing.fastest_peer):
+        if name in calls:
+            timing.megabytes[name] = peak_megabytes(calls[name], device)
+            if device.type == "cuda":
+                repeats = 5 if bursts[name] > 1 else 1
+                timing.cold_device_ms[name] = statistics.median(cold_ms(calls[name], device) for _ in range(repeats))
+    return timing
 
 
-def _parts(result: Result) -> tuple[Tensor, ...]:
-    return result if isinstance(result, tuple) else (result,)
-
-
-def _milliseconds(call: Callable[[], Result], device: torch.device) -> float:
+def milliseconds(call: Callable[[], Any], device: torch.device, burst: int = 1) -> float:
+    """By the host's clock, of calls made back to back. That is the longer of the host's time and the device's."""
     if device.type == "cuda":
         torch.cuda.synchronize(device)
     start = time.perf_counter()
-    call()
+    for _ in range(burst):
+        call()
     if device.type == "cuda":
         torch.cuda.synchronize(device)
-    return (time.perf_counter() - start) * 1e3
+    return (time.perf_counter() - start) * 1e3 / burst
+
+
+def cold_ms(call: Callable[[], Any], device: torch.device) -> float:
+    """By the GPU's clock, from an emptied cache, with the host already ahead."""
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    _filler(device).sum()  # a write would leave dirty lines, to be flushed on this clock
+    torch.cuda._sleep(HEAD_START_CYCLES)
+    start.record(), call(), end.record(), end.synchronize()
+    return start.elapsed_time(end)
+
+
+def copy_rate(device: torch.device) -> float:
+    """Bytes read and written in a second by a large copy."""
+    source = torch.rand(2**28 if device.type == "cuda" else 2**26, device=device)
+    into = source.clone()
+    return 2e3 * source.nbytes / min(milliseconds(lambda: into.copy_(source), device, 3) for _ in range(3))
+
+
+@functools.cache
+def _filler(device: torch.device) -> Tensor:
+    return torch.ones(FLUSH_BYTES // 4, device=device)

@@ -1,79 +1,190 @@
 """The built-in operators. Edge data is in upload order for Fanin; a peer gets whatever order it prefers."""
 
+import functools
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from benchmarks.harness import Case
+from benchmarks import compiled, cusparse
+from benchmarks.compiled import DEGREES, IDS
+from benchmarks.harness import Case, Entry, Unfit
+from benchmarks.peers import TORCH_REDUCERS
 from benchmarks.workload import Workload
 from fanin import ops
 
+Peers = dict[str, Callable[[], Entry]]
+
 SOFTMAX_HEADS = (1, 8)
+MOST_EDGE_NUMBERS = 2**30  # in one softmax
 
 
-def cases(edge_file: Path, device: torch.device, width: int) -> Iterator[Case]:
-    work = Workload(edge_file, device)
-    yield _aggregation(work, width, "sum")
-    yield _aggregation(work, width, "max")
-    yield _dot(work, width)
-    for heads in sorted({*SOFTMAX_HEADS, width}):
-        yield _softmax(work, heads)
+def _aggregations(widths: list[int]) -> list[tuple[str, int, str]]:
+    """Mean and min run the same loops as sum and max, so they and bfloat16 are taken at two widths."""
+    some = [width for width in widths if width in (16, 128)] or widths[-1:]
+    every = [(kind, width, "float32") for kind in ("sum", "weighted", "max", "dot") for width in widths]
+    every += [(kind, width, "float32") for kind in ("mean", "min") for width in some]
+    return every + [(kind, some[-1], "bfloat16") for kind in ("sum", "max", "dot")]
 
 
-def _aggregation(work: Workload, width: int, reducer: str) -> Case:
-    x, torch_name = work.random(work.num_nodes, width), {"sum": "sum", "max": "amax"}[reducer]
-    neighbours, offsets, matrix = work.neighbours.int(), work.offsets.int(), work.matrix(torch.int32)
-    peers: dict[str, Callable[[], Tensor]] = {
-        "embedding_bag": lambda: embedding_bag(neighbours, x, offsets, mode=reducer, include_last_offset=True)
-    }
-    if reducer == "sum":
-        peers["torch.sparse"] = lambda: torch.sparse.mm(matrix, x)
-    if work.device.type == "cpu":  # a different kernel from the plain product, and for the CPU only
-        peers["torch.sparse, reduce="] = lambda: torch.sparse.mm(matrix, x, torch_name)
+def _heads(widths: list[int]) -> list[int]:
+    return sorted({*SOFTMAX_HEADS, *(width for width in widths if width <= 64)})
+
+
+def cases(work: Workload) -> Iterator[Case]:
+    for kind, width, dtype in _aggregations(work.widths):
+        yield _dot(work, width, dtype) if kind == "dot" else _aggregation(work, kind, width, dtype)
+    for heads in _heads(work.widths):
+        if heads * work.num_edges <= MOST_EDGE_NUMBERS and work.fits(4 * heads):
+            yield _softmax(work, heads)
+
+
+def signatures(widths: list[int]) -> Iterator[compiled.Signature]:
+    for kind, width, dtype in _aggregations(widths):
+        x = dtype, "nodes", width
+        w, reducer = ((dtype, "edges", 1), "sum") if kind == "weighted" else (None, kind)
+        yield (
+            (compiled.dot, (x, x, IDS, IDS))
+            if kind == "dot"
+            else (compiled.aggregate, (x, w, IDS, IDS, DEGREES, reducer))
+        )
+    for heads in _heads(widths):
+        yield compiled.softmax, (("float32", "edges", heads), IDS, DEGREES)
+
+
+def _aggregation(work: Workload, kind: str, width: int, dtype: str) -> Case:
+    rows, sample, reducer = work.by_dst, work.sample, "sum" if kind == "weighted" else kind
+    x = work.random(work.num_nodes, width, dtype=dtype)
+    w = work.random(work.num_edges, 1, dtype=dtype) if kind == "weighted" else None
+    sorted_w = None if w is None else w[rows.order]
+    values = x.new_ones(work.num_edges) if sorted_w is None else sorted_w.view(-1)
+
+    def entry(call: Callable[[], Tensor]) -> Entry:
+        return Entry(call, lambda out: out[sample.nodes])
+
+    def bag() -> Entry:
+        options = {"mode": reducer, "include_last_offset": True, "per_sample_weights": None if w is None else values}
+        return entry(lambda: embedding_bag(rows.neighbours, x, rows.offsets, **options))
+
+    def gathered(scatter: Callable[[Tensor], Tensor], src: Tensor, weights: Tensor | None) -> Entry:
+        work.require(width * (1 if w is None else 2) + 4)
+        return entry(lambda: scatter(x.index_select(0, src) if weights is None else x.index_select(0, src) * weights))
+
+    peers: Peers = {}
+    if work.on_gpu and reducer in ("sum", "mean"):
+        out, scaled = torch.empty_like(x), values / work.degrees[rows.rows] if reducer == "mean" else values
+        for name in cusparse.algorithms(width):
+            peers[f"cuSPARSE {name}"] = lambda name=name: entry(cusparse.Product(name, rows, scaled, x, out))
+    if reducer != "min":
+        peers["embedding_bag"] = bag
+    if work.on_gpu:
+        for (order, ends), weights in zip(work.orders().items(), (w, sorted_w), strict=True):
+            arguments = compiled.aggregate, x, weights, *ends, work.degrees, reducer
+            peers[f"torch.compile{order}"] = lambda arguments=arguments: entry(compiled.bind(*arguments))
+        if reducer in ("max", "min"):
+            empty = (work.degrees == 0)[:, None]
+
+            def by_segment(messages: Tensor) -> Tensor:
+                return torch.segment_reduce(messages, reducer, offsets=rows.offsets, unsafe=True).masked_fill_(empty, 0)
+
+            peers["gather, segment_reduce"] = lambda: gathered(by_segment, rows.neighbours, None)
         if work.pyg:
-            peers["PyG"] = lambda: work.pyg.utils.spmm(matrix, x, reducer)
-    elif work.pyg:
-        peers["PyG"] = lambda: work.pyg.utils.scatter(x[work.src], work.dst, 0, work.num_nodes, reducer)
-    if work.dgl:
-        peers["DGL"] = lambda: work.dgl.ops.gspmm(work.dgl_graph, "copy_lhs", reducer, x, None)
-    expected = work.reduce(x.double()[work.src], torch_name)
-    return Case(f"{reducer}, width {width}", expected, lambda: ops.gspmm(work.graph, "copy_lhs", reducer, x), peers)
+            scatter = functools.partial(work.pyg.utils.scatter, index=work.dst, dim_size=work.num_nodes, reduce=reducer)
+            peers["PyG"] = lambda: gathered(scatter, work.src, w)
+    else:
+        peers |= _cpu_products(work, x, values, reducer, entry)
+        if work.dgl and dtype == "float32":
+            op = "copy_lhs" if w is None else "mul"
+            peers["DGL"] = lambda: entry(lambda: work.dgl.ops.gspmm(work.dgl_graph, op, reducer, x, w))
 
-
-def _dot(work: Workload, width: int) -> Case:
-    x, y, matrix = (work.random(work.num_nodes, width), work.random(work.num_nodes, width), work.matrix(torch.int64))
-    peers: dict[str, Callable[[], Tensor]] = {
-        "torch.sparse": lambda: torch.sparse.sampled_addmm(matrix, y, x.T, beta=0).values(),
-        "gather, as in PyG": lambda: (x.index_select(0, work.src) * y.index_select(0, work.dst)).sum(-1),
-    }
-    if work.dgl:
-        peers["DGL"] = lambda: work.dgl.ops.u_dot_v(work.dgl_graph, x, y)
-    expected = (x.double()[work.src] * y.double()[work.dst]).sum(-1)
+    messages = x[sample.src].double() * (1 if w is None else w[sample.edges].double())
+    ours = functools.partial(ops.gspmm, work.graph, "copy_lhs" if w is None else "mul", reducer, x, w)
     return Case(
-        f"dot, width {width}",
-        expected,
-        lambda: ops.u_dot_v(work.graph, x, y),
+        "SpMM sum, mean, weighted" if reducer in ("sum", "mean") else "SpMM max, min",
+        f"{kind}, width {width}",
+        sample.reduce(messages, reducer),
+        entry(ours),
         peers,
-        reordered={"torch.sparse": work.order},
+        dtype,
+        2 * x.nbytes + 4 * (work.num_edges + work.num_nodes) + (0 if w is None else w.nbytes),
+    )
+
+
+def _cpu_products(work: Workload, x: Tensor, values: Tensor, reducer: str, entry: Callable[..., Entry]) -> Peers:
+    matrix = work.by_dst.matrix(values, work.num_nodes)
+    peers: Peers = {"torch.sparse, reduce=": lambda: entry(lambda: torch.sparse.mm(matrix, x, TORCH_REDUCERS[reducer]))}
+    if work.pyg:
+        peers["PyG"] = lambda: entry(lambda: work.pyg.utils.spmm(matrix, x, reducer))
+    if reducer == "sum" and x.dtype == torch.float32:
+        from scipy.sparse import csr_array
+
+        theirs = csr_array((values.numpy(), work.by_dst.neighbours.numpy(), work.by_dst.offsets.numpy()), matrix.shape)
+        peers["torch.sparse"] = lambda: entry(lambda: torch.sparse.mm(matrix, x))
+        peers["SciPy"] = lambda: entry(lambda: torch.from_numpy(theirs @ x.numpy()))
+    return peers
+
+
+def _by_edge(work: Workload, order: str, call: Callable[[], Tensor]) -> Entry:
+    return Entry(call, lambda out: out[work.sample.places if order else work.sample.edges])
+
+
+def _dot(work: Workload, width: int, dtype: str) -> Case:
+    (x, y), sample = (work.random(work.num_nodes, width, dtype=dtype) for _ in range(2)), work.sample
+
+    def sampled() -> Entry:
+        if dtype != "float32":
+            raise Unfit(f"it has no {dtype}")
+        matrix = work.by_dst.matrix(x.new_ones(work.num_edges), work.num_nodes, torch.int64)
+        return _by_edge(work, "sorted", lambda: torch.sparse.sampled_addmm(matrix, y, x.T, beta=0).values())
+
+    def gathered() -> Entry:
+        work.require(3 * width + 1)
+        return _by_edge(work, "", lambda: compiled.dot(x, y, work.src, work.dst))
+
+    peers: Peers = {"torch.sparse": sampled}
+    if work.on_gpu:
+        out = x.new_zeros(work.num_edges)
+        peers = {"cuSPARSE": lambda: _by_edge(work, "sorted", cusparse.Product(cusparse.SDDMM, work.by_dst, out, x, y))}
+        for order, ends in work.orders().items():
+            peers[f"torch.compile{order}"] = lambda o=order, e=ends: _by_edge(
+                work, o, compiled.bind(compiled.dot, x, y, *e)
+            )
+    elif work.dgl and dtype == "float32":
+        peers["DGL"] = lambda: _by_edge(work, "", lambda: work.dgl.ops.u_dot_v(work.dgl_graph, x, y))
+    return Case(
+        "SDDMM dot",
+        f"dot, width {width}",
+        (x[sample.src].double() * y[sample.dst].double()).sum(-1),
+        _by_edge(work, "", functools.partial(ops.gsddmm, work.graph, "dot", x, y)),
+        {**peers, "gather, as in PyG": gathered},
+        dtype,
+        2 * x.nbytes + (4 + x.itemsize) * work.num_edges,
     )
 
 
 def _softmax(work: Workload, heads: int) -> Case:
-    scores = work.random(len(work.src), heads)
-    by_destination = scores[work.order]
-    peers: dict[str, Callable[[], Tensor]] = {"plain torch": lambda: work.softmax(scores)}
+    scores, offsets = work.random(work.num_edges, heads), work.by_dst.offsets.long()
+    in_order = scores[work.by_dst.order]
+    peers: Peers = {}
+    for (order, (_, dst)), given in zip(work.orders().items(), (scores, in_order), strict=True):
+        arguments, bind = (
+            (compiled.softmax, given, dst, work.degrees),
+            compiled.bind if work.on_gpu else functools.partial,
+        )
+        name = f"{'torch.compile' if work.on_gpu else 'plain torch'}{order}"
+        peers[name] = lambda order=order, arguments=arguments, bind=bind: _by_edge(work, order, bind(*arguments))
     if work.pyg:
-        peers["PyG"] = lambda: work.pyg.utils.softmax(scores, work.dst, num_nodes=work.num_nodes)
-        peers["PyG, sorted"] = lambda: work.pyg.utils.softmax(by_destination, ptr=work.offsets)
+        softmax = work.pyg.utils.softmax
+        peers["PyG"] = lambda: _by_edge(work, "", lambda: softmax(scores, work.dst, num_nodes=work.num_nodes))
+        peers["PyG, sorted"] = lambda: _by_edge(work, "sorted", lambda: softmax(in_order, ptr=offsets))
     if work.dgl:
-        peers["DGL"] = lambda: work.dgl.ops.edge_softmax(work.dgl_graph, scores)
+        peers["DGL"] = lambda: _by_edge(work, "", lambda: work.dgl.ops.edge_softmax(work.dgl_graph, scores))
     return Case(
+        "Edge softmax",
         f"softmax, width {heads}",
-        work.softmax(scores.double()),
-        lambda: ops.edge_softmax(work.graph, scores),
+        work.sample.softmax(scores[work.sample.edges].double()),
+        _by_edge(work, "", functools.partial(ops.edge_softmax, work.graph, scores)),
         peers,
-        reordered={"PyG, sorted": work.order},
+        least_bytes=2 * scores.nbytes,
     )

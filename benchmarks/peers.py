@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+TORCH_REDUCERS = {"sum": "sum", "mean": "mean", "max": "amax", "min": "amin"}
+
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
@@ -36,7 +38,7 @@ def versions() -> dict[str, str]:
     installed = {
         distribution.name.lower().replace("_", "-"): distribution.version for distribution in metadata.distributions()
     }
-    return {name: installed.get(name, "not installed") for name in ("torch", "dgl", "torch-geometric")}
+    return {name: installed.get(name, "not installed") for name in ("torch", "dgl", "torch-geometric", "triton")}
 
 
 def _optional(name: str) -> Any:

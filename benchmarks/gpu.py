@@ -1,0 +1,90 @@
+"""Everything that needs a GPU, from a bare checkout: the tests, compute-sanitizer, the sweep and the benchmark.
+
+The results go into one file, which is written again after each step. A step that fails does not stop the rest.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parents[1]
+SANITIZERS = ("memcheck", "racecheck", "synccheck", "initcheck")
+STEPS = ("tests", "sanitizer", "sweep", "benchmark")
+GENERATED = ("arxiv", "road", "products", "reddit")  # graphs.py cannot be imported until the paths are set
+KEPT_LINES = 60
+
+
+def run(command: list[str], seconds: int, figures: Path | None = None, **variables: str) -> dict[str, Any]:
+    paths = [str(ROOT / folder) for folder in ("", "clients/python", "service", "kernels")]
+    variables["PYTHONPATH"] = os.pathsep.join(filter(None, [*paths, os.environ.get("PYTHONPATH")]))
+    began = time.monotonic()
+    with tempfile.TemporaryFile("w+") as log:
+        try:
+            status: int | str = subprocess.call(
+                command, stdout=log, stderr=log, timeout=seconds, cwd=ROOT, env=os.environ | variables
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            status = type(error).__name__
+        log.seek(0)
+        result = {"status": status, "seconds": round(time.monotonic() - began), "log": log.readlines()[-KEPT_LINES:]}
+    return result | ({"figures": json.loads(figures.read_text())} if figures and figures.exists() else {})
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
+    parser.add_argument("results", type=Path, help="the JSON file to write")
+    parser.add_argument("edge_files", type=Path, nargs="*", help="benchmarked as well as the generated graphs")
+    parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
+    parser.add_argument("--timeout", type=int, default=600, help="seconds for each step")
+    args, results = parser.parse_args(), {}
+    python, graphs = [sys.executable, "-m"], [*(str(path.resolve()) for path in args.edge_files), *GENERATED]
+
+    def record(name: str, result: dict[str, Any]) -> None:
+        results[name] = result
+        args.results.write_text(json.dumps(results, indent=1))
+        print(f"{name}: status {result['status']} after {result['seconds']} s", *result["log"][-1:], flush=True)
+
+    # The checks share the GPU. What is timed then has it alone.
+    with ThreadPoolExecutor(1 + len(SANITIZERS)) as pool:
+        checks = {}
+        if "tests" in args.steps:
+            workers = str(max(1, (os.cpu_count() or 1) - len(SANITIZERS)))
+            chosen = ["-k", "(cuda or gpu) and not emulated and not compile", "--ignore", "tests/test_cuda_build.py"]
+            checks["tests"] = pool.submit(
+                run, [*python, "pytest", "-q", "-n", workers, *chosen], args.timeout, OMP_NUM_THREADS="1"
+            )
+        for tool in SANITIZERS if "sanitizer" in args.steps else ():
+            # initcheck must also see torch's kernels write. With the allocator's cache, overruns would go unseen.
+            watched = [] if tool == "initcheck" else ["--kernel-name", "kns=fanin"]
+            command = [
+                "compute-sanitizer",
+                "--tool",
+                tool,
+                "--error-exitcode",
+                "1",
+                *watched,
+                *python,
+                "benchmarks.sanitized",
+            ]
+            checks[tool] = pool.submit(
+                run, command, args.timeout, PYTORCH_NO_CUDA_MEMORY_CACHING="1", OMP_NUM_THREADS="1"
+            )
+        for name, check in checks.items():
+            record(name, check.result())
+    with tempfile.TemporaryDirectory() as scratch:
+        for step, command in (("sweep", ["benchmarks.sweep"]), ("benchmark", ["benchmarks", "--device", "cuda"])):
+            if step in args.steps:
+                figures = Path(scratch, f"{step}.json")
+                record(step, run([*python, *command, *graphs, "--json", str(figures)], args.timeout, figures))
+    return int(any(result["status"] != 0 for result in results.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

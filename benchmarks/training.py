@@ -1,0 +1,131 @@
+"""A full-batch epoch of two layers of `fanin.nn`, beside the same model and weights on each peer's aggregation.
+
+An epoch is forward, the loss, backward and a step of Adam. The rate is 0, so that every contestant's logits and
+gradients can be compared with one peer's.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from benchmarks import attention, cusparse, typed
+from benchmarks.harness import Case, Entry
+from benchmarks.workload import Grouped, Workload
+from fanin import nn
+
+FEATURES, HIDDEN, CLASSES, RELATIONS = 128, 128, 64, 16
+MOST_TYPED_EDGES = 10**7
+
+Layer = Callable[[Any, Tensor], Tensor]  # of a layer's weights and its input
+Multiply = Callable[[Tensor], Tensor]
+
+
+def cases(work: Workload) -> Iterator[Case]:
+    g, heads, sizes = work.graph, attention.HEADS, [(FEATURES, HIDDEN), (HIDDEN, CLASSES)]
+    ins, outs = (rows.offsets.diff().clamp(min=1) for rows in (work.by_dst, work.by_src))
+
+    def ours(layer: Any, x: Tensor) -> Tensor:
+        return layer(g, x).flatten(1)
+
+    sums = _sums(work, work.src, work.num_nodes, (outs[work.src] * ins[work.dst].float()).rsqrt())
+    layers = [nn.GraphConv(*size, allow_zero_in_degree=True) for size in sizes]
+    yield _case(work, "GCN", layers, ours, {name: functools.partial(_gcn, each) for name, each in sums.items()})
+
+    sums = _sums(work, work.src, work.num_nodes, 1 / ins[work.dst])
+    layers = [nn.SAGEConv(*size, "mean") for size in sizes]
+    yield _case(work, "GraphSAGE", layers, ours, {name: functools.partial(_sage, each) for name, each in sums.items()})
+
+    layers = [nn.GATConv(k, p // heads, heads, allow_zero_in_degree=True) for k, p in sizes]
+    theirs = {name: functools.partial(_gat, attend) for name, attend in attention.peers(work).items()}
+    yield _case(work, "GAT", layers, ours, theirs)
+
+    if work.num_edges <= MOST_TYPED_EDGES and work.fits(8 * HIDDEN):
+        types = typed.random_types(work.num_edges, RELATIONS, work.device)
+        norm, layers = 1 / ins[work.dst, None], [nn.RelGraphConv(*size, RELATIONS) for size in sizes]
+        yield _case(work, "R-GCN", layers, lambda layer, x: layer(g, x, types, norm), _rgcn_peers(work, types, norm))
+
+
+def _case(work: Workload, model: str, layers: list[Any], ours: Layer, theirs: dict[str, Layer]) -> Case:
+    x, labels = work.random(work.num_nodes, FEATURES), torch.randint(CLASSES, [work.num_nodes], device=work.device)
+    parameters = list(torch.nn.ModuleList(layers).to(work.device).parameters())
+    optimiser = torch.optim.Adam(parameters, lr=0, fused=True)
+
+    def epoch(layer: Layer) -> tuple[Tensor, Tensor]:
+        optimiser.zero_grad()
+        logits = layer(layers[1], torch.nn.functional.elu(layer(layers[0], x)))
+        (-logits.log_softmax(1).gather(1, labels[:, None]).mean()).backward()
+        optimiser.step()
+        return logits.detach(), torch.cat([parameter.grad.flatten() for parameter in parameters])
+
+    peers = {name: functools.partial(Entry, functools.partial(epoch, layer)) for name, layer in theirs.items()}
+    expected = epoch(next((layer for name, layer in theirs.items() if "cuSPARSE" in name), next(iter(theirs.values()))))
+    return Case("A training epoch", model, expected, Entry(functools.partial(epoch, ours)), peers, tolerance=10)
+
+
+def _gcn(multiply: Multiply, layer: Any, x: Tensor) -> Tensor:
+    narrows = layer.weight.shape[0] > layer.weight.shape[1]
+    return multiply(x @ layer.weight) + layer.bias if narrows else torch.addmm(layer.bias, multiply(x), layer.weight)
+
+
+def _sage(multiply: Multiply, layer: Any, x: Tensor) -> Tensor:
+    narrows = layer.fc_neigh.in_features > layer.fc_neigh.out_features
+    return layer.fc_self(x) + (multiply(layer.fc_neigh(x)) if narrows else layer.fc_neigh(multiply(x)))
+
+
+def _gat(attend: attention.Attend, layer: Any, x: Tensor) -> Tensor:
+    h = layer.fc(x).view(len(x), attention.HEADS, -1)
+    left, right = ((h * vector).sum(-1, keepdim=True) for vector in (layer.attn_l, layer.attn_r))
+    return attend(left, right, h).flatten(1) + layer.bias
+
+
+def _rgcn_peers(work: Workload, types: Tensor, norm: Tensor) -> dict[str, Layer]:
+    sizes, order = types.bincount(minlength=RELATIONS).tolist(), types.argsort(stable=True)
+    src, dst, sorted_norm = work.src[order], work.dst[order], norm[order]
+
+    def by_edge(layer: Any, x: Tensor) -> Tensor:
+        messages = typed.loop(sizes, x.index_select(0, src), layer.linear_r.W) * sorted_norm
+        return torch.addmm(layer.h_bias, x, layer.loop_weight).index_add(0, dst, messages)
+
+    def by_node(multiply: Multiply, layer: Any, x: Tensor) -> Tensor:
+        work.require(3 * RELATIONS * HIDDEN * work.num_nodes // work.num_edges)
+        every = x @ layer.linear_r.W.transpose(0, 1).flatten(1)
+        return torch.addmm(layer.h_bias, x, layer.loop_weight) + multiply(every.view(len(x) * RELATIONS, -1))
+
+    sums = _sums(work, work.src * RELATIONS + types, work.num_nodes * RELATIONS, norm[:, 0])
+    name, multiply = next(iter(sums.items()))
+    return {"a loop over types, as in PyG": by_edge, f"{name}, all types": functools.partial(by_node, multiply)}
+
+
+def _sums(work: Workload, src: Tensor, num_src: int, weights: Tensor) -> dict[str, Multiply]:
+    """Weighted sums over the edges, with the matrix and its transpose prebuilt and the norms folded in."""
+    sides = Grouped.of(work.dst, src, work.num_nodes), Grouped.of(src, work.dst, num_src)
+
+    def product(rows: Grouped, num_columns: int) -> Multiply:
+        values = weights[rows.order]
+        if not work.on_gpu:
+            return functools.partial(torch.sparse.mm, rows.matrix(values, num_columns))
+        fastest = cusparse.Fastest(rows)
+        return lambda x: fastest.multiply(values, x, x.new_empty(len(rows.offsets) - 1, x.shape[1]))
+
+    into, out_of = map(product, sides, (num_src, work.num_nodes))
+
+    class Sum(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, x: Tensor) -> Tensor:
+            return into(x.contiguous())
+
+        @staticmethod
+        def backward(ctx: Any, grad: Tensor) -> Tensor:
+            return out_of(grad.contiguous())
+
+    def pyg(x: Tensor) -> Tensor:
+        work.require(3 * HIDDEN)
+        return work.pyg.utils.scatter(x.index_select(0, src) * weights[:, None], work.dst, 0, work.num_nodes)
+
+    found = {"cuSPARSE" if work.on_gpu else "torch.sparse": Sum.apply}
+    if work.dgl:
+        found["DGL"] = lambda x: work.dgl.ops.u_mul_e_sum(work.dgl_graph, x, weights[:, None])
+    return found | ({"PyG": pyg} if work.pyg else {})

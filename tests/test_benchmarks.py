@@ -1,0 +1,49 @@
+"""The benchmark's commands run from end to end. Nothing here depends on a time."""
+
+import json
+import subprocess
+import sys
+
+import torch
+
+from benchmarks import gpu, graphs, report, sweep
+from tests import emulator
+from tests.conftest import ROOT
+
+
+def test_every_row_of_the_table_is_checked_and_reported(tmp_path):
+    options = ["road", "--device", "cpu", "--scale", "0.002", "--widths", "16", "64", "--rounds", "2", "--json"]
+
+    subprocess.run([sys.executable, "-m", "benchmarks", *options, tmp_path / "figures.json"], check=True, cwd=ROOT)
+
+    cases = json.loads((tmp_path / "figures.json").read_text())["cases"]
+    assert {case["row"] for case in cases} == set(report.TARGETS)
+    assert all(row in (tmp_path / "figures.md").read_text() for row in report.TARGETS)
+
+
+def test_generated_graphs_are_seeded_and_have_distinct_edges():
+    first, second = (graphs.load("arxiv", torch.device("cpu"), 0.05) for _ in range(2))
+
+    assert torch.equal(first.src, second.src) and torch.equal(first.dst, second.dst)
+    assert len((first.src * first.num_nodes + first.dst).unique()) == len(first.src) > 58_000
+
+
+def test_every_alternative_in_the_sweep_gives_the_same_results():
+    targets = {name: emulator.shared_gpu(table=sweep.table_of(name)) for name in ["", *sweep.ALTERNATIVES]}
+    cases = {name: (sweep.STAGES | sweep.PRODUCTS)[name] for name in ("sum41", "dot16", "mm16")}
+
+    times = sweep.sweep(targets, graphs.load("arxiv", torch.device("cpu"), 0.0003), cases, lambda call: 1)
+
+    assert times == {case: dict.fromkeys(targets, 1) for case in cases}
+
+
+def test_a_step_that_fails_is_recorded_and_fails_the_command(tmp_path):
+    command = [sys.executable, "-m", "benchmarks.gpu", tmp_path / "all.json", "--steps", "sanitizer"]
+
+    done = subprocess.run(command, cwd=ROOT, env={"PATH": str(tmp_path)})
+
+    results = json.loads((tmp_path / "all.json").read_text())
+    assert done.returncode == 1
+    assert {name: step["status"] for name, step in results.items()} == dict.fromkeys(
+        gpu.SANITIZERS, "FileNotFoundError"
+    )
