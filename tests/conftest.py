@@ -16,16 +16,22 @@ from fanin_kernels.devices import gpu_count  # noqa: E402
 from tests import emulator  # noqa: E402
 
 DEVICES = ["cpu", "emulated", *(["cuda"] if gpu_count() else [])]
+TRANSPORTS = ["rest", "flight"]
 
 
 @pytest.fixture(scope="session")
-def url():
-    """A real service process."""
+def service(tmp_path_factory):
+    """A real service process, which tests share. It is durable, as one in use would be."""
     pytest.importorskip("fastapi")
-    from fanin_service.cli.demonstration import running_service
+    from fanin_service.cli.process import ServiceProcess
 
-    with running_service() as address:
-        yield address
+    with ServiceProcess("--data-dir", tmp_path_factory.mktemp("data"), "--log-level", "error") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def url(service):
+    return service.url
 
 
 @pytest.fixture
@@ -37,13 +43,14 @@ def http(url):
 
 
 def _connect(request):
-    if request.param == "rest":
+    if request.param in TRANSPORTS:
         request.getfixturevalue("http")
-        return fanin.connect(request.getfixturevalue("url"))
+        service = request.getfixturevalue("service")
+        return fanin.connect(service.url if request.param == "rest" else service.flight_url)
     return emulator.connect() if request.param == "emulated" else fanin.connect(device=request.param)
 
 
-@pytest.fixture(params=[*DEVICES, "rest"])
+@pytest.fixture(params=[*DEVICES, *TRANSPORTS])
 def client(request):
     """Every device, and every transport."""
     with _connect(request) as connected:

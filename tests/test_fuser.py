@@ -32,8 +32,9 @@ BINARY = [
 
 
 class Interpreter(Engine):
-    def _run(self, run):
-        return {"out": interpret(run.outputs, Bindings(self.target, self.catalog, run.bindings))}
+    def __init__(self, target):
+        super().__init__(target)
+        self._run = lambda lease, run: {"out": interpret(run.outputs, Bindings(target, lease, run.bindings))}
 
 
 class RandomProgram:

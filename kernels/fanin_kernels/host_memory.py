@@ -41,6 +41,13 @@ def release_idle() -> None:
     _idle.clear()
 
 
+def limit_pool(nbytes: int) -> None:
+    """Keep no more idle buffers than this, unless the operator has chosen an amount."""
+    global _pool_bytes
+    if "FANIN_BUFFER_POOL_MB" not in os.environ:
+        _pool_bytes = min(_pool_bytes, nbytes)
+
+
 def require(nbytes: int, purpose: str) -> None:
     """Refuse what cannot fit now, since Linux would grant it and then kill the process."""
     if nbytes >= _CHECKED_FROM and nbytes > available():
@@ -58,6 +65,11 @@ def empty(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     weakref.finalize(lease, _give_back, buffer).atexit = False
     # Detached, or autograd would treat the result as a view and forbid changing it in place.
     return torch.frombuffer(lease, dtype=dtype).view(shape).detach()
+
+
+def buffer(nbytes: int) -> memoryview:
+    """Bytes to fill, which start on a cache line."""
+    return empty([nbytes], torch.uint8).numpy().data
 
 
 def _size_class(nbytes: int) -> int:

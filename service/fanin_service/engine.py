@@ -1,159 +1,173 @@
 """The engine: validates, plans and runs every command, whichever transport it came by."""
 
-import functools
-from collections import defaultdict
-from collections.abc import Sequence
-from concurrent.futures import Executor
+import contextlib
+import os
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from fanin import commands
-from fanin.builder import frame_of
-from fanin.commands import Command, Document, GraphRef
-from fanin.errors import InvalidArgument, ResourceExhausted, Unavailable, quote, require_choice
-from fanin.ir import Node
+from fanin import commands, uploads
+from fanin.commands import Command, Document, GraphRef, is_named
+from fanin.errors import FaninError, InvalidArgument, PermissionDenied, ResourceExhausted, Unavailable
 from fanin.version import __version__
 from fanin_kernels import cache
 from fanin_kernels.devices import select_target
 from fanin_kernels.errors import KernelUnavailable
 from fanin_kernels.target import Target
-from fanin_service.compiler import explain
-from fanin_service.compiler.plan import make_plan
-from fanin_service.runtime.bindings import Bindings
-from fanin_service.runtime.executable import Checks, Executable
+from fanin_service import calls
+from fanin_service.runtime.runner import Runner
+from fanin_service.runtime.scheduler import Scheduler
+from fanin_service.sizes import parse_size
+from fanin_service.store import footprint
 from fanin_service.store.catalog import Catalog
 from fanin_service.store.derive import derive
+from fanin_service.store.directory import DataDirectory
 from fanin_service.store.ingest import build_graph
+from fanin_service.store.lease import Lease
 from fanin_service.store.search import find_edges
 
-CACHED_PLANS = 1024
-
-_checks = functools.lru_cache(CACHED_PLANS)(Checks)
-_executable = functools.lru_cache(CACHED_PLANS)(Executable)
+# The CUDA driver, cuBLAS and torch's CPU allocator report it as plain errors.
+_OUT_OF_MEMORY = ("out of memory", "ALLOC_FAILED", "can't allocate memory", "bad_alloc")
 
 
 class Engine:
     """Safe to call from many threads. It is also the embedded transport.
 
     Args:
-        compute: Where kernels are launched from. Checking, sorting and compiling stay on the caller's
-            thread, and without it so does everything.
+        data_dir: Where named graphs are kept. Without one, they last as long as the engine.
+        memory_limit: For graphs and workspace on the device.
+        scheduler: Shares the device between a service's callers. Without one, each runs on its own thread.
+        unnamed_ttl: Seconds after which `catalog.expire` deletes an unnamed graph that is not used or renewed.
     """
 
-    def __init__(self, target: Target, compute: Executor | None = None) -> None:
-        self.target, self.catalog = target, Catalog()
-        self._compute = compute
+    def __init__(
+        self,
+        target: Target,
+        *,
+        data_dir: str | os.PathLike[str] | None = None,
+        memory_limit: int | str | None = None,
+        scheduler: Scheduler | None = None,
+        unnamed_ttl: float | None = None,
+    ) -> None:
+        limit = None if memory_limit is None else parse_size(memory_limit, "'memory_limit'")
+        self.target, self.scheduler, self._durable = target, scheduler, data_dir is not None
+        self.catalog = Catalog(target, None if data_dir is None else DataDirectory(data_dir), limit, unnamed_ttl)
+        self._run: Callable[[Lease, commands.Run], Document] = Runner(self.catalog, scheduler)
+        self._build = scheduler.build if scheduler else _build_here
+        self._shared_lease = None if limit else Lease(self.catalog, self._build)  # it has nothing to hold
 
     @classmethod
-    def on_device(cls, device: str, compute: Executor | None = None) -> "Engine":
-        try:
-            return cls(select_target(device), compute)
-        except ValueError as error:
-            raise InvalidArgument(str(error)) from None
-        except KernelUnavailable as error:
-            raise Unavailable(str(error)) from None
+    def on_device(cls, device: str, **options: Any) -> "Engine":
+        return cls(target_named(device), **options)
 
     def send(self, command: Command) -> Document:
+        call = calls.current.get()
+        if call and not call.may_write and commands.writes(command):
+            raise PermissionDenied(calls.READ_ONLY)
         try:
             return self._handle(command)
         except (MemoryError, torch.OutOfMemoryError) as error:
-            raise ResourceExhausted(str(error)[:300] or "out of memory") from error
-        except KernelUnavailable as error:
-            raise Unavailable(str(error)) from error
+            cause = str(error)[:300] or "out of memory"
+        except (KernelUnavailable, RuntimeError) as error:
+            if not any(sign in str(error) for sign in _OUT_OF_MEMORY):
+                if isinstance(error, KernelUnavailable):
+                    raise Unavailable(str(error)) from error
+                raise
+            cause = str(error).partition("\n")[0][:300]
+        raise ResourceExhausted(cause)  # outside the handler, whose traceback holds the run's tensors
 
     def close(self) -> None:
-        self.catalog = Catalog()
+        self.catalog.close()
+
+    def warm(self) -> None:
+        """Bring stored graphs to the device while they fit, so that first requests are quick and damage is known."""
+        ledger = self.catalog.ledger
+        for entry in self.catalog.all():
+            if ledger is None or ledger.used + ledger.need(entry) <= ledger.limit:
+                with contextlib.suppress(FaninError, MemoryError, torch.OutOfMemoryError):
+                    self._leased(Lease.get, GraphRef(entry.name))
 
     def _handle(self, command: Command) -> Document:
         match command:
             case commands.Run():
-                return self._run(command)
+                return self._leased(self._run, command)
             case commands.DescribeGraph(ref):
-                return self.catalog.get(ref).description
-            case commands.CreateGraph(name=name, replace=replace):
-                if name is not None and not replace:
-                    self.catalog.check_free(name)
-                graph = build_graph(self.target, command)
-                self.catalog.add(graph, replace)
-                return graph.description
-            case commands.DeriveGraph(name=name):
-                if name is not None:
-                    commands.check_new_graph_name(name)
-                    self.catalog.check_free(name)
-                graph = derive(self.target, command, [self.catalog.get(part.graph) for part in command.graphs])
-                self.catalog.add(graph, replace=False)
-                return graph.description
-            case commands.FindEdges(ref, etype):
-                return find_edges(self.catalog.get(ref).relation(etype), command)
+                return self.catalog.find(ref).description
+            case commands.CreateGraph():
+                return self._leased(self._create, command)
+            case commands.DeriveGraph():
+                return self._leased(self._derive, command)
+            case commands.FindEdges():
+                return self._leased(self._find_edges, command)
             case commands.ReadKeys(ref):
-                keys = self.catalog.get(ref).keys
+                keys = self._leased(Lease.get, ref).keys
                 return {"keys": None if keys is None else keys.copy()}
             case commands.DeleteGraph(ref):
                 self.catalog.remove(ref)
             case commands.DeleteField(field):
-                self.catalog.get(field.graph).field(field)
-                self.catalog.commit({field.graph: {(field.frame, field.name): None}})
+                self.catalog.delete_field(field)
+            case commands.RenewGraphs(names):
+                self.catalog.renew(names)
             case commands.ListGraphs():
-                return {"graphs": [graph.description for graph in self.catalog.all() if _is_named(graph.name)]}
+                graphs = [entry.describe() for entry in self.catalog.all() if is_named(entry.name)]
+                return {"graphs": graphs} | ({"damaged": damage} if (damage := self.catalog.damage()) else {})
             case commands.DescribeService():
                 return self._describe()
         return {}
 
-    def _run(self, run: commands.Run) -> Document:
-        bound = Bindings(self.target, self.catalog, run.bindings)
-        checks = _checks(run.outputs)
-        free_side = checks.free_side(bound)
-        if run.explain is not None:
-            require_choice("explain: 'form'", run.explain, ["text", "dot", "source"])
-            plan = make_plan(run.outputs, free_side)
-            if run.explain == "source":
-                return {"explain": explain.as_source(plan, self.target)}
-            return {"explain": (explain.as_dot if run.explain == "dot" else explain.as_text)(plan, bound.count)}
+    def _leased(self, work: Callable[[Lease, Any], Any], argument: Any) -> Any:
+        return (self._shared_lease or Lease(self.catalog, self._build)).run(work, argument)
 
-        inputs = checks.inputs(bound)
-        returned = len(run.outputs) - len(run.store)
-        _check_stores(run.store, run.outputs[max(returned, 0) :])
-        executable = _executable(self.target, run.outputs, free_side)
-        if self._compute is None:
-            results = executable.run(bound, inputs)
-        else:
-            results = self._compute.submit(executable.run, bound, inputs).result()
-        if run.store:
-            self._commit(bound, run.store, run.outputs[returned:], results[returned:])
-        return {"out": results[:returned]}
+    def _create(self, lease: Lease, command: commands.CreateGraph) -> Document:
+        uploads.check(command)
+        if command.name is not None and not command.replace:
+            self.catalog.check_free(command.name)
+        lease.reserve(size := footprint.of_upload(command) if lease.is_limited else 0)
+        return lease.add(self._build(lambda: build_graph(self.target, command), size), command.replace)
 
-    def _commit(self, bound: Bindings, names: Sequence[str], nodes: Sequence[Node], tensors: list[Tensor]) -> None:
-        changes: dict[GraphRef, dict[Any, Tensor | None]] = defaultdict(dict)
-        for name, node, tensor in zip(names, nodes, tensors, strict=True):
-            graph = bound.graph(node.rows.args[0])
-            changes[GraphRef(graph.name, graph.id)][frame_of(node.rows), name] = tensor
-        self.catalog.commit(changes)
+    def _derive(self, lease: Lease, command: commands.DeriveGraph) -> Document:
+        if command.name is not None:
+            commands.check_new_graph_name(command.name)
+            self.catalog.check_free(command.name)
+        graphs = [lease.get(part.graph) for part in command.graphs]
+        lease.reserve(footprint.of_derivation(command, graphs) if lease.is_limited else 0)
+        cost = sum(graph.description["bytes"] for graph in graphs)
+        return lease.add(self._build(lambda: derive(self.target, command, graphs), cost), replace=False)
+
+    def _find_edges(self, lease: Lease, command: commands.FindEdges) -> Document:
+        relation = lease.get(command.graph).relation(command.etype)
+        found = self._build(lambda: find_edges(relation, command), relation.num_edges)
+        calls.hold(sum(ids.nbytes for ids in found.values()))
+        return {name: ids.cpu() for name, ids in found.items()} if self.scheduler else found
 
     def _describe(self) -> Document:
-        graphs = [graph.description for graph in self.catalog.all()]
-        named = sum(_is_named(graph["name"]) for graph in graphs)
+        entries, ledger = self.catalog.all(), self.catalog.ledger
+        named = sum(is_named(entry.name) for entry in entries)
         return {
             "version": __version__,
             "torch": str(torch.__version__),
             "device": str(self.target.device),
             "hardware": self.target.describe(),
             "graphs": named,
-            "unnamed_graphs": len(graphs) - named,
-            "bytes": sum(graph["bytes"] for graph in graphs),
+            "unnamed_graphs": len(entries) - named,
+            "bytes": sum(entry.describe()["bytes"] for entry in entries if entry.graph is not None),
+            "memory_limit": ledger and ledger.limit,
+            "evictions": ledger.evictions if ledger else 0,
+            "durable": self._durable,
+            "damaged": self.catalog.damage(),
             "compilations": cache.builds,
         }
 
 
-def _is_named(name: str) -> bool:
-    return not name.startswith(commands.UNNAMED_PREFIX)
+def target_named(device: str) -> Target:
+    try:
+        return select_target(device)
+    except ValueError as error:
+        raise InvalidArgument(str(error)) from None
+    except KernelUnavailable as error:
+        raise Unavailable(str(error)) from None
 
 
-def _check_stores(names: Sequence[str], nodes: Sequence[Node]) -> None:
-    if len(names) != len(nodes):
-        raise InvalidArgument(f"'store' has {len(names)} names, but the program has {len(nodes)} outputs")
-    for name, node in zip(names, nodes, strict=True):
-        commands.check_name(name, "field")
-        if node.domain is None or node.domain.op not in ("nodes", "edges"):
-            raise InvalidArgument(f"the field {quote(name)} needs one row for each node or each edge of a graph")
+def _build_here(work: Callable[[], Any], cost: int) -> Any:
+    return work()

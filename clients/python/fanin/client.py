@@ -8,12 +8,13 @@ from typing import Any, Self
 from fanin import commands, uploads
 from fanin.commands import Command, Document, GraphRef
 from fanin.dynamo import opaque_methods
-from fanin.errors import InvalidArgument, quote
+from fanin.errors import InvalidArgument
 from fanin.graphs import Graph
 from fanin.leases import Leases
 from fanin.transport import Transport, embedded
 
 DEFAULT_TIMEOUT = 300.0
+DEFAULT_RETRIES = 3
 
 
 @opaque_methods
@@ -89,7 +90,7 @@ class Client:
         """The first handle on a graph that this client has just made. An unnamed graph goes when it does."""
         graph = Graph(self, description, torch_device)
         if graph.name is None:
-            self._leases.hold(graph.ref)
+            self._leases.hold(graph.ref, description.get("expires_after"))
         return graph
 
     def disown(self, graph: Graph) -> None:
@@ -112,22 +113,35 @@ class Client:
 
 
 def connect(
-    url: str | None = None, *, api_key: str | None = None, timeout: float | None = DEFAULT_TIMEOUT, device: str = "auto"
+    url: str | None = None,
+    *,
+    api_key: str | None = None,
+    timeout: float | None = DEFAULT_TIMEOUT,
+    device: str = "auto",
+    data_dir: str | os.PathLike[str] | None = None,
+    memory_limit: int | str | None = None,
+    ca_file: str | os.PathLike[str] | None = None,
+    retries: int = DEFAULT_RETRIES,
 ) -> Client:
     """Connect to a service, or with no URL start an engine in this process, with a store of its own.
 
     Args:
-        api_key: Sent as a bearer token.
+        url: `http://` or `https://` for REST; `grpc://` or `grpc+tls://` for Arrow Flight.
+        api_key: By default `FANIN_API_KEY`, else `FANIN_READ_API_KEY`.
         timeout: Seconds to wait for the service; None waits for ever.
-        device: For an embedded engine: `auto`, `cpu`, `cuda` or `cuda:N`.
+        device: Embedded: `auto`, `cpu`, `cuda` or `cuda:N`.
+        data_dir: Embedded: where named graphs are kept, and found again.
+        memory_limit: Embedded: bytes, or a size such as "8GB", for graphs and workspace on the device.
+        ca_file: The certificates to trust, as PEM. By default `FANIN_CA_FILE`, else the system's.
+        retries: How often to repeat a request that the service was too busy for, or that is safe to repeat.
     """
     if url is None:
-        return Client(embedded.start_engine(str(device)))
-    if not isinstance(url, str) or not url.lower().startswith(("http://", "https://")):
-        raise InvalidArgument(f"'url' is {quote(url)}; pass one like http://localhost:8000, or none to run embedded")
-    from fanin.transport.rest import RestTransport  # embedded callers need not load httpx
+        return Client(embedded.start_engine(str(device), data_dir, memory_limit))
+    if data_dir is not None or memory_limit is not None:
+        raise InvalidArgument("'data_dir' and 'memory_limit' are for an embedded engine; a service has its own")
+    from fanin.transport import remote  # embedded callers need not load Arrow or an HTTP client
 
-    return Client(RestTransport(url, api_key, timeout), url)
+    return Client(remote.RemoteTransport(url, api_key, timeout, ca_file, retries), url)
 
 
 @functools.cache

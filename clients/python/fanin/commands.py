@@ -118,6 +118,13 @@ class DeleteField:
 
 
 @dataclass(frozen=True)
+class RenewGraphs:
+    """Keep unnamed graphs from expiring."""
+
+    names: Sequence[str]
+
+
+@dataclass(frozen=True)
 class ListGraphs:
     pass
 
@@ -145,10 +152,22 @@ Command = (
     | ReadKeys
     | DeleteGraph
     | DeleteField
+    | RenewGraphs
     | ListGraphs
     | DescribeService
     | Run
 )
+
+
+def writes(command: Command) -> bool:
+    """Whether the command changes what is stored. Such a one needs the read-write key, and is unsafe to repeat."""
+    if isinstance(command, Run):
+        return bool(command.store)
+    return not isinstance(command, DescribeGraph | FindEdges | ReadKeys | RenewGraphs | ListGraphs | DescribeService)
+
+
+def is_named(graph: str) -> bool:
+    return not graph.startswith(UNNAMED_PREFIX)
 
 
 def check_name(name: Any, what: str) -> None:

@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Collection
-from typing import Any
+from typing import Any, Self
 
 
 class FaninError(Exception):
@@ -10,6 +10,11 @@ class FaninError(Exception):
 
     status = 500
     code = "internal"
+    retry_after: float | None = None  # seconds; set only if the request was never begun, so that any can be repeated
+
+    def retried_after(self, seconds: float) -> Self:
+        self.retry_after = seconds
+        return self
 
 
 class InvalidArgument(FaninError, ValueError):
@@ -50,10 +55,14 @@ class Conflict(FaninError):
 
 
 class ResourceExhausted(FaninError):
-    """The work does not fit in memory, or exceeds a stated limit."""
+    """The work does not fit or exceeds a stated limit (413); or the service is busy (429), and sets `retry_after`."""
 
     status = 413
     code = "resource_exhausted"
+
+    def retried_after(self, seconds: float) -> Self:
+        self.status = 429
+        return super().retried_after(seconds)
 
 
 class Unavailable(FaninError):

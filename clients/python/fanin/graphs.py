@@ -51,7 +51,7 @@ class Graph(MessagePassing):
 
     @property
     def name(self) -> str | None:
-        return None if self.ref.name.startswith(commands.UNNAMED_PREFIX) else self.ref.name
+        return self.ref.name if commands.is_named(self.ref.name) else None
 
     def info(self) -> Document:
         """Its counts, fields, version, device and bytes."""

@@ -1,86 +1,100 @@
 """Routes that store, read and delete node and edge fields."""
 
 import dataclasses
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Query, Response
+from fastapi import APIRouter, Depends, Response
 
 from fanin import Graph, arrays, commands, evaluation
 from fanin.builder import Builder, FieldName, fields_of
-from fanin.commands import FieldRef, Frame
+from fanin.commands import Document, FieldRef, Frame, GraphRef
 from fanin.errors import InvalidArgument, quote
 from fanin_service.api import json_tensors, schemas
-from fanin_service.api.graphs import GraphDep
-from fanin_service.api.messages import BodyDep, EncoderDep
+from fanin_service.api.bodies import Body
+from fanin_service.api.graphs import EtypeQuery, RefDep, find_etype, on_graph
+from fanin_service.api.messages import ExchangeDep
 
 router = APIRouter(prefix="/v1/graphs/{graph}", tags=["fields"])
 
 
 @dataclasses.dataclass
 class _Place:
-    graph: Graph
-    frame: Frame
+    """A field, as a route names it."""
+
+    ref: GraphRef
+    kind: str
+    ntype: str | None
+    etype: list[str] | None
     name: str
 
-
-def find_frame(graph: Graph, kind: str, ntype: str | None, etype: list[str] | None) -> Frame:
-    if kind == "edata":
-        named = None if not etype else (etype[0], etype[1], etype[2]) if len(etype) == 3 else etype[0]
-        return graph.to_canonical_etype(named)
-    types = {"srcdata": graph.srctypes, "dstdata": graph.dsttypes}.get(kind, graph.ntypes)
-    if ntype is None and len(types) > 1:
-        raise InvalidArgument(
-            f"the graph has the node types {quote(types)}; name one in 'ntype', or use srcdata or dstdata"
-        )
-    return graph.to_ntype(types[0] if ntype is None else ntype)
+    def frame(self, graph: Graph) -> Frame:
+        if self.kind == "edata":
+            return find_etype(graph, self.etype)
+        types = {"srcdata": graph.srctypes, "dstdata": graph.dsttypes}.get(self.kind, graph.ntypes)
+        if self.ntype is None and len(types) > 1:
+            raise InvalidArgument(
+                f"the graph has the node types {quote(types)}; name one in 'ntype', or use srcdata or dstdata"
+            )
+        return graph.to_ntype(types[0] if self.ntype is None else self.ntype)
 
 
 def _add_routes(kind: Literal["ndata", "srcdata", "dstdata", "edata"]) -> None:
     path = f"/{kind}/{{field:path}}"
 
-    async def locate(
-        handle: GraphDep,
-        field: str,
-        ntype: Annotated[str | None, Query(include_in_schema=kind != "edata")] = None,
-        etype: Annotated[
-            list[str] | None,
-            Query(description="A relation's name, or three times for its triple.", include_in_schema=kind == "edata"),
-        ] = None,
-    ) -> _Place:
+    async def of_nodes(ref: RefDep, field: str, ntype: str | None = None) -> _Place:
         commands.check_name(field, "field")
-        return _Place(handle, find_frame(handle, kind, ntype, etype), field)
+        return _Place(ref, kind, ntype, None, field)
+
+    async def of_edges(ref: RefDep, field: str, etype: EtypeQuery = None) -> _Place:
+        commands.check_name(field, "field")
+        return _Place(ref, kind, None, etype, field)
+
+    locate = Depends(of_edges if kind == "edata" else of_nodes)
 
     @router.put(path, name=f"put_{kind}", openapi_extra=schemas.request_body(schemas.TENSOR_SCHEMA, takes_npy=True))
-    def put(
-        place: Annotated[_Place, Depends(locate)], body: BodyDep, encode: EncoderDep, dtype: str | None = None
-    ) -> Response:
+    def put(place: Annotated[_Place, locate], exchange: ExchangeDep, dtype: str | None = None) -> Response:
         """Store a tensor, with one row for each node or edge. It replaces a field of that name."""
-        raw, label = body.parse(), f"the field {quote(place.name)}"
-        if body.is_arrow:
-            if len(raw) != 1:
+        label = f"the field {quote(place.name)}"
+        given = operand(_tensor_in(exchange.body), label, dtype)
+
+        def store(graph: Graph) -> Document:
+            builder, frame = Builder(), place.frame(graph)
+            rows = builder.operand(given, label, builder.frame(graph, frame))
+            if dtype not in (None, rows.dtype):
                 raise InvalidArgument(
-                    f"the Arrow table has the columns {quote(list(raw))}; pass one, of lists for wide rows"
+                    f"'dtype' is {quote(dtype)}, but {label} came as {rows.dtype}; it is for untyped JSON"
                 )
-            (raw,) = raw.values()
-        builder = Builder()
-        rows = builder.operand(operand(raw, label, dtype), label, builder.frame(place.graph, place.frame))
-        if dtype not in (None, rows.dtype):
-            raise InvalidArgument(
-                f"'dtype' is {quote(dtype)}, but {label} came as {rows.dtype}; it is for untyped JSON"
-            )
-        evaluation.store(builder, [(place.name, rows)])
-        return encode(fields_of(place.graph.info(), place.frame).get(place.name, {}))
+            evaluation.store(builder, [(place.name, rows)])
+            return fields_of(graph.describe(), frame).get(place.name, {})
+
+        return exchange.encode(on_graph(exchange.client, place.ref, store))
 
     @router.get(path, name=f"get_{kind}")
-    def get(place: Annotated[_Place, Depends(locate)], encode: EncoderDep) -> Response:
+    def get(place: Annotated[_Place, locate], exchange: ExchangeDep) -> Response:
         """The field's tensor, under `out`."""
-        builder = Builder()
-        rows = builder.operand(FieldName(place.name), "the field", builder.frame(place.graph, place.frame))
-        return encode({"out": evaluation.evaluate(builder, [rows], "cpu")[0]})
+
+        def read(graph: Graph) -> Document:
+            builder = Builder()
+            rows = builder.operand(FieldName(place.name), "the field", builder.frame(graph, place.frame(graph)))
+            return {"out": evaluation.evaluate(builder, [rows], "cpu")[0]}
+
+        return exchange.encode(on_graph(exchange.client, place.ref, read))
 
     @router.delete(path, name=f"delete_{kind}", status_code=204)
-    def delete(place: Annotated[_Place, Depends(locate)]) -> None:
-        place.graph.client.send(commands.DeleteField(FieldRef(place.graph.ref, place.frame, place.name)))
+    def delete(place: Annotated[_Place, locate], exchange: ExchangeDep) -> None:
+        def remove(graph: Graph) -> Document:
+            return graph.client.send(commands.DeleteField(FieldRef(graph.ref, place.frame(graph), place.name)))
+
+        on_graph(exchange.client, place.ref, remove)
+
+
+def _tensor_in(body: Body) -> Any:
+    raw = body.parse()
+    if not body.is_arrow:
+        return raw
+    if len(raw) != 1:
+        raise InvalidArgument(f"the Arrow table has the columns {quote(list(raw))}; pass one, of lists for wide rows")
+    return next(iter(raw.values()))
 
 
 def operand(raw: object, label: str, dtype: str | None) -> arrays.Array | FieldName:

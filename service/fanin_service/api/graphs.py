@@ -1,22 +1,27 @@
 """Routes that create, list, describe and delete graphs."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Response
 
-from fanin import Graph, arrays, commands, uploads
-from fanin.commands import EDGE_ARRAYS, CreateGraph, Edges, GraphRef
-from fanin.errors import InvalidArgument, quote
+from fanin import Client, Graph, arrays, commands, uploads
+from fanin.commands import EDGE_ARRAYS, CreateGraph, Document, Edges, GraphRef
+from fanin.errors import Conflict, InvalidArgument, quote
+from fanin.ir.build import SIDES
+from fanin.ir.rules import EdgeType
 from fanin.readers import read_edges
+from fanin.readers.content import read_content
 from fanin_kernels import host_memory
 from fanin_service.api import json_tensors, schemas
-from fanin_service.api.messages import Body, BodyDep, ClientDep, EncoderDep, validate
+from fanin_service.api.bodies import TEXT_EXPANSION, Body, take
+from fanin_service.api.messages import ExchangeDep, validate
 
 router = APIRouter(prefix="/v1", tags=["graphs"])
 
 _UPLOAD = schemas.request_body(schemas.reference(schemas.GraphUpload), takes_npy=True, takes_file=True)
-_FILE_EXPANSION = 8  # memory that parsing takes, per byte of text
+_ATTEMPTS = 32
 
 
 @dataclasses.dataclass
@@ -43,67 +48,102 @@ async def _graph_ref(
 RefDep = Annotated[GraphRef, Depends(_graph_ref)]
 
 
-async def _graph(ref: RefDep, client: ClientDep) -> Graph:
-    return Graph(client, client.send(commands.DescribeGraph(ref)))
-
-
-GraphDep = Annotated[Graph, Depends(_graph)]
+EtypeQuery = Annotated[list[str] | None, Query(description="A relation's name, or three times for its triple.")]
 _OptionsDep = Annotated[_FileOptions, Depends(_file_options)]
 
 
+def on_graph(client: Client, ref: GraphRef, work: Callable[[Graph], Document]) -> Document:
+    """A route reads a graph's description, and then runs on it. If another request comes between, it starts again."""
+    attempts = _ATTEMPTS
+    while True:
+        before = client.send(commands.DescribeGraph(ref))
+        try:
+            return work(Graph(client, before))
+        except Conflict:
+            after, attempts = client.send(commands.DescribeGraph(ref)), attempts - 1
+            if not attempts or (after["id"], after["version"]) == (before["id"], before["version"]):
+                raise
+
+
+def find_etype(graph: Graph, etype: list[str] | None) -> EdgeType:
+    return graph.to_canonical_etype(
+        None if not etype else (etype[0], etype[1], etype[2]) if len(etype) == 3 else etype[0]
+    )
+
+
 @router.get("/graphs")
-async def list_graphs(client: ClientDep, encode: EncoderDep) -> Response:
-    """Describe every named graph, under `graphs`."""
-    return encode(client.send(commands.ListGraphs()))
+def list_graphs(exchange: ExchangeDep) -> Response:
+    """Describe every named graph, under `graphs`. Any that cannot be read are under `damaged`."""
+    return exchange.encode(exchange.client.send(commands.ListGraphs()))
 
 
 @router.put("/graphs/{graph}", status_code=201, openapi_extra=_UPLOAD)
-def put_graph(
-    graph: str, body: BodyDep, options: _OptionsDep, client: ClientDep, encode: EncoderDep, replace: bool = False
-) -> Response:
+def put_graph(graph: str, exchange: ExchangeDep, options: _OptionsDep, replace: bool = False) -> Response:
     """Store a graph from JSON, Arrow, a `(2, edges)` .npy array or an edge file. 409 if the name is taken."""
-    return encode(client.send(_upload(body, options, graph, replace)), 201)
+    return exchange.encode(exchange.client.send(_upload(exchange.body, options, graph, replace)), 201)
 
 
 @router.post("/graphs", status_code=201, openapi_extra=_UPLOAD)
-def post_unnamed_graph(body: BodyDep, options: _OptionsDep, client: ClientDep, encode: EncoderDep) -> Response:
-    """Store an unlisted graph under a generated name. The caller deletes it."""
-    return encode(client.send(_upload(body, options, None, False)), 201)
+def post_unnamed_graph(exchange: ExchangeDep, options: _OptionsDep) -> Response:
+    """Store an unlisted graph under a generated name. It expires unless it is used or renewed."""
+    return exchange.encode(exchange.client.send(_upload(exchange.body, options, None, False)), 201)
+
+
+@router.post("/leases", status_code=204, openapi_extra=schemas.request_body(schemas.reference(schemas.Renewal)))
+def renew_graphs(exchange: ExchangeDep) -> None:
+    """Keep unnamed graphs for another `expires_after` seconds."""
+    exchange.client.send(commands.RenewGraphs(validate(schemas.Renewal, exchange.body.document()).graphs))
 
 
 @router.post("/derive", status_code=201, openapi_extra=schemas.request_body(schemas.reference(schemas.Derivation)))
-def derive_graph(body: BodyDep, client: ClientDep, encode: EncoderDep) -> Response:
+def derive_graph(exchange: ExchangeDep) -> Response:
     """Make a graph from stored ones."""
-    given = validate(schemas.Derivation, body.document())
+    given = validate(schemas.Derivation, exchange.body.document())
     parts = [commands.GraphPart(GraphRef(part.graph, part.id), part.etypes) for part in given.graphs]
-    return encode(client.send(commands.DeriveGraph(graphs=parts, **given.model_dump(exclude={"graphs"}))), 201)
+    command = commands.DeriveGraph(graphs=parts, **given.model_dump(exclude={"graphs"}))
+    return exchange.encode(exchange.client.send(command), 201)
 
 
 @router.get("/graphs/{graph}")
-async def describe_graph(ref: RefDep, client: ClientDep, encode: EncoderDep) -> Response:
+async def describe_graph(ref: RefDep, exchange: ExchangeDep) -> Response:
     """Its counts, fields, version, device and bytes."""
-    return encode(client.send(commands.DescribeGraph(ref)))
+    return exchange.encode(exchange.client.send(commands.DescribeGraph(ref)))
+
+
+@router.get("/graphs/{graph}/edges")
+def read_edge_list(ref: RefDep, exchange: ExchangeDep, etype: EtypeQuery = None) -> Response:
+    """`src` and `dst`, as positions, in upload order."""
+
+    def read(graph: Graph) -> Document:
+        return dict(zip(SIDES, graph.edges(etype=find_etype(graph, etype)), strict=True))
+
+    return exchange.encode(on_graph(exchange.client, ref, read))
 
 
 @router.get("/graphs/{graph}/keys")
-def read_keys(ref: RefDep, client: ClientDep, encode: EncoderDep) -> Response:
+def read_keys(ref: RefDep, exchange: ExchangeDep) -> Response:
     """Each node's id in the file that it came from, or null if ids were positions."""
-    return encode(client.send(commands.ReadKeys(ref)))
+    return exchange.encode(exchange.client.send(commands.ReadKeys(ref)))
 
 
 @router.post("/graphs/{graph}/find_edges", openapi_extra=schemas.request_body(schemas.reference(schemas.EdgeSearch)))
-def find_edges(handle: GraphDep, body: BodyDep, encode: EncoderDep) -> Response:
+def find_edges(ref: RefDep, exchange: ExchangeDep) -> Response:
     """The `src`, `dst` and `edge_ids` of some edges. Nodes are positions."""
-    search = validate(schemas.EdgeSearch, body.document())
+    search = validate(schemas.EdgeSearch, exchange.body.document())
     given = {name: getattr(search, name) for name in ("edge_ids", "src", "dst")}
     by = {name: json_tensors.decode_ids(raw, f"'{name}'") for name, raw in given.items() if raw is not None}
-    query = commands.FindEdges(handle.ref, handle.to_canonical_etype(search.etype), search.label, **by)
-    return encode(handle.client.send(query))
+
+    def find(graph: Graph) -> Document:
+        return graph.client.send(
+            commands.FindEdges(graph.ref, graph.to_canonical_etype(search.etype), search.label, **by)
+        )
+
+    return exchange.encode(on_graph(exchange.client, ref, find))
 
 
 @router.delete("/graphs/{graph}", status_code=204)
-def delete_graph(ref: RefDep, client: ClientDep) -> None:
-    client.send(commands.DeleteGraph(ref))
+def delete_graph(ref: RefDep, exchange: ExchangeDep) -> None:
+    exchange.client.send(commands.DeleteGraph(ref))
 
 
 def _upload(body: Body, options: _FileOptions, name: str | None, replace: bool) -> CreateGraph:
@@ -112,12 +152,14 @@ def _upload(body: Body, options: _FileOptions, name: str | None, replace: bool) 
         raise InvalidArgument(f"'num_nodes' is {quote(counts)}; give one count, or two for a bipartite graph")
     num_nodes = None if not counts else counts[0] if len(counts) == 1 else (counts[0], counts[1])
     if not (body.is_json or body.is_arrow or body.is_npy):
+        content = read_content(body.data, min(body.limit, host_memory.available() // TEXT_EXPANSION))
+        take(len(content) * TEXT_EXPANSION, "parsing the file")
         table = read_edges(
-            body.data,
+            content,
             num_nodes=num_nodes,
             undirected=options.undirected,
             columns=uploads.parse_columns(",".join(options.columns)) if options.columns else None,
-            max_bytes=host_memory.available() // _FILE_EXPANSION,
+            max_bytes=len(content),
         )
         return uploads.from_table(table, name, replace)
     if options.undirected or options.columns:

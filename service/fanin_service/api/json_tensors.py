@@ -1,6 +1,9 @@
 """Tensors as JSON. No number changes on the way in without a refusal, beyond a float's rounding."""
 
+import itertools
+import json
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,7 @@ from fanin.ir import dtypes
 from fanin.ir.checks import MAX_RANK
 
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+_PIECE = 2**14  # numbers
 
 
 def decode_number(raw: Any) -> Any:
@@ -44,13 +48,44 @@ def decode(raw: Any, label: str, dtype: str | None = None) -> Array:
 
 
 def encode(array: Array) -> dict[str, Any]:
+    return {"dtype": arrays.dtype_of(array), "shape": list(array.shape), "data": _as_lists(array)}
+
+
+def encode_in_pieces(array: Array) -> Iterator[str]:
+    """The text of `encode`, never much of it at once."""
+    yield f'{{"dtype": "{arrays.dtype_of(array)}", "shape": {list(array.shape)}, "data": '
+    yield from _list_pieces(array)
+    yield "}"
+
+
+def cells_in(array: Array) -> int:
+    """Its numbers, or the empty lists that stand in their place."""
+    return math.prod(itertools.takewhile(bool, array.shape))
+
+
+def _list_pieces(array: Array) -> Iterator[str]:
+    if cells_in(array) <= _PIECE:
+        yield json.dumps(_as_lists(array))
+        return
+    rows = _PIECE // cells_in(array[0])
+    for start in range(0, len(array), rows or 1):
+        opening = ", " if start else "["
+        if rows:
+            yield opening + json.dumps(_as_lists(array[start : start + rows]))[1:-1]
+        else:
+            yield opening
+            yield from _list_pieces(array[start])
+    yield "]"
+
+
+def _as_lists(array: Array) -> Any:
     numbers = arrays.to_numpy(array)
     if numbers.dtype.kind == "f" and not np.isfinite(numbers).all():
         cells = numbers.astype(object)
         for name, number in NON_FINITE.items():
             cells[np.isnan(numbers) if name == "NaN" else numbers == number] = name
         numbers = cells
-    return {"dtype": arrays.dtype_of(array), "shape": list(array.shape), "data": numbers.tolist()}
+    return numbers.tolist()
 
 
 def _flatten(raw: Any, label: str) -> tuple[list[Any], tuple[int, ...], set[type]]:

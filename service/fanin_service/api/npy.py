@@ -8,7 +8,9 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from fanin import arrays
+from fanin.codec import Encoded
 from fanin.errors import InvalidArgument
+from fanin.ir.checks import MAX_RANK
 
 MEDIA_TYPE = "application/x-npy"
 _MAX_HEADER_BYTES = 2**14
@@ -26,6 +28,8 @@ def decode(body: memoryview) -> np.ndarray:
         shape, fortran_order, dtype = read_header(header)
         if dtype.kind not in "fiub":
             raise ValueError(f"it holds {dtype.name}; pass numbers or booleans")
+        if len(shape) > MAX_RANK:
+            raise ValueError(f"it has more than {MAX_RANK} axes, which is the limit")
         data = body[header.tell() :]
         if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize != len(data):
             raise ValueError(f"its header declares {dtype.name}{list(shape)}, but {len(data):,} bytes follow")
@@ -34,7 +38,7 @@ def decode(body: memoryview) -> np.ndarray:
         raise InvalidArgument(f"the body is not a valid .npy array: {str(error)[:200]}") from None
 
 
-def encode(array: arrays.Array) -> memoryview:
-    file = io.BytesIO()
-    np.save(file, arrays.to_numpy(array), allow_pickle=False)
-    return file.getbuffer()
+def encode(array: arrays.Array) -> Encoded:
+    numbers, header = np.asarray(arrays.to_numpy(array), order="C"), io.BytesIO()
+    npy_format.write_array_header_1_0(header, npy_format.header_data_from_array_1_0(numbers))
+    return Encoded([header.getvalue(), numbers.ravel().view(np.uint8).data])

@@ -12,8 +12,9 @@ from fanin.ir import Node, build
 from fanin.transforms import deleted_on_failure
 from fanin_service.api import json_tensors, schemas
 from fanin_service.api.arguments import Arguments
-from fanin_service.api.graphs import GraphDep
-from fanin_service.api.messages import Body, BodyDep, ClientDep, EncoderDep, validate
+from fanin_service.api.bodies import Body
+from fanin_service.api.graphs import RefDep, on_graph
+from fanin_service.api.messages import ExchangeDep, validate
 
 router = APIRouter(prefix="/v1", tags=["operators"])
 
@@ -25,25 +26,31 @@ _NOT_BY_NODE = "'nodes' selects rows of nodes, but this result has a row for eac
 
 
 @router.post("/graphs/{graph}/ops/{operator}", openapi_extra=_CALL)
-def call_on_graph(handle: GraphDep, operator: str, body: BodyDep, encode: EncoderDep) -> Response:
+def call_on_graph(ref: RefDep, operator: str, exchange: ExchangeDep) -> Response:
     """Call an operator such as `gspmm`, `u_dot_v` or `edge_softmax`. The result is under `out`."""
-    return encode(_call(handle.client, handle, operator, body))
+    client, request = exchange.client, _request(operator, exchange.body)
+    return exchange.encode(on_graph(client, ref, lambda graph: _call(client, graph, operator, request)))
 
 
 @router.post("/ops/{operator}", openapi_extra=_CALL)
-def call(client: ClientDep, operator: str, body: BodyDep, encode: EncoderDep) -> Response:
+def call(operator: str, exchange: ExchangeDep) -> Response:
     """Call an operator that needs no graph, such as `segment_reduce` or `scatter_add`."""
-    return encode(_call(client, None, operator, body))
+    return exchange.encode(_call(exchange.client, None, operator, _request(operator, exchange.body)))
 
 
-def _call(client: Client, graph: Graph | None, name: str, body: Body) -> Document:
+def _request(name: str, body: Body) -> schemas.OperatorCall:
     if name not in ops.__all__:
         raise NotFound(f"there is no operator {quote(name)}")
-    operator, request = getattr(ops, name), validate(schemas.OperatorCall, body.document())
+    request = validate(schemas.OperatorCall, body.document())
     if request.store is not None:
         check_name(request.store, "field")
     if name in _MAKE_GRAPHS and request.nodes is not None:
         raise InvalidArgument(_NOT_BY_NODE)
+    return request
+
+
+def _call(client: Client, graph: Graph | None, name: str, request: schemas.OperatorCall) -> Document:
+    operator = getattr(ops, name)
     results = operator(**Arguments(client, graph, name, request.dtype).decode(operator, request.model_extra or {}))
     results = results if isinstance(results, tuple) else (results,)
     if name not in _MAKE_GRAPHS:

@@ -9,8 +9,9 @@ from fanin.commands import HOMOGENEOUS, Binding, Document, FieldRef, GraphRef
 from fanin.errors import InvalidArgument
 from fanin.ir import wire
 from fanin_service.api import json_tensors, schemas
+from fanin_service.api.bodies import Body
 from fanin_service.api.graphs import RefDep
-from fanin_service.api.messages import Body, BodyDep, ClientDep, EncoderDep, validate
+from fanin_service.api.messages import ExchangeDep, validate
 
 router = APIRouter(prefix="/v1", tags=["programs"])
 
@@ -18,16 +19,16 @@ _RUN = schemas.request_body(schemas.reference(schemas.ProgramRun))
 
 
 @router.post("/graphs/{graph}/run", openapi_extra=_RUN)
-def run_on_graph(ref: RefDep, body: BodyDep, client: ClientDep, encode: EncoderDep) -> Response:
+def run_on_graph(ref: RefDep, exchange: ExchangeDep) -> Response:
     """Evaluate a program on a stored graph. Its results are listed under `out`."""
-    client.send(commands.DescribeGraph(ref))
-    return encode(_run(client, ref, body))
+    exchange.client.send(commands.DescribeGraph(ref))
+    return exchange.encode(_run(exchange.client, ref, exchange.body))
 
 
 @router.post("/run", openapi_extra=_RUN)
-def run(body: BodyDep, client: ClientDep, encode: EncoderDep) -> Response:
+def run(exchange: ExchangeDep) -> Response:
     """Evaluate a program that needs no graph."""
-    return encode(_run(client, None, body))
+    return exchange.encode(_run(exchange.client, None, exchange.body))
 
 
 def _run(client: Client, graph: GraphRef | None, body: Body) -> Document:

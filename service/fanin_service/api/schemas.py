@@ -114,6 +114,10 @@ class EdgeSearch(Strict):
     dst: Ids = None
 
 
+class Renewal(Strict):
+    graphs: list[str]
+
+
 class RowsInput(Strict):
     rows: int
 
@@ -133,9 +137,11 @@ class Problem(BaseModel):
     status: int
     detail: str
     code: str
+    request_id: str | None = None
+    retry_after: float | None = Field(None, description="Seconds. Given only if the request was never begun")
 
 
-MODELS = (GraphUpload, Derivation, EdgeSearch, OperatorCall, ProgramRun, Problem)
+MODELS = (GraphUpload, Derivation, EdgeSearch, Renewal, OperatorCall, ProgramRun, Problem)
 BINARY = {"schema": {"type": "string", "format": "binary"}}
 
 

@@ -12,6 +12,7 @@ from rich.table import Table
 
 import fanin
 from fanin import commands, uploads
+from fanin_service.cli.serving import Device, serve
 
 app = typer.Typer(
     help="Graph neural network aggregation on resident graphs.",
@@ -20,21 +21,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Url = Annotated[str, typer.Option(envvar="FANIN_URL", help="The service.")]
-Device = Annotated[str, typer.Option(envvar="FANIN_DEVICE", help="auto, cpu, cuda or cuda:N.")]
+Url = Annotated[str, typer.Option(envvar="FANIN_URL", help="The service. Its key is read from FANIN_API_KEY.")]
 DEFAULT_URL = "http://127.0.0.1:8000"
 
 
-@app.command()
-def serve(
-    host: Annotated[str, typer.Option(envvar="FANIN_HOST", help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(envvar="FANIN_PORT", min=0, max=65535, help="0 takes any free port.")] = 8000,
-    device: Device = "auto",
-) -> None:
-    """Run the service."""
-    from fanin_service.api import server
-
-    server.serve(host, port, device)
+app.command()(serve)
 
 
 @app.command()
@@ -85,6 +76,8 @@ def graphs(
         counts = f"{graph['num_nodes']:,}", f"{graph['num_edges']:,}", decimal(graph["bytes"])
         table.add_row(graph["name"], *counts, graph["device"], ", ".join(field["name"] for field in graph["fields"]))
     Console(markup=False, emoji=False, width=None if sys.stdout.isatty() else 10_000).print(table)
+    for graph in listing.get("damaged", ()):
+        print(f"damaged: {graph['name'] or 'a graph'}: {graph['problem']}", file=sys.stderr)
 
 
 @app.command()

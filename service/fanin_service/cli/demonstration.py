@@ -1,11 +1,8 @@
 """`fanin demo`: a whole round trip through a service process of its own."""
 
-import contextlib
 import statistics
-import subprocess
-import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +11,7 @@ import torch
 import fanin
 from fanin import ops
 from fanin.readers import read_edges
-from fanin_service.api.server import BANNER
+from fanin_service.cli.process import ServiceProcess
 
 WIDTH = 64
 TOLERANCE = 1e-5  # of the largest sum
@@ -32,8 +29,8 @@ def demonstrate(edge_file: Path | None, device: str) -> None:
     x = torch.randn(num_nodes, WIDTH, generator=torch.Generator().manual_seed(0))
 
     print("Starting a service. The first start compiles the kernels, which takes some seconds.", flush=True)
-    with running_service("--device", device) as url, fanin.connect(url) as client:
-        print(f"Serving on {url} ({client.info()['hardware']}).")
+    with ServiceProcess("--device", device, "--log-level", "warning") as service, fanin.connect(service.url) as client:
+        print(f"Serving on {service.url} ({client.info()['hardware']}).")
         g = client.create_graph(edges, num_nodes=num_nodes, name="demo")
         g.ndata["x"] = x
         print(f"Loaded {origin}: {g.num_nodes():,} nodes, {g.num_edges():,} edges, {WIDTH} features a node.")
@@ -53,20 +50,6 @@ def demonstrate(edge_file: Path | None, device: str) -> None:
     if not error <= TOLERANCE:
         raise fanin.FaninError(f"the result differs from plain torch by {error:.1e} of the largest value")
     print(f"The result agrees with plain torch, to {error:.1e} of the largest value.")
-
-
-@contextlib.contextmanager
-def running_service(*options: str) -> Iterator[str]:
-    """The URL of a new service process on a free loopback port."""
-    command = [sys.executable, "-m", "fanin_service", "serve", "--host", "127.0.0.1", "--port", "0", *options]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            banner = next((line for line in process.stdout or () if line.startswith(BANNER)), None)
-            if banner is None:
-                raise fanin.Unavailable("the service did not start")
-            yield banner.removeprefix(BANNER).split()[0]
-        finally:
-            process.terminate()
 
 
 def _power_law_graph(num_nodes: int = 100_000, num_edges: int = 1_000_000) -> tuple[np.ndarray, np.ndarray, int]:

@@ -13,17 +13,17 @@ from fanin.errors import Conflict, InvalidArgument
 from fanin.ir import Node
 from fanin.ir.rules import parts_of
 from fanin_kernels.target import Target
-from fanin_service.store.catalog import Catalog
 from fanin_service.store.graph import StoredGraph
 from fanin_service.store.ingest import members
+from fanin_service.store.lease import Lease
 
 
 class Bindings:
     """Each graph is looked up once, so a run sees one version of it."""
 
-    def __init__(self, target: Target, catalog: Catalog, bindings: Sequence[Binding]) -> None:
+    def __init__(self, target: Target, lease: Lease, bindings: Sequence[Binding]) -> None:
         self.target = target
-        self._catalog, self._bindings = catalog, bindings
+        self._lease, self._bindings = lease, bindings
         self._graphs: dict[str, StoredGraph] = {}
         self._graph_at: dict[Node, StoredGraph] = {}
         self._counts: dict[Node, int] = {}
@@ -107,7 +107,7 @@ class Bindings:
     def _resolve(self, ref: GraphRef) -> StoredGraph:
         graph = self._graphs.get(ref.name)
         if graph is None or ref.id not in (None, graph.id):
-            graph = self._graphs[ref.name] = self._catalog.get(ref)
+            graph = self._graphs[ref.name] = self._lease.get(ref)
         return graph
 
 

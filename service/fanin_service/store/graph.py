@@ -96,6 +96,11 @@ class StoredGraph:
                 fields[key] = Field(tensor, version)
         return dataclasses.replace(self, fields=fields, version=version)
 
+    @property
+    def nbytes(self) -> int:
+        relations = [*self.relations.values(), *list(self.bundles.values())]
+        return sum(each.nbytes for each in relations) + sum(field.tensor.nbytes for field in self.fields.values())
+
     @cached_property
     def sorted_side(self) -> str:
         """`src` if the edges are in order of source alone, else `dst`."""
@@ -117,7 +122,6 @@ class StoredGraph:
             }
             for (frame, name), field in self.fields.items()
         ]
-        parts: list[Relation | Tensor] = [*self.relations.values(), *(f.tensor for f in self.fields.values())]
         return {
             "name": self.name,
             "id": self.id,
@@ -134,5 +138,5 @@ class StoredGraph:
             "id_dtype": self.id_dtype,
             "keyed": self.keys is not None,
             "device": self.device,
-            "bytes": sum(part.nbytes for part in parts),
+            "bytes": self.nbytes,
         }

@@ -1,10 +1,12 @@
 """An engine in this process. The SDK imports the service here and nowhere else."""
 
+import os
+
 from fanin.errors import Unavailable
 from fanin.transport import Transport
 
 
-def start_engine(device: str) -> Transport:
+def start_engine(device: str, data_dir: str | os.PathLike[str] | None, memory_limit: int | str | None) -> Transport:
     try:
         from fanin_service.engine import Engine
     except ModuleNotFoundError as error:
@@ -12,4 +14,4 @@ def start_engine(device: str) -> Transport:
             f"running embedded needs the full `fanin` distribution, but {error.name} is not installed; "
             "install it, or pass a service's URL to fanin.connect"
         ) from error
-    return Engine.on_device(device)
+    return Engine.on_device(device, data_dir=data_dir, memory_limit=memory_limit)

@@ -1,0 +1,51 @@
+"""Parsing JSON that may be deep or very long."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+MAX_DEPTH = 64
+_LONG = 2**20
+_ESCAPES = re.compile(rb"\\.", re.DOTALL)
+_UNSTRUCTURAL = bytes(set(range(256)) - set(b'[]{}"'))
+_STEPS = np.zeros(256, np.int8)
+_STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
+
+
+def loads(text: bytes, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    """Raises ValueError. Bare NaN and Infinity come back as strings."""
+    if _may_be_deep(text) and _depth(text) > MAX_DEPTH:
+        raise ValueError(f"it nests more than {MAX_DEPTH} deep, which is the limit")
+    # The C parser holds the interpreter's lock to the end, and so would stall probes, unless it calls Python.
+    hooks: dict[str, Any] = {"parse_int": _integer, "parse_float": _real} if len(text) > _LONG else {}
+    try:
+        return json.loads(text, object_hook=object_hook, parse_constant=str, **hooks)
+    except RecursionError:  # UTF-16 can hide its brackets from the count
+        raise ValueError("it nests too deep") from None
+
+
+def _integer(digits: str) -> int:
+    return int(digits)
+
+
+def _real(digits: str) -> float:
+    return float(digits)
+
+
+def _may_be_deep(text: bytes) -> bool:
+    return len(text) > _LONG or text.count(b"[") + text.count(b"{") > MAX_DEPTH
+
+
+def _depth(text: bytes) -> int:
+    plain = _ESCAPES.sub(b"", text) if b"\\" in text else text
+    deepest, depth, in_string = 0, 0, False
+    for start in range(0, len(plain), _LONG):
+        marks = np.frombuffer(plain[start : start + _LONG].translate(None, _UNSTRUCTURAL), np.uint8)
+        if len(marks):
+            quoted = np.logical_xor.accumulate(marks == ord('"')) ^ in_string
+            depths = depth + np.where(quoted, 0, _STEPS[marks]).cumsum()
+            deepest, depth, in_string = max(deepest, int(depths.max())), int(depths[-1]), bool(quoted[-1])
+    return deepest

@@ -1,0 +1,94 @@
+"""The route of each command. REST and Flight share them."""
+
+import functools
+from typing import Any, NamedTuple
+from urllib.parse import quote as url_quote
+from urllib.parse import urlencode
+
+from fanin import codec, commands
+from fanin.commands import Binding, Command, Document, FieldRef, Frame, GraphRef
+from fanin.ir import Node, wire
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    query: dict[str, Any] | None = None
+    body: Document | None = None
+
+    @property
+    def target(self) -> str:
+        given = {name: value for name, value in (self.query or {}).items() if value is not None}
+        return f"{self.path}?{urlencode(given, doseq=True)}" if given else self.path
+
+
+def request_for(command: Command) -> Request:
+    match command:
+        case commands.Run(outputs, bindings, store, explain):
+            graph = next((binding for binding in bindings if isinstance(binding, GraphRef)), None)
+            inputs = [_input(binding) for binding in bindings]
+            body = {"program": _program(outputs), "inputs": inputs, "store": list(store), "explain": explain}
+            return Request("POST", f"{_path(graph.name) if graph else '/v1'}/run", body=body)
+        case commands.CreateGraph(None):
+            return Request("POST", "/v1/graphs", body=_graph_body(command))
+        case commands.CreateGraph(str(name)):
+            return Request("PUT", _path(name), {"replace": command.replace}, _graph_body(command))
+        case commands.DeriveGraph():
+            parts = [{**_input(part.graph), "etypes": part.etypes} for part in command.graphs]
+            return Request("POST", "/v1/derive", body={**vars(command), "graphs": parts})
+        case commands.DescribeGraph(graph):
+            return Request("GET", _path(graph.name), {"id": graph.id})
+        case commands.FindEdges(graph):
+            body = {name: given for name, given in vars(command).items() if name != "graph"}
+            return Request("POST", f"{_path(graph.name)}/find_edges", {"id": graph.id}, body)
+        case commands.ReadKeys(graph):
+            return Request("GET", f"{_path(graph.name)}/keys", {"id": graph.id})
+        case commands.DeleteGraph(graph):
+            return Request("DELETE", _path(graph.name), {"id": graph.id})
+        case commands.DeleteField(FieldRef(graph, frame, name)):
+            path = f"{_path(graph.name)}/{'ndata' if isinstance(frame, str) else 'edata'}/{url_quote(name, safe='')}"
+            return Request("DELETE", path, {"id": graph.id, **_frame(frame)})
+        case commands.RenewGraphs(names):
+            return Request("POST", "/v1/leases", body={"graphs": list(names)})
+        case commands.ListGraphs():
+            return Request("GET", "/v1/graphs")
+        case commands.DescribeService():
+            return Request("GET", "/v1/info")
+    raise AssertionError(command)
+
+
+@functools.lru_cache(256)
+def _program(outputs: tuple[Node, ...]) -> codec.Plain:
+    return codec.Plain(wire.encode(outputs))
+
+
+def _path(graph: str) -> str:
+    return f"/v1/graphs/{url_quote(graph, safe='')}"
+
+
+def _frame(frame: Frame) -> Document:
+    return {"ntype": frame} if isinstance(frame, str) else {"etype": list(frame)}
+
+
+def _input(binding: Binding) -> Any:
+    match binding:
+        case GraphRef(name, id):
+            return {"graph": name, "id": id}
+        case FieldRef(graph, frame, name, version):
+            return {**_input(graph), **_frame(frame), "field": name, "version": version}
+        case int(count):
+            return {"rows": count}
+    return binding
+
+
+def _graph_body(command: commands.CreateGraph) -> Document:
+    relations = [
+        {
+            "etype": list(etype),
+            "format": edges.format,
+            **dict(zip(commands.EDGE_ARRAYS[edges.format], edges.arrays, strict=True)),
+            "edata": dict(edges.data),
+        }
+        for etype, edges in command.relations.items()
+    ]
+    return {"relations": relations, "num_nodes": dict(command.num_nodes), "keys": command.keys}

@@ -1,0 +1,104 @@
+"""Request bodies, in whichever of JSON, Arrow IPC and .npy the caller chose."""
+
+import re
+from typing import Any
+
+from fanin import codec
+from fanin.codec import json_text
+from fanin.commands import Document
+from fanin.errors import InvalidArgument, ResourceExhausted
+from fanin_kernels import host_memory
+from fanin_service import calls
+from fanin_service.api import npy
+
+MAX_JSON_BYTES = 2**28
+TEXT_EXPANSION = 8  # memory that parsing takes, per byte of text
+_JSON_START = re.compile(rb"\s*[{\[]")
+
+
+class Body:
+    """Its format is told from its content, since `curl -d` and `--data-binary` call everything a form."""
+
+    def __init__(self, declared_type: str, limit: int) -> None:
+        self.limit, self._declared_type = limit, declared_type.lower()
+        self._room, self._size = memoryview(b""), 0
+
+    @property
+    def data(self) -> memoryview:
+        return self._room[: self._size]
+
+    def expect(self, nbytes: int) -> None:
+        """Refuse a declared size at once, or make room for it so that the body is never copied."""
+        self._check_size(nbytes, "the body has")
+        if "json" in self._declared_type:
+            _check_json_size(nbytes)
+        self._grow(nbytes)
+
+    def append(self, chunk: bytes | memoryview) -> None:
+        end = self._size + len(chunk)
+        if end > len(self._room):
+            self._check_size(end, "the body has at least")
+            self._grow(min(self.limit, max(end, 2 * len(self._room))))
+        self._room[self._size : end], self._size = chunk, end
+
+    def release(self) -> None:
+        self._room, self._size = memoryview(b""), 0
+
+    @property
+    def is_arrow(self) -> bool:
+        return codec.is_arrow(self.data) or "arrow" in self._declared_type
+
+    @property
+    def is_npy(self) -> bool:
+        return npy.is_npy(self.data) or "npy" in self._declared_type
+
+    @property
+    def is_json(self) -> bool:
+        return "json" in self._declared_type or bool(_JSON_START.match(self.data[:4096]))
+
+    def parse(self) -> Any:
+        if not self._size:
+            raise InvalidArgument("the request has no body")
+        if self.is_arrow:
+            return codec.decode(self.data, self._make_room)
+        if self.is_npy:
+            return npy.decode(self.data)
+        _check_json_size(self._size)
+        take(self._size * TEXT_EXPANSION, "parsing the JSON")
+        try:
+            return json_text.loads(bytes(self.data))
+        except ValueError as error:
+            raise InvalidArgument(f"the body is not valid JSON: {str(error)[:200]}") from None
+
+    def document(self) -> Document:
+        parsed = self.parse()
+        if not isinstance(parsed, dict):
+            raise InvalidArgument("the body is a lone value; pass a JSON object or an Arrow table")
+        return parsed
+
+    def _grow(self, nbytes: int) -> None:
+        take(nbytes - len(self._room), "the request's body")
+        room = host_memory.buffer(nbytes)
+        room[: self._size] = self.data
+        self._room = room
+
+    def _make_room(self, nbytes: int) -> None:
+        self._check_size(nbytes, "the Arrow body expands to")
+        take(nbytes, "reading the Arrow body")
+
+    def _check_size(self, nbytes: int, what: str) -> None:
+        if nbytes > self.limit:
+            raise ResourceExhausted(f"{what} {nbytes:,} bytes, but the limit is {self.limit:,} (--body-limit)")
+
+
+def take(nbytes: int, purpose: str) -> None:
+    """Host memory for the request in hand: 429 if others have it, 413 if nobody does."""
+    calls.hold(nbytes)
+    host_memory.require(nbytes, purpose)
+
+
+def _check_json_size(nbytes: int) -> None:
+    if nbytes > MAX_JSON_BYTES:
+        raise ResourceExhausted(
+            f"the JSON body has {nbytes:,} bytes, but the limit is {MAX_JSON_BYTES:,}; send Arrow or .npy"
+        )

@@ -1,0 +1,164 @@
+"""One gRPC call as one request to the ASGI application."""
+
+import asyncio
+import json
+import re
+from collections import deque
+from collections.abc import Iterable
+from typing import Any, NamedTuple, NoReturn
+from urllib.parse import quote, unquote
+
+import grpc
+from starlette.types import Message
+
+from fanin import codec
+from fanin.errors import InvalidArgument
+from fanin.transport.connection import PROBLEM_HEADER, SIZE_HEADER, TIMEOUT_HEADER
+from fanin_service.api.flight import wire
+from fanin_service.api.gate import Gate
+from fanin_service.api.messages import TRANSPORT_KEY
+
+_CODES = {
+    400: grpc.StatusCode.INVALID_ARGUMENT,
+    401: grpc.StatusCode.UNAUTHENTICATED,
+    403: grpc.StatusCode.PERMISSION_DENIED,
+    404: grpc.StatusCode.NOT_FOUND,
+    405: grpc.StatusCode.INVALID_ARGUMENT,
+    408: grpc.StatusCode.DEADLINE_EXCEEDED,
+    409: grpc.StatusCode.ALREADY_EXISTS,
+    413: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    429: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    503: grpc.StatusCode.UNAVAILABLE,
+    504: grpc.StatusCode.DEADLINE_EXCEEDED,
+}
+_PASSED_IN = ("authorization", "x-request-id")
+_PASSED_OUT = (b"x-request-id", b"server-timing", b"retry-after")
+_ROUTE = re.compile(r"(?:(GET|PUT|POST|DELETE) )?([^?]*)(?:\?(.*))?", re.DOTALL)
+_FRAMING = 128  # a batch's own bytes are less than this share of its data
+_MAX_DETAIL = 600  # gRPC refuses large trailers
+_DISCONNECT: Message = {"type": "http.disconnect"}
+
+
+class Route(NamedTuple):
+    method: str
+    path: str
+    query: str = ""
+
+    @classmethod
+    def parse(cls, text: str, method: str) -> "Route":
+        """`[METHOD ]path[?query]`, as in a URL. A path with no leading slash is under /v1."""
+        match = _ROUTE.fullmatch(text)
+        assert match
+        path = unquote(match[2] if match[2].startswith("/") else f"/v1/{match[2]}")
+        if not path.startswith("/v1/"):
+            raise InvalidArgument("Flight serves the routes under /v1 only")
+        return cls(match[1] or method, path, quote(match[3] or "", safe="%&=+"))
+
+
+class Bridge:
+    """The application runs as a task of its own, so that it can unwind and release what a cancelled call held."""
+
+    def __init__(self, gate: Gate, context: Any) -> None:
+        self._gate, self._context = gate, context
+        self.metadata = dict(context.invocation_metadata() or ())
+        self._chunks: deque[bytes | memoryview] = deque()
+        self._uploading = self._has_data = self._body_ended = self._streams_reply = False
+        self._gone = asyncio.Event()
+        self._status, self._complete, self._reply = 0, False, bytearray()
+        self._trailers: list[tuple[str, str]] = []
+
+    async def read(self) -> bytes | None:
+        encoded = await self._context.read()
+        return None if encoded is grpc.aio.EOF else encoded
+
+    def upload(self, first: dict[int, memoryview]) -> None:
+        """The body is the rest of the call's FlightData."""
+        self._uploading = True
+        self._queue(wire.as_ipc(first))
+
+    async def call(self, route: Route, body: bytes = b"", *, streams_reply: bool = False) -> bytes:
+        """The reply as JSON, or if it `streams_reply`, nothing: its batches have been written."""
+        self._streams_reply = streams_reply
+        self._chunks += [body] if body else []
+        scope = {
+            "type": "http",
+            "method": route.method,
+            "path": route.path,
+            "query_string": route.query.encode(),
+            "headers": self._headers(),
+            TRANSPORT_KEY: "flight",
+        }
+        try:
+            await asyncio.shield(self._gate(scope, self._receive, self._send))
+        finally:
+            self._gone.set()
+        if self._status >= 400:
+            await self.refuse(json.loads(self._reply))
+        if not self._complete:
+            await self._context.abort(grpc.StatusCode.UNAVAILABLE, "the reply was cut short")
+        self._context.set_trailing_metadata(self._trailers)
+        return bytes(self._reply)
+
+    async def refuse(self, problem: dict[str, Any]) -> NoReturn:
+        detail = problem["detail"].encode("ascii", "backslashreplace").decode()[:_MAX_DETAIL]
+        whole = json.dumps(problem | {"detail": problem["detail"][:_MAX_DETAIL]})
+        code = _CODES.get(problem["status"], grpc.StatusCode.INTERNAL)
+        await self._context.abort(code, f"{problem['code']}: {detail}", (*self._trailers, (PROBLEM_HEADER, whole)))
+        raise AssertionError("abort raises")
+
+    def _headers(self) -> list[tuple[bytes, bytes]]:
+        headers = {name: self.metadata[name] for name in _PASSED_IN if name in self.metadata}
+        headers["accept"] = codec.MEDIA_TYPE if self._streams_reply else "application/json"
+        if self._uploading and (size := self.metadata.get(SIZE_HEADER, "")[:20]).isdecimal():
+            headers[SIZE_HEADER] = str(int(size) + int(size) // _FRAMING + 2**12)
+        if (remaining := self._context.time_remaining()) is not None:
+            headers[TIMEOUT_HEADER] = str(max(0, remaining))
+        return [(name.encode(), value.encode()) for name, value in headers.items()]
+
+    def _queue(self, chunks: Iterable[bytes | memoryview]) -> None:
+        self._chunks += chunks
+        self._has_data = self._has_data or bool(self._chunks)
+
+    async def _receive(self) -> Message:
+        try:
+            while self._uploading and not self._chunks:
+                if (encoded := await self.read()) is not None:
+                    self._queue(wire.as_ipc(wire.fields_of(encoded)))
+                    continue
+                self._uploading = False
+                if self._has_data:
+                    # A stream that was cut looks like one that ended, until something is sent on it.
+                    await self._context.send_initial_metadata(())
+                    self._chunks.append(wire.END_OF_STREAM)
+        except Exception as error:
+            if isinstance(error, InvalidArgument):
+                raise
+            self._gone.set()
+        if self._body_ended or self._gone.is_set():
+            await self._gone.wait()
+            return _DISCONNECT
+        chunk = self._chunks.popleft() if self._chunks else b""
+        self._body_ended = not self._uploading and not self._chunks
+        return {"type": "http.request", "body": chunk, "more_body": not self._body_ended}
+
+    async def _send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self._status = message["status"]
+            self._trailers = [
+                (name.decode(), value.decode()) for name, value in message["headers"] if name in _PASSED_OUT
+            ]
+            return
+        self._complete = not message.get("more_body")
+        if not self._streams_reply or self._status >= 400:
+            self._reply += message["body"]
+        elif self._status == 204:
+            await self._write(next(wire.data_messages({})))
+        elif message["body"]:
+            await self._write(message["body"])
+
+    async def _write(self, encoded: bytes) -> None:
+        if not self._gone.is_set():
+            try:
+                await self._context.write(encoded)
+            except Exception:  # grpcio has several classes for a call that has ended, and exports only some
+                self._gone.set()

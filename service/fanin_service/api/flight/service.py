@@ -1,0 +1,140 @@
+"""Flight's methods. Each names a route: by a descriptor's path or command, a ticket, or an action's type."""
+
+import json
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import grpc
+import pyarrow as pa
+from pyarrow import flight
+
+from fanin.codec.columns import Column, schema_of
+from fanin.commands import Document
+from fanin.errors import FaninError, InvalidArgument, Unauthenticated
+from fanin_service.api import problems
+from fanin_service.api.flight import wire
+from fanin_service.api.flight.bridge import Bridge, Route
+from fanin_service.api.gate import Gate
+
+Method = Callable[[Bridge, bytes], Awaitable[list[bytes]]]
+
+_SERVICE = "arrow.flight.protocol.FlightService"
+_MAX_MESSAGE = 2**31 - 1
+_MAX_ROUTE = 2**14
+_ACTIONS = {
+    "GET info": "The version, the device and totals",
+    "GET graphs/{graph}": "Describe a graph",
+    "DELETE graphs/{graph}": "Delete a graph",
+    "DELETE graphs/{graph}/ndata/{field}": "Delete a field",
+    "POST graphs/{graph}/ops/{operator}": "Call an operator with JSON. Any REST route works in this way",
+}
+
+
+def create_server(gate: Gate) -> grpc.aio.Server:
+    # With SO_REUSEPORT, which is gRPC's default, a second service would share the port in silence.
+    options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", min(gate.body_limit, _MAX_MESSAGE))]
+    methods = {
+        "DoExchange": _do_exchange,
+        "DoPut": _do_put,
+        "DoGet": _do_get,
+        "DoAction": _do_action,
+        "ListActions": _list_actions,
+        "ListFlights": _list_flights,
+        "GetFlightInfo": _get_flight_info,
+    }
+    # All are declared as streams, so that nothing is read from a caller before its key is.
+    handlers = {name: grpc.stream_stream_rpc_method_handler(_handler(gate, each)) for name, each in methods.items()}
+    return grpc.aio.server(handlers=[grpc.method_handlers_generic_handler(_SERVICE, handlers)], options=options)
+
+
+def _handler(gate: Gate, method: Method) -> Callable[[Any, Any], Awaitable[None]]:
+    async def handle(requests: Any, context: Any) -> None:
+        bridge = Bridge(gate, context)
+        try:
+            gate.keys.may_write(bridge.metadata.get("authorization", "").encode())
+            first = await gate.unless_idle(bridge.read())
+            replies = await method(bridge, first or b"")
+        except Unauthenticated:
+            replies = [await bridge.call(Route("POST", "/v1/"))]  # the gate refuses it, and records that
+        except FaninError as error:
+            await bridge.refuse(json.loads(bytes(problems.answer(error).body)))
+        for reply in replies:
+            await context.write(reply)
+
+    return handle
+
+
+async def _do_exchange(bridge: Bridge, first: bytes) -> list[bytes]:
+    await bridge.call(_begin_upload(bridge, first, "POST"), streams_reply=True)
+    return []
+
+
+async def _do_put(bridge: Bridge, first: bytes) -> list[bytes]:
+    return [wire.message({1: await bridge.call(_begin_upload(bridge, first, "PUT"))})]
+
+
+async def _do_get(bridge: Bridge, ticket: bytes) -> list[bytes]:
+    await bridge.call(Route.parse(_text(wire.fields_of(ticket).get(1, b"")), "GET"), streams_reply=True)
+    return []
+
+
+async def _do_action(bridge: Bridge, action: bytes) -> list[bytes]:
+    fields = wire.fields_of(action)
+    reply = await bridge.call(Route.parse(_text(fields.get(1, b"")), "POST"), bytes(fields.get(2, b"")))
+    return [wire.message({1: reply})] if reply else []
+
+
+async def _list_actions(bridge: Bridge, empty: bytes) -> list[bytes]:
+    return [wire.message({1: name.encode(), 2: about.encode()}) for name, about in _ACTIONS.items()]
+
+
+async def _list_flights(bridge: Bridge, criteria: bytes) -> list[bytes]:
+    return [_info(graph) for graph in json.loads(await bridge.call(Route("GET", "/v1/graphs")))["graphs"]]
+
+
+async def _get_flight_info(bridge: Bridge, descriptor: bytes) -> list[bytes]:
+    route = _route_of(descriptor, "GET")
+    if route.method != "GET" or route.path.split("/")[2:-1] != ["graphs"]:
+        raise InvalidArgument("a flight is a graph; name it by the path ('graphs', name)")
+    return [_info(json.loads(await bridge.call(route)))]
+
+
+def _begin_upload(bridge: Bridge, first: bytes, method: str) -> Route:
+    fields = wire.fields_of(first)
+    bridge.upload(fields)
+    return _route_of(fields.get(wire.DESCRIPTOR, b""), method)
+
+
+def _route_of(encoded: bytes | memoryview, method: str) -> Route:
+    try:
+        descriptor = flight.FlightDescriptor.deserialize(bytes(encoded))
+    except pa.ArrowException:
+        raise InvalidArgument("the call has no valid descriptor; pass a path such as ('graphs', name)") from None
+    if descriptor.descriptor_type == flight.DescriptorType.CMD:
+        return Route.parse(_text(descriptor.command), method)
+    return Route(method, "/v1/" + _text(b"/".join(descriptor.path or ())))
+
+
+def _text(encoded: bytes | memoryview) -> str:
+    try:
+        if len(encoded) <= _MAX_ROUTE:
+            return bytes(encoded).decode()
+    except UnicodeDecodeError:
+        pass
+    raise InvalidArgument(f"a route must be UTF-8 text of at most {_MAX_ROUTE:,} bytes")
+
+
+def _info(graph: Document) -> bytes:
+    """A graph's flight is its edges, with an endpoint for each relation. Its metadata is its description."""
+
+    def endpoints() -> Iterator[flight.FlightEndpoint]:
+        for relation in graph["relations"]:
+            query = urlencode({"etype": relation["etype"]}, doseq=True)
+            yield flight.FlightEndpoint(f"graphs/{quote(graph['name'], safe='')}/edges?{query}".encode(), [])
+
+    columns = [Column(side, graph["id_dtype"], (graph["num_edges"],)) for side in ("src", "dst")]
+    schema = pa.schema([field.remove_metadata() for field in schema_of(b"", columns)])
+    descriptor = flight.FlightDescriptor.for_path("graphs", graph["name"])
+    info = flight.FlightInfo(schema, descriptor, list(endpoints()), -1, -1, app_metadata=json.dumps(graph))
+    return info.serialize()

@@ -1,0 +1,216 @@
+"""What every request passes through, from either port: its key, admission, its body, and the record of how it went."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import os
+import re
+import time
+from collections.abc import Awaitable
+from typing import TypeVar
+
+from starlette.concurrency import run_in_threadpool
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from fanin.errors import (
+    DeadlineExceeded,
+    FaninError,
+    InvalidArgument,
+    PermissionDenied,
+    ResourceExhausted,
+    Unavailable,
+    quote,
+)
+from fanin.transport.connection import SIZE_HEADER, TIMEOUT_HEADER
+from fanin_service import calls
+from fanin_service.api import problems
+from fanin_service.api.admission import RETRY_SECONDS, Admission
+from fanin_service.api.bodies import Body
+from fanin_service.api.health import Health
+from fanin_service.api.keys import Keys
+from fanin_service.api.messages import BODY_KEY, TRANSPORT_KEY
+from fanin_service.api.metrics import Metrics
+
+Result = TypeVar("Result")
+
+OPEN_PATHS = frozenset(["/healthz", "/readyz", "/docs", "/openapi.json"])
+_WRITES = ("PUT", "DELETE")
+_METHODS = ("GET", "POST", *_WRITES)
+_REQUEST_ID = re.compile(rb"[\w.:-]{1,64}")
+_TIMEOUT, _SIZE = TIMEOUT_HEADER.encode(), SIZE_HEADER.encode()
+_IDLE_WHILE_DRAINING = 3.0
+_CALLER_WENT_AWAY = 499
+_log = logging.getLogger("fanin")
+
+
+class Gate:
+    def __init__(
+        self,
+        app: ASGIApp,
+        keys: Keys,
+        admission: Admission,
+        health: Health,
+        metrics: Metrics,
+        body_limit: int,
+        idle: float,
+    ) -> None:
+        self.keys, self.body_limit, self.idle_seconds = keys, body_limit, idle
+        self._app, self._admission, self._health, self._metrics = app, admission, health, metrics
+        self._waits: set[asyncio.Timeout] = set()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] in OPEN_PATHS:
+            return await self._app(scope, receive, send)
+        headers = dict(scope["headers"])
+        given = headers.get(b"x-request-id", b"")
+        call = calls.Call(given.decode() if _REQUEST_ID.fullmatch(given) else os.urandom(8).hex())
+        token, reply = calls.current.set(call), _Reply(self, call, send)
+        try:
+            try:
+                call.may_write = self.keys.may_write(headers.get(b"authorization", b""))
+                if scope["path"] == "/metrics":  # most wanted when the queue is full
+                    return await self._app(scope, receive, send)
+                await self._serve(scope, headers, receive, reply.send, call)
+            except Exception as error:
+                problem = await self._explain(error)
+                call.problem = str(problem)
+                if not reply.status:
+                    await problems.answer(problem)(scope, receive, reply.send)
+            self._record(scope, call, reply)
+        finally:
+            calls.current.reset(token)
+
+    def drain(self) -> None:
+        """Take no more requests, and stop waiting long for a caller that has stalled."""
+        self._health.draining, self.idle_seconds = True, min(self.idle_seconds, _IDLE_WHILE_DRAINING)
+        latest = asyncio.get_running_loop().time() + self.idle_seconds
+        for wait in self._waits:
+            if not wait.expired():
+                wait.reschedule(min(latest, wait.when() or latest))
+
+    async def unless_idle(self, transfer: Awaitable[Result]) -> Result:
+        """A read or a write, which a caller that has stalled cannot hold up for ever."""
+        wait = asyncio.timeout(self.idle_seconds)
+        try:
+            async with wait:
+                self._waits.add(wait)
+                return await transfer
+        except TimeoutError:
+            stalled = DeadlineExceeded(f"the caller moved no data for {self.idle_seconds:g} s (--idle-timeout)")
+            raise problems.with_status(stalled, 408) from None
+        finally:
+            self._waits.discard(wait)
+
+    async def _serve(
+        self, scope: Scope, headers: dict[bytes, bytes], receive: Receive, send: Send, call: calls.Call
+    ) -> None:
+        if refusal := self._health.refusal():
+            raise refusal.retried_after(RETRY_SECONDS)
+        if scope["method"] in _WRITES and not call.may_write:
+            raise PermissionDenied(calls.READ_ONLY)
+        if _TIMEOUT in headers:
+            call.deadline = time.monotonic() + _number(headers, _TIMEOUT)
+        ticket, watcher = self._admission.admit(), _Watcher(call, receive)
+        call.hold = ticket.hold
+        body = scope[BODY_KEY] = Body(headers.get(b"content-type", b"").decode("latin-1"), self.body_limit)
+        try:
+            await self._read(body, headers, receive, call)
+            watcher.start()
+            await self._app(scope, receive, send)
+        finally:
+            watcher.stop()
+            body.release()
+            ticket.release()
+
+    async def _read(self, body: Body, headers: dict[bytes, bytes], receive: Receive, call: calls.Call) -> None:
+        if declared := next((name for name in (b"content-length", _SIZE) if name in headers), None):
+            body.expect(int(_number(headers, declared)))
+        while True:
+            message = await self.unless_idle(receive())
+            if message["type"] == "http.disconnect":
+                call.abandoned = True
+                raise InvalidArgument("the body was cut short")
+            if chunk := message.get("body"):
+                body.append(chunk)
+            if not message.get("more_body"):
+                return
+            calls.check()
+
+    async def _explain(self, error: Exception) -> FaninError:
+        if isinstance(error, MemoryError):
+            return ResourceExhausted(str(error) or "out of memory")
+        if isinstance(error, FaninError) and (not isinstance(error, Unavailable) or error.retry_after):
+            return error
+        if not isinstance(error, FaninError):
+            _log.error("a request failed inside Fanin", exc_info=error)
+        await run_in_threadpool(self._health.check_device)
+        if self._health.fault and (refusal := self._health.refusal()):
+            return refusal
+        if isinstance(error, FaninError):
+            return error
+        return FaninError(f"Fanin failed with {type(error).__name__}; the service's log has the details")
+
+    def _record(self, scope: Scope, call: calls.Call, reply: "_Reply") -> None:
+        seconds, transport = time.perf_counter() - reply.began, scope.get(TRANSPORT_KEY, "rest")
+        status = _CALLER_WENT_AWAY if call.abandoned else reply.status
+        method, route = scope["method"], getattr(scope.get("route"), "path_format", "none")
+        self._metrics.record(
+            (transport, method if method in _METHODS else "other", route, status), seconds, call.seconds
+        )
+        level = logging.ERROR if status >= 500 and status != DeadlineExceeded.status else logging.INFO
+        if _log.isEnabledFor(level):
+            fields = {"transport": transport, "method": method, "path": scope["path"][:600], "status": status}
+            fields |= {f"{phase}_ms": round(s * 1e3, 3) for phase, s in (*call.seconds.items(), ("total", seconds))}
+            fields["error"] = call.problem
+            _log.handle(_log.makeRecord(_log.name, level, "", 0, "request", (), None, extra={"fields": fields}))
+
+
+class _Reply:
+    """Adds the request's id and its timings."""
+
+    def __init__(self, gate: Gate, call: calls.Call, send: Send) -> None:
+        self.began, self.status = time.perf_counter(), 0
+        self._gate, self._call, self._send = gate, call, send
+
+    async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self.status = message["status"]
+            phases = (*self._call.seconds.items(), ("total", time.perf_counter() - self.began))
+            timing = ", ".join(f"{phase};dur={seconds * 1e3:.3f}" for phase, seconds in phases)
+            ours = [(b"x-request-id", self._call.id.encode()), (b"server-timing", timing.encode())]
+            await self._send({**message, "headers": [*message["headers"], *ours]})
+        elif message.get("more_body"):
+            await self._gate.unless_idle(self._send(message))
+        else:
+            await self._send(message)
+
+
+class _Watcher:
+    """Notices a caller going away. Most requests end before it would be worth a task."""
+
+    def __init__(self, call: calls.Call, receive: Receive) -> None:
+        self._call, self._receive = call, receive
+        self._pending: asyncio.TimerHandle | asyncio.Task[None] | None = None
+
+    def start(self) -> None:
+        self._pending = asyncio.get_running_loop().call_later(calls.POLL_SECONDS / 5, self._begin)
+
+    def stop(self) -> None:
+        if self._pending:
+            self._pending.cancel()
+
+    def _begin(self) -> None:
+        self._pending = asyncio.create_task(self._watch())
+
+    async def _watch(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self._call.abandoned = True
+
+
+def _number(headers: dict[bytes, bytes], name: bytes) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= (number := float(headers[name])) < math.inf:
+            return number
+    raise InvalidArgument(f"the header {name.decode()} is {quote(headers[name].decode('latin-1'))}; pass a number")

@@ -1,0 +1,76 @@
+"""Prometheus metrics. Labels come from our own tables, never from a caller's text."""
+
+import functools
+from collections import Counter as Tally
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import prometheus_client as prometheus
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from fanin_kernels import cache
+from fanin_service.api.admission import Admission
+from fanin_service.api.health import Health
+from fanin_service.engine import Engine
+
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60)
+_PHASES = {
+    "queue": ("fanin_queue_wait_seconds", "A request's wait for memory and for the device"),
+    "kernel": ("fanin_kernel_seconds", "A request's time on the device"),
+    "compile": ("fanin_compile_seconds", "Planning a new program, and compiling its kernels"),
+    "load": ("fanin_load_seconds", "Bringing a request's graphs back to the device"),
+    "disk": ("fanin_disk_write_seconds", "Making a write durable"),
+}
+
+
+class Metrics(Collector):
+    def __init__(self, engine: Engine, admission: Admission, health: Health) -> None:
+        self._engine, self._admission, self._health = engine, admission, health
+        self._registry = registry = prometheus.CollectorRegistry()
+        prometheus.disable_created_metrics()
+        prometheus.ProcessCollector(registry=registry)
+        registry.register(self)
+        labels = ["transport", "method", "route"]
+        requests = prometheus.Counter("fanin_requests", "Requests answered", [*labels, "status"], registry=registry)
+        histogram = functools.partial(prometheus.Histogram, buckets=_SECONDS, registry=registry)
+        seconds = histogram("fanin_request_seconds", "From a request's first byte to its reply's last", labels)
+        self._series = functools.cache(lambda *key: (requests.labels(*key), seconds.labels(*key[:-1])))
+        self._phases: dict[str, Any] = {phase: histogram(*about) for phase, about in _PHASES.items()}
+
+    def record(self, key: tuple[str, str, str, int], total: float, phases: Mapping[str, float]) -> None:
+        """`key` is the transport, the method, the route and the status."""
+        count, seconds = self._series(*key)
+        count.inc()
+        seconds.observe(total)
+        for phase, spent in phases.items():
+            if phase in self._phases:
+                self._phases[phase].observe(spent)
+
+    def text(self) -> bytes:
+        return prometheus.generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        catalog, scheduler = self._engine.catalog, self._engine.scheduler
+        ledger = catalog.ledger
+        assert ledger is not None and scheduler is not None
+        gauges = {
+            "fanin_ready": ("1 while /readyz passes", self._health.state == "ready"),
+            "fanin_device_bytes": ("Graphs, fields and workspace on the device", ledger.used),
+            "fanin_memory_limit_bytes": ("The limit on those", ledger.limit),
+            "fanin_queue_bytes": ("Bodies and replies of the requests in flight", self._admission.held),
+            "fanin_queue_limit_bytes": ("Past this, large requests get 429", self._admission.limit),
+            "fanin_requests_in_flight": ("Requests admitted and not yet answered", self._admission.requests),
+            "fanin_requests_waiting": ("Those that wait for memory or the device", ledger.waiting + scheduler.waiting),
+            "fanin_damaged_graphs": ("Stored graphs that cannot be read", len(catalog.damage())),
+        }
+        for name, (about, value) in gauges.items():
+            yield GaugeMetricFamily(name, about, value)
+        yield CounterMetricFamily("fanin_evictions", "Graphs moved off the device", ledger.evictions)
+        yield CounterMetricFamily("fanin_compilations", "Kernels compiled, not found in the cache", cache.builds)
+        places = Tally("device" if entry.graph else entry.description["device"] for entry in catalog.all())
+        graphs = GaugeMetricFamily("fanin_graphs", "Graphs, by where their data is", labels=["place"])
+        for place in ("device", "host", "disk"):
+            graphs.add_metric([place], places[place])
+        yield graphs

@@ -1,0 +1,56 @@
+"""The request that a thread is working for. An embedded caller has none, and these functions then do nothing."""
+
+import contextlib
+import contextvars
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from fanin.errors import DeadlineExceeded
+
+POLL_SECONDS = 0.05  # how soon waiting work notices that it is no longer wanted
+READ_ONLY = "this key can only read; storing or deleting needs the read-write key"
+
+
+@dataclass(eq=False)
+class Call:
+    id: str
+    may_write: bool = False
+    deadline: float = math.inf  # by time.monotonic
+    abandoned: bool = False
+    hold: Callable[[int], None] | None = None  # counts host bytes against the queue, or refuses
+    seconds: dict[str, float] = field(default_factory=dict)  # by phase
+    problem: str | None = None  # what it was refused with
+
+
+current: contextvars.ContextVar[Call | None] = contextvars.ContextVar("call", default=None)
+
+
+def check() -> None:
+    """Stop work that nobody waits for."""
+    call = current.get()
+    if call and call.abandoned:
+        raise DeadlineExceeded("the caller went away, so the request was cancelled")
+    if call and time.monotonic() > call.deadline:
+        raise DeadlineExceeded("the request's timeout passed, so it was cancelled")
+
+
+def hold(nbytes: int) -> None:
+    """Say that the request will keep this much more host memory until it is answered."""
+    if (call := current.get()) and call.hold:
+        call.hold(nbytes)
+
+
+def spend(phase: str, seconds: float) -> None:
+    if call := current.get():
+        call.seconds[phase] = call.seconds.get(phase, 0) + seconds
+
+
+@contextlib.contextmanager
+def timed(phase: str) -> Iterator[None]:
+    began = time.perf_counter()
+    try:
+        yield
+    finally:
+        spend(phase, time.perf_counter() - began)

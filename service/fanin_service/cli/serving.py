@@ -1,0 +1,93 @@
+"""`fanin serve`: its options, and their variables."""
+
+import enum
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fanin.errors import InvalidArgument
+from fanin_service.settings import DEFAULT_FLIGHT_PORT, Settings
+from fanin_service.sizes import parse_size
+
+_MAX_SECONDS = 10**9
+
+
+class Level(enum.StrEnum):
+    info = enum.auto()
+    warning = enum.auto()
+    error = enum.auto()
+
+
+def _option(name: str, about: str, **more: Any) -> Any:
+    return typer.Option(envvar=f"FANIN_{name}", help=about, **more)
+
+
+def _port(name: str, about: str) -> Any:
+    return _option(name, about, min=0, max=65535)
+
+
+def _size(name: str, about: str) -> Any:
+    return _option(name, about, metavar="SIZE")
+
+
+def _seconds(name: str, about: str) -> Any:
+    return _option(name, about, metavar="SECONDS", min=0.1, max=_MAX_SECONDS)
+
+
+Device = Annotated[str, _option("DEVICE", "auto, cpu, cuda or cuda:N.")]
+
+
+def serve(
+    host: Annotated[str, _option("HOST", "The address to listen on.")] = Settings.host,
+    port: Annotated[int, _port("PORT", "For REST. 0 takes any free port.")] = Settings.port,
+    flight_port: Annotated[int | None, _port("FLIGHT_PORT", f"For Flight. By default {DEFAULT_FLIGHT_PORT}.")] = None,
+    device: Device = Settings.device,
+    data_dir: Annotated[Path | None, _option("DATA_DIR", "Keep named graphs here, durably.")] = None,
+    memory_limit: Annotated[str | None, _size("MEMORY_LIMIT", "For graphs, fields and workspace, such as 8GB.")] = None,
+    queue_limit: Annotated[str | None, _size("QUEUE_LIMIT", "For bodies and replies in flight; then 429.")] = None,
+    body_limit: Annotated[str | None, _size("BODY_LIMIT", "The largest request body.")] = None,
+    unnamed_ttl: Annotated[float, _seconds("UNNAMED_TTL", "For a silent client's graphs.")] = Settings.unnamed_ttl,
+    idle_timeout: Annotated[float, _seconds("IDLE_TIMEOUT", "For a stalled transfer.")] = Settings.idle_timeout,
+    drain_timeout: Annotated[float, _seconds("DRAIN_TIMEOUT", "For requests at shutdown.")] = Settings.drain_timeout,
+    tls_cert: Annotated[Path | None, _option("TLS_CERT", "A PEM certificate chain, for both ports.")] = None,
+    tls_key: Annotated[Path | None, _option("TLS_KEY", "Its private key.")] = None,
+    log_level: Annotated[Level, _option("LOG_LEVEL", "info logs every request.")] = Level.info,
+) -> None:
+    """Run the service. FANIN_API_KEY and FANIN_READ_API_KEY turn on authentication."""
+    settings = Settings(
+        host=host,
+        port=port,
+        flight_port=flight_port,
+        device=device,
+        data_dir=data_dir,
+        memory_limit=None if memory_limit is None else parse_size(memory_limit, "--memory-limit"),
+        queue_limit=None if queue_limit is None else parse_size(queue_limit, "--queue-limit"),
+        body_limit=None if body_limit is None else parse_size(body_limit, "--body-limit"),
+        unnamed_ttl=unnamed_ttl,
+        idle_timeout=idle_timeout,
+        drain_timeout=drain_timeout,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        log_level=log_level,
+        api_key=_secret("FANIN_API_KEY"),
+        read_api_key=_secret("FANIN_READ_API_KEY"),
+    )
+    # gRPC reads these as it loads. It would log plain text, and stop its threads whenever the compiler is started.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    from fanin_service.api import server
+
+    # Everything is closed by now, and Python's own exit would wait for a kernel that outlasted the drain.
+    os._exit(server.serve(settings))
+
+
+def _secret(variable: str) -> str | None:
+    """Never a flag, which every user of the machine could read."""
+    if not (path := os.environ.get(f"{variable}_FILE")):
+        return os.environ[variable].strip() if os.environ.get(variable) else None
+    try:
+        return Path(path).read_text(errors="replace").strip()
+    except OSError as error:
+        raise InvalidArgument(f"cannot read {variable}_FILE, {path}: {error.strerror}") from None

@@ -1,0 +1,137 @@
+"""Who uses the device next. One run at a time, small ones first, and on few threads whatever the callers' number.
+
+Each thread that enters a parallel kernel gets an OpenMP team of its own, so large work stays on fixed threads.
+"""
+
+import contextvars
+import heapq
+import itertools
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from fanin_service import calls
+
+Result = TypeVar("Result")
+Pause = Callable[[], None]
+
+_SERIAL_BELOW = 2**17  # bytes; such work wakes no other thread, and costs less than a change of threads would
+_PATIENCE = 1e-8  # seconds that a run lets smaller ones go first, for each byte that it moves
+_MUCH_SMALLER = 8
+_BUILDERS = 2
+
+
+@dataclass(order=True)
+class _Job:
+    due: float
+    serial: int
+    work: Callable[[Pause], Any] = field(compare=False)
+    cost: int = field(compare=False)
+    context: contextvars.Context = field(compare=False, default_factory=contextvars.copy_context)
+    queued: float = field(compare=False, default_factory=time.perf_counter)
+    done: threading.Event = field(compare=False, default_factory=threading.Event)
+    outcome: Any = field(compare=False, default=None)
+
+
+class Scheduler:
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._queue: list[_Job] = []
+        self._serials = itertools.count()
+        self._busy = False
+        self._builders = ThreadPoolExecutor(_BUILDERS, thread_name_prefix="fanin-build")
+        threading.Thread(target=self._serve, name="fanin-compute", daemon=True).start()
+
+    @property
+    def waiting(self) -> int:
+        return len(self._queue)
+
+    def build(self, work: Callable[[], Result], cost: int) -> Result:
+        """Check and sort a graph, beside the kernels rather than ahead of them."""
+
+        def unless_cancelled() -> Result:
+            calls.check()
+            return work()
+
+        if cost < _SERIAL_BELOW:
+            return work()
+        return self._builders.submit(contextvars.copy_context().run, unless_cancelled).result()
+
+    def run(self, work: Callable[[Pause], Result], cost: int) -> Result:
+        """Wait for the device. `work` calls its argument between steps, which lets smaller runs through."""
+        with self._changed:
+            job = None
+            if cost < _SERIAL_BELOW and not self._busy and not self._queue:
+                self._busy = True
+            else:
+                job = _Job(time.monotonic() + cost * _PATIENCE, next(self._serials), work, cost)
+                heapq.heappush(self._queue, job)
+                self._changed.notify()
+        if job is not None:
+            return self._await(job)
+        try:
+            calls.check()
+            calls.spend("queue", 0)
+            with calls.timed("kernel"):
+                return work(calls.check)
+        finally:
+            self._go_idle()
+
+    def _await(self, job: _Job) -> Any:
+        while not job.done.wait(calls.POLL_SECONDS):
+            try:
+                calls.check()
+            except BaseException:
+                if self._take(lambda queued: queued is job):
+                    calls.spend("queue", time.perf_counter() - job.queued)
+                    raise
+        outcome, job.outcome = job.outcome, None
+        try:
+            if isinstance(outcome, BaseException):
+                raise outcome
+            return outcome
+        finally:
+            del outcome  # or the traceback would keep a failed run's tensors until the collector comes
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._queue and not self._busy)
+                self._busy, job = True, heapq.heappop(self._queue)
+            job.context.run(self._execute, job)
+            del job
+            self._go_idle()
+
+    def _execute(self, job: _Job) -> None:
+        def pause() -> None:
+            calls.check()
+            if self._queue:
+                paused = time.perf_counter()
+                for smaller in self._take(lambda queued: queued.cost * _MUCH_SMALLER < job.cost):
+                    smaller.context.run(self._execute, smaller)
+                calls.spend("queue", waited := time.perf_counter() - paused)
+                calls.spend("kernel", -waited)
+
+        calls.spend("queue", time.perf_counter() - job.queued)
+        try:
+            calls.check()
+            with calls.timed("kernel"):
+                job.outcome = job.work(pause)
+        except BaseException as error:
+            job.outcome = error
+        job.done.set()
+
+    def _take(self, wanted: Callable[[_Job], bool]) -> list[_Job]:
+        with self._changed:
+            taken = sorted(filter(wanted, self._queue))
+            self._queue = sorted(job for job in self._queue if not wanted(job))
+        return taken
+
+    def _go_idle(self) -> None:
+        with self._changed:
+            self._busy = False
+            if self._queue:
+                self._changed.notify()

@@ -1,0 +1,89 @@
+"""A graph in the catalog, wherever its data is now."""
+
+import logging
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+from fanin.commands import Document
+from fanin.errors import Unavailable, quote
+from fanin_kernels import host_memory
+from fanin_kernels.cpu import CpuTarget
+from fanin_kernels.target import Target
+from fanin_service.store import files, parts
+from fanin_service.store.files import Damaged, PartFile
+from fanin_service.store.graph import StoredGraph
+from fanin_service.store.spill import HostPart, Part, Spill
+
+_HOST_SHARE = 4  # a GPU's graph waits in host memory if this many of it would fit there
+_log = logging.getLogger("fanin")
+
+
+class Entry:
+    """Changed only under `lock`, which every graph that has had this name shares."""
+
+    def __init__(self, lock: AbstractContextManager[Any], notes: Document) -> None:
+        self.lock, self.loading = lock, threading.Lock()
+        self.graph: StoredGraph | None = None  # while it is on the device
+        self.saved: Mapping[parts.Key, Part] = {}  # the parts that are held off the device too
+        self.description: Document = {}
+        self.gone = False  # deleted or replaced
+        self.touched = time.monotonic()
+        self._notes = notes
+
+    @property
+    def name(self) -> str:
+        return self.description["name"]
+
+    def install(self, graph: StoredGraph, saved: Mapping[parts.Key, Part]) -> None:
+        self.graph, self.saved, self.description = graph, saved, graph.description | self._notes
+
+    def rest(self, description: Document, saved: Mapping[parts.Key, Part]) -> None:
+        """Be off the device, with every part in `saved`."""
+        place = "host" if any(isinstance(part, HostPart) for part in saved.values()) else "disk"
+        self.graph, self.saved, self.description = None, saved, description | {"device": place}
+
+    def describe(self) -> Document:
+        """With the bytes as they are now: a graph grows as kernels ask for more forms of it."""
+        graph, description = self.graph, self.description
+        return description if graph is None else description | {"bytes": graph.nbytes}
+
+    def check_files(self) -> None:
+        try:
+            for part in self.saved.values():
+                if isinstance(part, PartFile):
+                    part.check_size()
+        except Damaged as damage:
+            self._report(damage)
+
+    def load(self, target: Target) -> None:
+        try:
+            self.install(parts.assemble(target, self.description, lambda key: self.saved[key].read()), self.saved)
+        except Damaged as damage:
+            self._report(damage)
+            raise damaged(self.name, str(damage)) from None
+
+    def save_off_device(self, target: Target, spill: Spill) -> None:
+        assert self.graph is not None
+        on_host = not isinstance(target, CpuTarget) and self.graph.nbytes * _HOST_SHARE < host_memory.available()
+        keep = HostPart if on_host else spill.write
+        missing = [key for key in parts.keys_of(self.description) if key not in self.saved]
+        with files.writing(f"moving the graph {quote(self.name)} off the device to make room"):
+            self.saved = {**self.saved, **{key: keep(parts.extract(self.graph, key)) for key in missing}}
+
+    def _report(self, damage: Damaged) -> None:
+        if self.description.get("damage") != str(damage):
+            report_damage(self.name, str(damage))
+        self.description = self.description | {"damage": str(damage)}
+
+
+def report_damage(name: str | None, problem: str) -> None:
+    _log.error("the graph %s is damaged: %s", "with no readable name" if name is None else quote(name), problem)
+
+
+def damaged(name: str, problem: str) -> Unavailable:
+    return Unavailable(
+        f"the graph {quote(name)} is damaged: {problem}; restore the file from a backup, or delete or replace the graph"
+    )

@@ -1,0 +1,86 @@
+"""One request's hold on the graphs that it reads and the memory that it works in."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from fanin.commands import Document, GraphRef
+from fanin_service import calls
+from fanin_service.store.catalog import Catalog
+from fanin_service.store.entry import Entry
+from fanin_service.store.graph import StoredGraph
+from fanin_service.store.memory import Claim, Shortfall
+
+Result = TypeVar("Result")
+Builder = Callable[[Callable[[], Any], int], Any]  # runs a job of about so many bytes, on a thread of its choosing
+
+
+class Lease:
+    def __init__(self, catalog: Catalog, build: Builder) -> None:
+        self._catalog, self._ledger, self._build = catalog, catalog.ledger, build
+        self._claim = Claim()
+        self._refs: list[GraphRef] = []
+        self._workspace = 0
+
+    @property
+    def is_limited(self) -> bool:
+        return self._ledger is not None
+
+    def run(self, work: Callable[["Lease", Any], Result], argument: Any) -> Result:
+        """`work` may be started again from the top, so it changes nothing until it has all that it needs."""
+        while True:
+            try:
+                if self._ledger and (self._refs or self._workspace):
+                    self._claim = Claim(since=self._claim.since)
+                    entries = list(map(self._catalog.find, self._refs))
+                    self._ledger.promise(self._claim, entries, self._workspace, wait=True)
+                    self._ledger.grant(self._claim, self._workspace)
+                return work(self, argument)
+            except Shortfall:
+                calls.check()
+            finally:
+                if self._ledger:
+                    self._ledger.release(self._claim)
+
+    def get(self, ref: GraphRef) -> StoredGraph:
+        """The graph as it is now, on the device, where it stays while the lease lasts."""
+        entry = self._catalog.find(ref)
+        if self._ledger is None:
+            return entry.graph or self._load(entry)
+        if entry not in self._claim.entries:
+            self._refs += [ref] * (ref not in self._refs)
+            self._ledger.promise(self._claim, [entry], 0, wait=False)
+        graph = self._claim.entries[entry] = self._claim.entries[entry] or entry.graph or self._load(entry)
+        return graph
+
+    def reserve(self, nbytes: int) -> None:
+        """Have this much workspace in all."""
+        held = self._claim.workspace
+        if self._ledger and nbytes > held:
+            self._workspace = nbytes
+            self._ledger.promise(self._claim, [], nbytes, wait=False)
+            self._ledger.grant(self._claim, nbytes - held)
+
+    def add(self, graph: StoredGraph, replace: bool) -> Document:
+        """Store a graph that was built in this lease's workspace, and describe it."""
+        self.reserve(size := graph.nbytes)
+        entry = self._catalog.add(graph, replace)
+        if self._ledger:
+            self._ledger.arrived(self._claim, entry, size)
+        return entry.description
+
+    def _load(self, entry: Entry) -> StoredGraph:
+        with calls.timed("load"), entry.loading:
+            if entry.graph is not None:
+                return entry.graph
+            calls.check()
+            size = self._ledger.need(entry) if self._ledger else entry.description["bytes"]
+            if self._ledger:
+                self._ledger.grant(self._claim, size)
+            with entry.lock:
+                if entry.gone:  # its files went with it
+                    raise Shortfall
+                self._build(lambda: entry.load(self._catalog.target), size)
+            if self._ledger:
+                self._ledger.arrived(self._claim, entry, size)
+        assert entry.graph is not None
+        return entry.graph

@@ -1,0 +1,173 @@
+"""The memory limit: which graphs are on the device, and whose turn it is to take more of it.
+
+A request holds a lease on its graphs and its workspace. It never waits while it holds one: if it needs more than
+it can have at once, it gives everything back, waits for all of it together and starts again. So nothing deadlocks.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from fanin.errors import ResourceExhausted, quote
+from fanin_service import calls
+from fanin_service.store import footprint
+from fanin_service.store.entry import Entry
+from fanin_service.store.graph import StoredGraph
+
+_PATIENCE_SECONDS = 0.5  # for which later requests that fit may overtake one that does not
+
+
+class Shortfall(Exception):
+    """A lease cannot grow without waiting."""
+
+
+@dataclass(eq=False)
+class Claim:
+    """What one request has been promised, and how much of that it has been given."""
+
+    entries: dict[Entry, StoredGraph | None] = field(default_factory=dict)  # with the version that it reads
+    workspace: int = 0
+    granted: int = 0
+    since: float = field(default_factory=time.monotonic)
+
+
+class Ledger:
+    """Promises never add up to more than the limit, so what is unpromised can always be evicted to keep them.
+
+    Args:
+        save: Puts a copy of an entry's data off the device.
+    """
+
+    def __init__(self, limit: int, save: Callable[[Entry], None]) -> None:
+        self.limit, self.evictions = limit, 0
+        self.used = 0  # by graphs, and granted as workspace
+        self._save = save
+        self._changed = threading.Condition()
+        self._resident: dict[Entry, int] = {}  # bytes, least recently used first
+        self._leaving: set[Entry] = set()
+        self._claims: set[Claim] = set()
+        self._waiting: list[Claim] = []
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    def promise(self, claim: Claim, entries: Iterable[Entry], workspace: int, *, wait: bool) -> None:
+        """Add graphs to a claim, and raise its workspace to this much."""
+        with self._changed:
+            wanted = Claim(dict.fromkeys(entries) | claim.entries, max(workspace, claim.workspace), since=claim.since)
+            if not self._may_go(wanted, claim):
+                if not wait:
+                    raise Shortfall
+                self._wait(wanted, claim)
+            claim.entries, claim.workspace = wanted.entries, wanted.workspace
+            self._claims.add(claim)
+
+    def grant(self, claim: Claim, nbytes: int) -> None:
+        """Make room for bytes that were promised."""
+        while True:
+            with self._changed:
+                victim = self._victim() if self.used + nbytes > self.limit else None
+                if victim is None and (self.used + nbytes <= self.limit or not self._leaving):
+                    self.used += nbytes
+                    claim.granted += nbytes
+                    return
+                if victim is None:
+                    self._changed.wait(calls.POLL_SECONDS)
+                    continue
+                self._leaving.add(victim)
+            self._evict(victim)
+
+    def arrived(self, claim: Claim, entry: Entry, granted: int) -> None:
+        """Count a graph as resident, in place of bytes that were granted for it."""
+        with self._changed:
+            claim.entries.setdefault(entry)
+            claim.granted -= granted
+            self.used -= granted
+            self._measure(entry)
+
+    def release(self, claim: Claim) -> None:
+        with self._changed:
+            self._claims.discard(claim)
+            self.used -= claim.granted
+            for entry in claim.entries:
+                self._measure(entry)
+            claim.entries = {}
+            self._changed.notify_all()
+
+    def recount(self, entry: Entry) -> None:
+        with self._changed:
+            self._measure(entry)
+            self._changed.notify_all()
+
+    def in_use(self) -> set[Entry]:
+        with self._changed:
+            return {entry for claim in list(self._claims) for entry in claim.entries}
+
+    def need(self, entry: Entry) -> int:
+        return self._resident[entry] if entry in self._resident else footprint.of_description(entry.description)
+
+    def _may_go(self, wanted: Claim, held: Claim) -> bool:
+        graphs = sum(map(self.need, wanted.entries))
+        if graphs + wanted.workspace > self.limit and not self._has_old_versions(wanted):
+            names = ", ".join(quote(entry.name) for entry in list(wanted.entries)[:3])
+            shares = f" ({graphs:,} for {names}, and {wanted.workspace:,} more)" if wanted.entries else ""
+            raise ResourceExhausted(
+                f"the request needs {graphs + wanted.workspace:,} bytes{shares}, but the memory limit is {self.limit:,}"
+            )
+        if self._waiting and self._waiting[0] is not wanted and not held.entries and not held.workspace:
+            first = self._waiting[0].since
+            if first < wanted.since and time.monotonic() > first + _PATIENCE_SECONDS:
+                return False
+        claims = [wanted, *(claim for claim in list(self._claims) if claim is not held)]
+        entries = {entry for claim in claims for entry in claim.entries}
+        return sum(map(self.need, entries)) + sum(claim.workspace for claim in claims) <= self.limit
+
+    def _has_old_versions(self, wanted: Claim) -> bool:
+        """Whether its graphs will shrink when other requests end."""
+        return any(len(self._versions(entry)) > 1 for entry in wanted.entries)
+
+    def _wait(self, wanted: Claim, held: Claim) -> None:
+        self._waiting.append(wanted)
+        self._waiting.sort(key=lambda claim: claim.since)
+        try:
+            with calls.timed("queue"):
+                while not self._may_go(wanted, held):
+                    calls.check()
+                    self._changed.wait(calls.POLL_SECONDS)
+        finally:
+            self._waiting.remove(wanted)
+            self._changed.notify_all()
+
+    def _versions(self, entry: Entry) -> list[StoredGraph]:
+        graphs = [None if entry.gone else entry.graph, *(claim.entries.get(entry) for claim in list(self._claims))]
+        return list({id(graph): graph for graph in graphs if graph is not None}.values())
+
+    def _measure(self, entry: Entry) -> None:
+        """A replaced field still counts while a request reads the version that had it."""
+        self.used -= self._resident.pop(entry, 0)
+        if versions := self._versions(entry):
+            current = {id(each) for each in versions[0].fields.values()}
+            older = {id(f): f.tensor.nbytes for g in versions[1:] for f in g.fields.values() if id(f) not in current}
+            self._resident[entry] = versions[0].nbytes + sum(older.values())
+            self.used += self._resident[entry]
+
+    def _victim(self) -> Entry | None:
+        kept = self.in_use() | self._leaving
+        return next((entry for entry in list(self._resident) if entry not in kept), None)
+
+    def _evict(self, entry: Entry) -> None:
+        try:
+            with calls.timed("evict"), entry.lock:
+                if entry.graph is not None and not entry.gone:
+                    self._save(entry)
+                    with self._changed:
+                        if entry not in self.in_use():  # it may have been asked for meanwhile
+                            entry.rest(entry.description, entry.saved)
+                            self.evictions += 1
+        finally:
+            with self._changed:
+                self._leaving.discard(entry)
+                self._measure(entry)
+                self._changed.notify_all()
