@@ -13,12 +13,17 @@ POLL_SECONDS = 0.05  # how soon waiting work notices that it is no longer wanted
 READ_ONLY = "this key can only read; storing or deleting needs the read-write key"
 
 
+class WouldBlock(Exception):
+    """The work is not quick after all. Nothing has changed, so it can start again on a thread."""
+
+
 @dataclass(eq=False)
 class Call:
     id: str
     may_write: bool = False
     deadline: float = math.inf  # by time.monotonic
     abandoned: bool = False
+    on_loop: bool = False  # running on the event loop, where it must neither wait nor take long
     hold: Callable[[int], None] | None = None  # counts host bytes against the queue, or refuses
     seconds: dict[str, float] = field(default_factory=dict)  # by phase
     problem: str | None = None  # what it was refused with
@@ -34,6 +39,12 @@ def check() -> None:
         raise DeadlineExceeded("the caller went away, so the request was cancelled")
     if call and time.monotonic() > call.deadline:
         raise DeadlineExceeded("the request's timeout passed, so it was cancelled")
+
+
+def may_block() -> None:
+    """Comes before anything that can wait or take long."""
+    if (call := current.get()) and call.on_loop:
+        raise WouldBlock
 
 
 def hold(nbytes: int) -> None:

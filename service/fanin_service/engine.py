@@ -62,9 +62,8 @@ class Engine:
         return cls(target_named(device), **options)
 
     def send(self, command: Command) -> Document:
-        call = calls.current.get()
-        if call and not call.may_write and commands.writes(command):
-            raise PermissionDenied(calls.READ_ONLY)
+        if call := calls.current.get():
+            _check_allowed(call, command)
         try:
             return self._handle(command)
         except (MemoryError, torch.OutOfMemoryError) as error:
@@ -167,6 +166,14 @@ def target_named(device: str) -> Target:
         raise InvalidArgument(str(error)) from None
     except KernelUnavailable as error:
         raise Unavailable(str(error)) from None
+
+
+def _check_allowed(call: calls.Call, command: Command) -> None:
+    writes = commands.writes(command)
+    if writes and not call.may_write:
+        raise PermissionDenied(calls.READ_ONLY)
+    if writes or not isinstance(command, commands.Run | commands.DescribeGraph):
+        calls.may_block()
 
 
 def _build_here(work: Callable[[], Any], cost: int) -> Any:

@@ -25,11 +25,11 @@ _PROBLEM = {
 
 def create_app(engine: Engine, health: Health, figures: metrics.Metrics) -> FastAPI:
     """It belongs behind a Gate, which reads the bodies and answers the errors."""
-    app = FastAPI(title="Fanin", version=__version__, redoc_url=None, responses={"4XX": _PROBLEM, "5XX": _PROBLEM})
+    app = FastAPI(title="Fanin", version=__version__, redoc_url=None)
     app.router.redirect_slashes = False
     app.state.client = Client(engine)
     for module in (programs, operators, graphs, fields):
-        app.include_router(module.router)
+        app.router.routes += module.router.routes  # include_router would match every request twice
 
     @app.get("/healthz", tags=["service"])
     async def healthz() -> dict[str, str]:
@@ -85,4 +85,6 @@ def _openapi(app: FastAPI) -> dict[str, Any]:
     for path in spec["paths"].keys() - OPEN_PATHS:
         for operation in spec["paths"][path].values():
             operation["security"] = [{"key": []}, {}]
+            operation["responses"].pop("422", None)
+            operation["responses"] |= {"4XX": _PROBLEM, "5XX": _PROBLEM}
     return spec

@@ -13,6 +13,7 @@ from fanin_service.api import npy
 
 MAX_JSON_BYTES = 2**28
 TEXT_EXPANSION = 8  # memory that parsing takes, per byte of text
+_QUICK_BYTES = 2**17
 _JSON_START = re.compile(rb"\s*[{\[]")
 
 
@@ -78,7 +79,7 @@ class Body:
 
     def _grow(self, nbytes: int) -> None:
         take(nbytes - len(self._room), "the request's body")
-        room = host_memory.buffer(nbytes)
+        room = memoryview(bytearray(nbytes)) if nbytes < _QUICK_BYTES // 8 else host_memory.buffer(nbytes)
         room[: self._size] = self.data
         self._room = room
 
@@ -93,6 +94,8 @@ class Body:
 
 def take(nbytes: int, purpose: str) -> None:
     """Host memory for the request in hand: 429 if others have it, 413 if nobody does."""
+    if nbytes > _QUICK_BYTES:
+        calls.may_block()
     calls.hold(nbytes)
     host_memory.require(nbytes, purpose)
 

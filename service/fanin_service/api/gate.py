@@ -29,7 +29,7 @@ from fanin_service.api.admission import RETRY_SECONDS, Admission
 from fanin_service.api.bodies import Body
 from fanin_service.api.health import Health
 from fanin_service.api.keys import Keys
-from fanin_service.api.messages import BODY_KEY, TRANSPORT_KEY
+from fanin_service.api.messages import BODY_KEY, REPLY_KEY
 from fanin_service.api.metrics import Metrics
 
 Result = TypeVar("Result")
@@ -152,7 +152,7 @@ class Gate:
         return FaninError(f"Fanin failed with {type(error).__name__}; the service's log has the details")
 
     def _record(self, scope: Scope, call: calls.Call, reply: "_Reply") -> None:
-        seconds, transport = time.perf_counter() - reply.began, scope.get(TRANSPORT_KEY, "rest")
+        seconds, transport = time.perf_counter() - reply.began, "flight" if REPLY_KEY in scope else "rest"
         status = _CALLER_WENT_AWAY if call.abandoned else reply.status
         method, route = scope["method"], getattr(scope.get("route"), "path_format", "none")
         self._metrics.record(

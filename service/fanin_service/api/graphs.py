@@ -16,7 +16,7 @@ from fanin.readers.content import read_content
 from fanin_kernels import host_memory
 from fanin_service.api import json_tensors, schemas
 from fanin_service.api.bodies import TEXT_EXPANSION, Body, take
-from fanin_service.api.messages import ExchangeDep, validate
+from fanin_service.api.messages import ID_HELP, ExchangeDep, validate
 
 router = APIRouter(prefix="/v1", tags=["graphs"])
 
@@ -39,9 +39,7 @@ async def _file_options(
     return _FileOptions(num_nodes, undirected, columns)
 
 
-async def _graph_ref(
-    graph: str, id: Annotated[str | None, Query(description="Answer 409 unless the graph has this id.")] = None
-) -> GraphRef:
+async def _graph_ref(graph: str, id: Annotated[str | None, Query(description=ID_HELP)] = None) -> GraphRef:
     return GraphRef(graph, id)
 
 

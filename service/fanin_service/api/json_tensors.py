@@ -16,6 +16,7 @@ from fanin.ir import dtypes
 from fanin.ir.checks import MAX_RANK
 
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+_WHOLE_UP_TO = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24 - 1, "float64": 2**53 - 1}
 _PIECE = 2**14  # numbers
 
 
@@ -136,6 +137,9 @@ def _from_lists(raw: Any, label: str, dtype: str | None) -> np.ndarray:
         ) from None
     with np.errstate(over="ignore"):
         rounded = arrays.to_carrier(torch.from_numpy(exact).bfloat16()) if dtype == "bfloat16" else exact.astype(dtype)
+    # A float type holds every integer up to this, so most tensors need no closer look.
+    if np.abs(exact).max(initial=0) <= _WHOLE_UP_TO[dtype]:
+        return rounded.reshape(shape)
     held = arrays.to_numpy(rounded).astype(np.float64)
     too_large = np.isinf(held) & np.isfinite(exact)
     for suspect in np.flatnonzero(too_large | (np.abs(exact) >= 2**53) | ((held != exact) & (exact == exact.round()))):

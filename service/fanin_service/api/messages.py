@@ -4,6 +4,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 
 import pydantic
 from fastapi import Depends, Query, Request
+from starlette.types import Scope
 
 from fanin import Client
 from fanin.commands import Document
@@ -13,7 +14,10 @@ from fanin_service.api.replies import Encoder, Format
 
 Model = TypeVar("Model", bound=pydantic.BaseModel)
 
-BODY_KEY, TRANSPORT_KEY = "fanin.body", "fanin.transport"  # in a request's ASGI scope
+# In a request's ASGI scope. Only Flight sets the second, since there the call decides the reply's form.
+BODY_KEY, REPLY_KEY = "fanin.body", "fanin.reply"
+FORMAT_HELP = "Overrides the Accept header."
+ID_HELP = "Answer 409 unless the graph has this id."
 
 
 class Exchange(NamedTuple):
@@ -21,13 +25,17 @@ class Exchange(NamedTuple):
     body: Body
     encode: Encoder
 
+    @classmethod
+    def of(cls, scope: Scope, format: Format | None) -> "Exchange":
+        accept = next((value for name, value in scope["headers"] if name == b"accept"), b"").decode("latin-1")
+        encode = Encoder(accept, format, scope.get(REPLY_KEY))
+        return cls(scope["app"].state.client, scope[BODY_KEY], encode)
+
 
 async def _exchange(
-    request: Request, format: Annotated[Format | None, Query(description="Overrides the Accept header.")] = None
+    request: Request, format: Annotated[Format | None, Query(description=FORMAT_HELP)] = None
 ) -> Exchange:
-    over_flight = request.scope.get(TRANSPORT_KEY) == "flight"
-    encode = Encoder(request.headers.get("accept", ""), format, over_flight)
-    return Exchange(request.app.state.client, request.scope[BODY_KEY], encode)
+    return Exchange.of(request.scope, format)
 
 
 ExchangeDep = Annotated[Exchange, Depends(_exchange)]

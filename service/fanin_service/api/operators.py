@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter
 
 from fanin import Client, Graph, evaluation, ops
 from fanin.builder import Builder
-from fanin.commands import Document, check_name
+from fanin.commands import Document, GraphRef, check_name
 from fanin.errors import InvalidArgument, NotFound, quote
 from fanin.ir import Node, build
 from fanin.transforms import deleted_on_failure
-from fanin_service.api import json_tensors, schemas
+from fanin_service.api import json_tensors, quick, schemas
 from fanin_service.api.arguments import Arguments
 from fanin_service.api.bodies import Body
-from fanin_service.api.graphs import RefDep, on_graph
-from fanin_service.api.messages import ExchangeDep, validate
+from fanin_service.api.graphs import on_graph
+from fanin_service.api.messages import validate
 
 router = APIRouter(prefix="/v1", tags=["operators"])
 
@@ -25,17 +25,17 @@ _RESULT_NAMES = {1: ("out",), 2: ("out", "arg"), 3: _WINNERS[:3], 5: _WINNERS}
 _NOT_BY_NODE = "'nodes' selects rows of nodes, but this result has a row for each edge"
 
 
-@router.post("/graphs/{graph}/ops/{operator}", openapi_extra=_CALL)
-def call_on_graph(ref: RefDep, operator: str, exchange: ExchangeDep) -> Response:
+@quick.post(router, "/graphs/{graph}/ops/{operator}", _CALL)
+def call_on_graph(client: Client, body: Body, graph: GraphRef, operator: str) -> Document:
     """Call an operator such as `gspmm`, `u_dot_v` or `edge_softmax`. The result is under `out`."""
-    client, request = exchange.client, _request(operator, exchange.body)
-    return exchange.encode(on_graph(client, ref, lambda graph: _call(client, graph, operator, request)))
+    request = _request(operator, body)
+    return on_graph(client, graph, lambda handle: _call(client, handle, operator, request))
 
 
-@router.post("/ops/{operator}", openapi_extra=_CALL)
-def call(operator: str, exchange: ExchangeDep) -> Response:
+@quick.post(router, "/ops/{operator}", _CALL)
+def call(client: Client, body: Body, operator: str) -> Document:
     """Call an operator that needs no graph, such as `segment_reduce` or `scatter_add`."""
-    return exchange.encode(_call(exchange.client, None, operator, _request(operator, exchange.body)))
+    return _call(client, None, operator, _request(operator, body))
 
 
 def _request(name: str, body: Body) -> schemas.OperatorCall:

@@ -1,41 +1,56 @@
 """Routes that run a whole program. The SDK sends every computation this way."""
 
+import functools
+import json
 from typing import Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter
 
 from fanin import Client, commands
 from fanin.commands import HOMOGENEOUS, Binding, Document, FieldRef, GraphRef
 from fanin.errors import InvalidArgument
-from fanin.ir import wire
-from fanin_service.api import json_tensors, schemas
+from fanin.ir import Node, wire
+from fanin_service.api import json_tensors, quick, schemas
 from fanin_service.api.bodies import Body
-from fanin_service.api.graphs import RefDep
-from fanin_service.api.messages import ExchangeDep, validate
+from fanin_service.api.messages import validate
 
 router = APIRouter(prefix="/v1", tags=["programs"])
 
 _RUN = schemas.request_body(schemas.reference(schemas.ProgramRun))
+_REMEMBERED_BELOW = 2**16
 
 
-@router.post("/graphs/{graph}/run", openapi_extra=_RUN)
-def run_on_graph(ref: RefDep, exchange: ExchangeDep) -> Response:
+@quick.post(router, "/graphs/{graph}/run", _RUN)
+def run_on_graph(client: Client, body: Body, graph: GraphRef) -> Document:
     """Evaluate a program on a stored graph. Its results are listed under `out`."""
-    exchange.client.send(commands.DescribeGraph(ref))
-    return exchange.encode(_run(exchange.client, ref, exchange.body))
+    client.send(commands.DescribeGraph(graph))
+    return _run(client, graph, body)
 
 
-@router.post("/run", openapi_extra=_RUN)
-def run(exchange: ExchangeDep) -> Response:
+@quick.post(router, "/run", _RUN)
+def run(client: Client, body: Body) -> Document:
     """Evaluate a program that needs no graph."""
-    return exchange.encode(_run(exchange.client, None, exchange.body))
+    return _run(client, None, body)
 
 
 def _run(client: Client, graph: GraphRef | None, body: Body) -> Document:
     request = validate(schemas.ProgramRun, body.document())
-    outputs = wire.decode(request.program.steps, request.program.outputs)
     bindings = [_binding(raw, f"inputs.{slot}", graph) for slot, raw in enumerate(request.inputs)]
-    return client.send(commands.Run(outputs, bindings, request.store, request.explain))
+    return client.send(commands.Run(_outputs(request.program), bindings, request.store, request.explain))
+
+
+def _outputs(program: schemas.Program) -> tuple[Node, ...]:
+    """Callers send the same few programs again and again."""
+    try:
+        text = json.dumps([program.steps, program.outputs])
+    except TypeError:
+        raise InvalidArgument("'program' holds a tensor; pass those in 'inputs'") from None
+    return _decoded(text) if len(text) < _REMEMBERED_BELOW else wire.decode(program.steps, program.outputs)
+
+
+@functools.lru_cache(1024)
+def _decoded(text: str) -> tuple[Node, ...]:
+    return wire.decode(*json.loads(text))
 
 
 def _binding(raw: Any, where: str, default: GraphRef | None) -> Binding:

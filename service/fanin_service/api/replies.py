@@ -21,20 +21,18 @@ from fanin_service.api.flight import wire
 Format = Literal["json", "arrow", "npy"]
 
 MAX_JSON_NUMBERS = 2**28
-_STREAMED_FROM = 2**16
+STREAMED_FROM = 2**16
 _ACCEPTED = re.compile(r"json|arrow|npy|numpy|octet-stream")
 
 
 class Encoder:
-    def __init__(self, accept: str, format: Format | None, over_flight: bool) -> None:
+    def __init__(self, accept: str, format: Format | None, imposed: str | None) -> None:
         named = _ACCEPTED.search(accept.lower())
         accepted = "json" if not named or named[0] == "json" else "arrow" if named[0] == "arrow" else "npy"
-        self._format = format or accepted
-        if over_flight:  # the call decides: a stream carries batches, and an action JSON
-            self._format = "flight" if accepted == "arrow" else "json"
+        self._format = imposed or format or accepted
 
     def __call__(self, document: Document, status: int = 200) -> Response:
-        if self._format == "flight":
+        if self._format == "batches":
             return _Streamed(wire.data_messages(document), status, codec.MEDIA_TYPE)
         if self._format == "arrow":
             return _binary(codec.encode(document), status, codec.MEDIA_TYPE)
@@ -48,7 +46,7 @@ class Encoder:
             raise ResourceExhausted(
                 f"the reply has {numbers:,} numbers, but the limit for JSON is {MAX_JSON_NUMBERS:,}; accept Arrow"
             )
-        if numbers >= _STREAMED_FROM:
+        if numbers >= STREAMED_FROM:
             return _Streamed(map(str.encode, _json_pieces(document)), status, "application/json", in_thread=True)
         text = json.dumps(document, default=json_tensors.encode, allow_nan=False)
         return Response(text, status, media_type="application/json")
@@ -74,7 +72,7 @@ class _Streamed(Response):
 
 
 def _binary(encoded: Encoded, status: int, media_type: str) -> Response:
-    if encoded.size < _STREAMED_FROM:
+    if encoded.size < STREAMED_FROM:
         return Response(bytes(encoded), status, media_type=media_type)
     return _Streamed(encoded.slices(), status, media_type, encoded.size)
 

@@ -3,6 +3,7 @@
 import functools
 import os
 import threading
+import weakref
 from collections.abc import Sequence
 
 import torch
@@ -21,7 +22,7 @@ from fanin_service.compiler.plan import make_plan
 from fanin_service.runtime import workspace
 from fanin_service.runtime.bindings import Bindings
 from fanin_service.runtime.executable import Checks, Executable, Values
-from fanin_service.runtime.scheduler import Pause, Scheduler
+from fanin_service.runtime.scheduler import Pause, Scheduler, is_small
 from fanin_service.store import parts
 from fanin_service.store.catalog import Catalog
 from fanin_service.store.lease import Lease
@@ -34,6 +35,7 @@ _compiling = threading.Semaphore(max(2, os.cpu_count() or 1))
 
 @functools.lru_cache(CACHED_PLANS)
 def _prepared(target: Target, program: tuple[Node, ...], free_side: str) -> tuple[Executable, workspace.Estimator]:
+    calls.may_block()
     with calls.timed("compile"), _compiling:
         calls.check()
         executable = Executable(target, program, free_side)
@@ -46,6 +48,7 @@ class Runner:
     def __init__(self, catalog: Catalog, scheduler: Scheduler | None) -> None:
         self._target, self._catalog, self._scheduler = catalog.target, catalog, scheduler
         self._on_host = isinstance(self._target, CpuTarget)
+        self._have_run: weakref.WeakSet[Executable] = weakref.WeakSet()
 
     def __call__(self, lease: Lease, run: Run) -> Document:
         bound = Bindings(self._target, lease, run.bindings)
@@ -88,14 +91,19 @@ class Runner:
                 torch.cuda.current_stream(self._target.device).synchronize()
             return results
 
+        if not is_small(needs.moved) or executable not in self._have_run:  # a first run can still compile
+            calls.may_block()
         calls.hold(sum(needs.outputs[:returned]))
         results = self._scheduler.run(execute, needs.moved)
+        self._have_run.add(executable)
         return [x.cpu() for x in results[:returned]] + results[returned:]
 
     def _pass_through(self, lease: Lease, run: Run, inputs: Values, uploaded: int) -> list[Tensor]:
         """An upload or a download needs no kernel. Nor a copy, since a transport changes nothing that it is given."""
         returned = len(run.outputs) - len(run.store)
         tensors = [inputs[node] for node in run.outputs]
+        if not is_small(sum(x.nbytes for x in tensors)):
+            calls.may_block()
         lease.reserve(max(uploaded, sum(x.nbytes for x in tensors[returned:])))
         calls.hold(sum(x.nbytes for x in tensors[:returned]))
         # A field that lies in a request's body keeps all of that body in memory.
@@ -111,6 +119,7 @@ class Runner:
         return self._scheduler.build(move, sum(x.nbytes for x in tensors[returned:]))
 
     def _explain(self, run: Run, bound: Bindings, free_side: str) -> str:
+        calls.may_block()
         require_choice("explain: 'form'", run.explain, ["text", "dot", "source"])
         plan = make_plan(run.outputs, free_side)
         if run.explain == "source":

@@ -24,6 +24,10 @@ _MUCH_SMALLER = 8
 _BUILDERS = 2
 
 
+def is_small(cost: int) -> bool:
+    return cost < _SERIAL_BELOW
+
+
 @dataclass(order=True)
 class _Job:
     due: float
@@ -56,7 +60,7 @@ class Scheduler:
             calls.check()
             return work()
 
-        if cost < _SERIAL_BELOW:
+        if is_small(cost):
             return work()
         return self._builders.submit(contextvars.copy_context().run, unless_cancelled).result()
 
@@ -64,9 +68,10 @@ class Scheduler:
         """Wait for the device. `work` calls its argument between steps, which lets smaller runs through."""
         with self._changed:
             job = None
-            if cost < _SERIAL_BELOW and not self._busy and not self._queue:
+            if is_small(cost) and not self._busy and not self._queue:
                 self._busy = True
             else:
+                calls.may_block()
                 job = _Job(time.monotonic() + cost * _PATIENCE, next(self._serials), work, cost)
                 heapq.heappush(self._queue, job)
                 self._changed.notify()

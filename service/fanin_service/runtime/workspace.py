@@ -14,6 +14,7 @@ from fanin_service.store import footprint
 _SHARED = steps.VIEWS | steps.BORROWED | {"detach"}
 _MADE_AND_LENT = frozenset(["endpoints", "edge_order"])  # by a relation that does not keep them
 _OWN_KERNELS = frozenset(["typed_matmul", "typed_outer", "sampled_product", "sample"])
+_LOOKUPS = frozenset(["lookup", "part_of", "within_part"])  # several torch calls each
 _STATE_COPIES = 2  # a reduction may keep a winner or a softmax's mass beside its value
 
 
@@ -107,7 +108,7 @@ def _scratch(bound: Bindings, step: Stage | Node) -> int:
     total = sum(nbytes(bound, node) for node in tensors if _is_strided(node))
     if isinstance(step, Node):
         widened = [*tensors, step] if step.op in _OWN_KERNELS and step.dtype in dtypes.HALVES else []
-        return total + 2 * sum(nbytes(bound, node) for node in widened)
+        return total + 2 * sum(nbytes(bound, node) for node in ([step] if step.op in _LOOKUPS else widened))
     if step.relation is not None:
         edges, real_bytes = bound.count(step.relation.rows), 8 if step.functor.double else 4
         pieces = 2 * edges // bound.target.scheduling(edges).max_edges

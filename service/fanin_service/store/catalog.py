@@ -4,7 +4,7 @@ import contextlib
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from torch import Tensor
@@ -15,7 +15,7 @@ from fanin_kernels.target import Target
 from fanin_service import calls
 from fanin_service.store import footprint, parts
 from fanin_service.store.directory import DataDirectory, Unreadable, folder_name
-from fanin_service.store.entry import Entry, damaged, report_damage
+from fanin_service.store.entry import Entry, Saved, damaged, report_damage
 from fanin_service.store.graph import StoredGraph
 from fanin_service.store.memory import Ledger
 from fanin_service.store.spill import Spill
@@ -75,11 +75,15 @@ class Catalog:
 
     def add(self, graph: StoredGraph, replace: bool) -> Entry:
         entry = self._new_entry(graph.name)
+
+        def publish(saved: Saved) -> None:
+            entry.install(graph, saved)
+            self._retire(graph.name, entry)
+
         with entry.lock:
             if not replace:
                 self.check_free(graph.name)
-            entry.install(graph, self._save(graph.description, {}, graph))
-            self._retire(graph.name, entry)
+            self._save(graph.description, {}, graph, publish)
         return entry
 
     def remove(self, ref: GraphRef) -> None:
@@ -89,8 +93,9 @@ class Catalog:
                 self.find(ref)
             if self._directory and is_named(ref.name):
                 with calls.timed("disk"):
-                    self._directory.delete(ref.name)
-            self._retire(ref.name, None)
+                    self._directory.delete(ref.name, lambda: self._retire(ref.name, None))
+            else:
+                self._retire(ref.name, None)
 
     def commit(self, ref: GraphRef, fields: Mapping[tuple[Frame, str], Tensor]) -> None:
         """Set fields of a graph that a lease holds: all of them, or none."""
@@ -99,7 +104,7 @@ class Catalog:
             assert entry.graph is not None
             graph, changed = entry.graph.with_fields(fields), {parts.Key("field", *key) for key in fields}
             kept = {key: part for key, part in entry.saved.items() if key not in changed}
-            entry.install(graph, self._save(graph.description, kept, graph))
+            self._save(graph.description, kept, graph, lambda saved: entry.install(graph, saved))
 
     def delete_field(self, field: FieldRef) -> None:
         """The graph need not be on the device, so one that no longer fits, or has a damaged field, can be mended."""
@@ -113,12 +118,17 @@ class Catalog:
             freed = footprint.of_fields(before["fields"]) - footprint.of_fields(fields)
             after = before | {"fields": fields, "version": before["version"] + 1, "bytes": before["bytes"] - freed}
             after.pop("damage", None)
-            saved = self._save(after, {other: part for other, part in entry.saved.items() if other != key}, entry.graph)
-            if entry.graph is None:
-                entry.rest(after, saved)
-                entry.check_files()
-            else:
-                entry.install(entry.graph.with_fields({(field.frame, field.name): None}), saved)
+
+            def publish(saved: Saved) -> None:
+                if entry.graph is None:
+                    entry.rest(after, saved)
+                    entry.check_files()
+                else:
+                    entry.install(entry.graph.with_fields({(field.frame, field.name): None}), saved)
+
+            self._save(
+                after, {other: part for other, part in entry.saved.items() if other != key}, entry.graph, publish
+            )
         if self.ledger:
             self.ledger.recount(entry)
 
@@ -137,7 +147,13 @@ class Catalog:
             self._retire(name, None)
         return len(expired)
 
-    def _save(self, description: Document, kept: Mapping[parts.Key, Any], graph: StoredGraph | None) -> Any:
+    def _save(
+        self,
+        description: Document,
+        kept: Mapping[parts.Key, Any],
+        graph: StoredGraph | None,
+        publish: Callable[[Saved], None],
+    ) -> None:
         def extract(key: parts.Key) -> Document:
             assert graph is not None
             return parts.extract(graph, key)
@@ -145,9 +161,10 @@ class Catalog:
         self._check_open()
         calls.check()
         if self._directory is None or not is_named(description["name"]):
-            return kept
+            publish(kept)
+            return
         with calls.timed("disk"):
-            return self._directory.save(description, kept, extract)
+            self._directory.save(description, kept, extract, publish)
 
     def _retire(self, name: str, successor: Entry | None) -> None:
         old = self._entries.get(name)

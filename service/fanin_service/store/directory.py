@@ -84,9 +84,17 @@ class DataDirectory:
                 yield found
 
     def save(
-        self, description: Document, kept: Mapping[parts.Key, PartFile], extract: Callable[[parts.Key], Document]
-    ) -> dict[parts.Key, PartFile]:
-        """Publish a version of a graph, writing only the parts that are not `kept`. Returns all its files."""
+        self,
+        description: Document,
+        kept: Mapping[parts.Key, PartFile],
+        extract: Callable[[parts.Key], Document],
+        published: Callable[[Mapping[parts.Key, PartFile]], None],
+    ) -> None:
+        """Publish a version of a graph, writing only the parts that are not `kept`.
+
+        Args:
+            published: Given all its files once a restart would find them, even if the last sync then failed.
+        """
         home = self._graphs / folder_name(description["name"])
         # A new graph is made in scratch, so a folder in graphs/ with no manifest is always damage, never debris.
         folder = home if home.is_dir() else self.scratch / secrets.token_hex(12)
@@ -111,16 +119,21 @@ class DataDirectory:
                 if folder != home:
                     shutil.rmtree(folder, ignore_errors=True)
                 raise
-            files.sync_folder(home if folder == home else self._graphs)
+            try:
+                files.sync_folder(home if folder == home else self._graphs)
+            finally:
+                published(saved.files)
         _sweep(home, saved)
-        return dict(saved.files)
 
-    def delete(self, name: str) -> None:
+    def delete(self, name: str, published: Callable[[], None]) -> None:
         home, doomed = self._graphs / folder_name(name), self.scratch / secrets.token_hex(12)
         with files.writing(f"deleting the graph {quote(name)}"):
             if home.exists():
                 home.rename(doomed)
-            files.sync_folder(self._graphs)
+            try:
+                files.sync_folder(self._graphs)
+            finally:
+                published()
         shutil.rmtree(doomed, ignore_errors=True)
 
 

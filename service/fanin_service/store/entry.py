@@ -17,6 +17,8 @@ from fanin_service.store.files import Damaged, PartFile
 from fanin_service.store.graph import StoredGraph
 from fanin_service.store.spill import HostPart, Part, Spill
 
+Saved = Mapping[parts.Key, Part]
+
 _HOST_SHARE = 4  # a GPU's graph waits in host memory if this many of it would fit there
 _log = logging.getLogger("fanin")
 
@@ -27,7 +29,7 @@ class Entry:
     def __init__(self, lock: AbstractContextManager[Any], notes: Document) -> None:
         self.lock, self.loading = lock, threading.Lock()
         self.graph: StoredGraph | None = None  # while it is on the device
-        self.saved: Mapping[parts.Key, Part] = {}  # the parts that are held off the device too
+        self.saved: Saved = {}  # the parts that are held off the device too
         self.description: Document = {}
         self.gone = False  # deleted or replaced
         self.touched = time.monotonic()
@@ -37,10 +39,10 @@ class Entry:
     def name(self) -> str:
         return self.description["name"]
 
-    def install(self, graph: StoredGraph, saved: Mapping[parts.Key, Part]) -> None:
+    def install(self, graph: StoredGraph, saved: Saved) -> None:
         self.graph, self.saved, self.description = graph, saved, graph.description | self._notes
 
-    def rest(self, description: Document, saved: Mapping[parts.Key, Part]) -> None:
+    def rest(self, description: Document, saved: Saved) -> None:
         """Be off the device, with every part in `saved`."""
         place = "host" if any(isinstance(part, HostPart) for part in saved.values()) else "disk"
         self.graph, self.saved, self.description = None, saved, description | {"device": place}

@@ -36,6 +36,7 @@ class Lease:
                     self._ledger.grant(self._claim, self._workspace)
                 return work(self, argument)
             except Shortfall:
+                calls.may_block()
                 calls.check()
             finally:
                 if self._ledger:
@@ -69,6 +70,7 @@ class Lease:
         return entry.description
 
     def _load(self, entry: Entry) -> StoredGraph:
+        calls.may_block()
         with calls.timed("load"), entry.loading:
             if entry.graph is not None:
                 return entry.graph

@@ -73,6 +73,7 @@ class Ledger:
                     self.used += nbytes
                     claim.granted += nbytes
                     return
+                calls.may_block()
                 if victim is None:
                     self._changed.wait(calls.POLL_SECONDS)
                     continue

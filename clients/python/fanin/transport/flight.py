@@ -1,4 +1,4 @@
-"""Requests over Arrow Flight: each is one DoExchange, whose descriptor names the route."""
+"""Requests over Arrow Flight: an action if the body is small, else an exchange of batches."""
 
 import contextlib
 import re
@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import flight
 
 from fanin import codec
+from fanin.codec.encoding import SLICE_BYTES
 from fanin.commands import Document
 from fanin.errors import FaninError, InvalidArgument
 from fanin.transport.connection import PROBLEM_HEADER, SIZE_HEADER, Endpoint, Interrupted, error_of
@@ -22,21 +24,22 @@ _OPTIONS = [("grpc.initial_reconnect_backoff_ms", 100), ("grpc.max_reconnect_bac
 _NEVER_SENT = "failed to connect"
 
 
-class _Trailers(flight.ClientMiddleware):
-    """Keeps the service's problem document, which pyarrow's own errors leave out."""
+class _Heard(flight.ClientMiddleware):
+    """A call's headers and trailers, which pyarrow's results and errors leave out."""
 
-    problem = ""
+    def __init__(self) -> None:
+        self.headers: dict[str, str] = {}
 
     def received_headers(self, headers: dict[str, list[str]]) -> None:
-        self.problem = headers.get(PROBLEM_HEADER, [self.problem])[0]
+        self.headers |= {name: values[0] for name, values in headers.items()}
 
 
 class _Listener(flight.ClientMiddlewareFactory):
     def __init__(self) -> None:
         self.calling = threading.local()
 
-    def start_call(self, info: Any) -> _Trailers:
-        return self.calling.trailers
+    def start_call(self, info: Any) -> _Heard:
+        return self.calling.heard
 
 
 class FlightConnection:
@@ -55,23 +58,42 @@ class FlightConnection:
             raise InvalidArgument(f"cannot connect to {endpoint.address}: {error}") from None
 
     def call(self, request: Request, timeout: float | None) -> Document:
-        schema, batches, size = codec.encode_batches(request.body or {})
-        options = flight.FlightCallOptions(timeout, headers=[*self._headers, (SIZE_HEADER.encode(), b"%d" % size)])
-        descriptor = flight.FlightDescriptor.for_command(f"{request.method} {request.target}")
-        trailers = self._listener.calling.trailers = _Trailers()
+        route, heard = f"{request.method} {request.target}", _Heard()
+        self._listener.calling.heard = heard
         try:
-            with self._exchange(descriptor, options) as (writer, reader):
-                if request.body is not None:
-                    writer.begin(schema)
-                    for batch in batches:
-                        writer.write_batch(batch)
-                writer.done_writing()
-                return codec.decode_batches(reader.schema, (chunk.data for chunk in reader))
+            if request.body is None:
+                return self._act(route, b"", timeout, heard)
+            if (encoded := codec.encode(request.body)).size < SLICE_BYTES:
+                return self._act(route, bytes(encoded), timeout, heard)
+            return self._send_batches(route, request.body, timeout)
+        except FaninError:
+            raise
         except (pa.ArrowException, OSError, ValueError) as error:
-            raise error_of(trailers.problem) or self._failure(error) from None
+            raise error_of(heard.headers.get(PROBLEM_HEADER, "")) or self._failure(error) from None
 
     def close(self) -> None:
         self._client.close()
+
+    def _act(self, route: str, body: bytes, timeout: float | None, heard: _Heard) -> Document:
+        """One message each way, where an exchange takes seven."""
+        options = flight.FlightCallOptions(timeout, headers=[*self._headers, (b"accept", codec.MEDIA_TYPE.encode())])
+        reply, filled = None, 0
+        for result in self._client.do_action(flight.Action(route, body), options):
+            piece = np.frombuffer(result.body, np.uint8)
+            reply = np.empty(int(heard.headers.get(SIZE_HEADER, len(piece))), np.uint8) if reply is None else reply
+            reply[filled : filled + len(piece)] = piece
+            filled += len(piece)
+        return {} if reply is None else codec.decode(reply[:filled].data)
+
+    def _send_batches(self, route: str, body: Document, timeout: float | None) -> Document:
+        schema, batches, size = codec.encode_batches(body)
+        options = flight.FlightCallOptions(timeout, headers=[*self._headers, (SIZE_HEADER.encode(), b"%d" % size)])
+        with self._exchange(flight.FlightDescriptor.for_command(route), options) as (writer, reader):
+            writer.begin(schema)
+            for batch in batches:
+                writer.write_batch(batch)
+            writer.done_writing()
+            return codec.decode_batches(reader.schema, (chunk.data for chunk in reader))
 
     @contextlib.contextmanager
     def _exchange(self, descriptor: flight.FlightDescriptor, options: flight.FlightCallOptions) -> Iterator[Any]:

@@ -4,19 +4,21 @@ import asyncio
 import json
 import re
 from collections import deque
-from collections.abc import Iterable
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, Literal, NamedTuple, NoReturn
 from urllib.parse import quote, unquote
 
 import grpc
 from starlette.types import Message
 
-from fanin import codec
 from fanin.errors import InvalidArgument
 from fanin.transport.connection import PROBLEM_HEADER, SIZE_HEADER, TIMEOUT_HEADER
 from fanin_service.api.flight import wire
 from fanin_service.api.gate import Gate
-from fanin_service.api.messages import TRANSPORT_KEY
+from fanin_service.api.messages import REPLY_KEY
+from fanin_service.api.replies import STREAMED_FROM
+
+Reply = Literal["json", "batches", "arrow"]
 
 _CODES = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
@@ -62,7 +64,8 @@ class Bridge:
         self._gate, self._context = gate, context
         self.metadata = dict(context.invocation_metadata() or ())
         self._chunks: deque[bytes | memoryview] = deque()
-        self._uploading = self._has_data = self._body_ended = self._streams_reply = False
+        self._uploading = self._has_data = self._body_ended = False
+        self._form: Reply = "json"
         self._gone = asyncio.Event()
         self._status, self._complete, self._reply = 0, False, bytearray()
         self._trailers: list[tuple[str, str]] = []
@@ -76,9 +79,9 @@ class Bridge:
         self._uploading = True
         self._queue(wire.as_ipc(first))
 
-    async def call(self, route: Route, body: bytes = b"", *, streams_reply: bool = False) -> bytes:
-        """The reply as JSON, or if it `streams_reply`, nothing: its batches have been written."""
-        self._streams_reply = streams_reply
+    async def call(self, route: Route, body: bytes = b"", *, reply: Reply = "json") -> bytes:
+        """Returns the reply if it is JSON. Batches, or the slices of an Arrow stream, are written as they come."""
+        self._form = reply
         self._chunks += [body] if body else []
         scope = {
             "type": "http",
@@ -86,7 +89,7 @@ class Bridge:
             "path": route.path,
             "query_string": route.query.encode(),
             "headers": self._headers(),
-            TRANSPORT_KEY: "flight",
+            REPLY_KEY: reply,
         }
         try:
             await asyncio.shield(self._gate(scope, self._receive, self._send))
@@ -108,7 +111,6 @@ class Bridge:
 
     def _headers(self) -> list[tuple[bytes, bytes]]:
         headers = {name: self.metadata[name] for name in _PASSED_IN if name in self.metadata}
-        headers["accept"] = codec.MEDIA_TYPE if self._streams_reply else "application/json"
         if self._uploading and (size := self.metadata.get(SIZE_HEADER, "")[:20]).isdecimal():
             headers[SIZE_HEADER] = str(int(size) + int(size) // _FRAMING + 2**12)
         if (remaining := self._context.time_remaining()) is not None:
@@ -147,18 +149,21 @@ class Bridge:
             self._trailers = [
                 (name.decode(), value.decode()) for name, value in message["headers"] if name in _PASSED_OUT
             ]
+            size = dict(message["headers"]).get(b"content-length", b"0").decode()
+            if self._form == "arrow" and int(size) >= STREAMED_FROM:
+                await self._unless_gone(self._context.send_initial_metadata, [(SIZE_HEADER, size)])
             return
         self._complete = not message.get("more_body")
-        if not self._streams_reply or self._status >= 400:
+        if self._form == "json" or self._status >= 400:
             self._reply += message["body"]
-        elif self._status == 204:
-            await self._write(next(wire.data_messages({})))
-        elif message["body"]:
-            await self._write(message["body"])
+        elif self._form == "batches" and self._status == 204:
+            await self._unless_gone(self._context.write, next(wire.data_messages({})))
+        elif piece := message["body"]:
+            await self._unless_gone(self._context.write, wire.message({1: piece}) if self._form == "arrow" else piece)
 
-    async def _write(self, encoded: bytes) -> None:
+    async def _unless_gone(self, send: Callable[[Any], Awaitable[None]], what: Any) -> None:
         if not self._gone.is_set():
             try:
-                await self._context.write(encoded)
+                await send(what)
             except Exception:  # grpcio has several classes for a call that has ended, and exports only some
                 self._gone.set()

@@ -66,7 +66,7 @@ def _handler(gate: Gate, method: Method) -> Callable[[Any, Any], Awaitable[None]
 
 
 async def _do_exchange(bridge: Bridge, first: bytes) -> list[bytes]:
-    await bridge.call(_begin_upload(bridge, first, "POST"), streams_reply=True)
+    await bridge.call(_begin_upload(bridge, first, "POST"), reply="batches")
     return []
 
 
@@ -75,13 +75,14 @@ async def _do_put(bridge: Bridge, first: bytes) -> list[bytes]:
 
 
 async def _do_get(bridge: Bridge, ticket: bytes) -> list[bytes]:
-    await bridge.call(Route.parse(_text(wire.fields_of(ticket).get(1, b"")), "GET"), streams_reply=True)
+    await bridge.call(Route.parse(_text(wire.fields_of(ticket).get(1, b"")), "GET"), reply="batches")
     return []
 
 
 async def _do_action(bridge: Bridge, action: bytes) -> list[bytes]:
     fields = wire.fields_of(action)
-    reply = await bridge.call(Route.parse(_text(fields.get(1, b"")), "POST"), bytes(fields.get(2, b"")))
+    route, wants_arrow = Route.parse(_text(fields.get(1, b"")), "POST"), "arrow" in bridge.metadata.get("accept", "")
+    reply = await bridge.call(route, bytes(fields.get(2, b"")), reply="arrow" if wants_arrow else "json")
     return [wire.message({1: reply})] if reply else []
 
 

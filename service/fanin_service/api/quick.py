@@ -1,0 +1,70 @@
+"""Routes whose calls are often tiny.
+
+FastAPI's dependencies and a change of threads each cost more than such a call's own work. So these routes read their
+few parameters themselves, and try a small request on the event loop first.
+"""
+
+import re
+import typing
+from collections.abc import Callable
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from fanin.commands import Document, GraphRef
+from fanin.errors import require_choice
+from fanin_service import calls
+from fanin_service.api.messages import FORMAT_HELP, ID_HELP, Exchange
+from fanin_service.api.replies import Format
+
+Handler = Callable[..., Document]
+
+_SMALL_BODY = 2**14
+_FORMATS = typing.get_args(Format)
+
+
+def post(router: APIRouter, path: str, body_spec: dict[str, Any]) -> Callable[[Handler], Handler]:
+    """The handler takes the client, the body and the path's parameters, with `graph` as a GraphRef."""
+
+    def register(handler: Handler) -> Handler:
+        async def endpoint(request: Request) -> Response:
+            query: Any = request.query_params if request.scope["query_string"] else {}
+            if "format" in query:
+                require_choice("'format'", query["format"], _FORMATS)
+            exchange, parameters = Exchange.of(request.scope, query.get("format")), dict(request.path_params)
+            if "graph" in parameters:
+                parameters["graph"] = GraphRef(parameters["graph"], query.get("id"))
+
+            def answer() -> Response:
+                return exchange.encode(handler(exchange.client, exchange.body, **parameters))
+
+            return _if_quick(answer, len(exchange.body.data)) or await run_in_threadpool(answer)
+
+        spec = {**body_spec, "parameters": _parameters(path)}
+        router.post(path, name=handler.__name__, description=handler.__doc__, openapi_extra=spec)(endpoint)
+        return handler
+
+    return register
+
+
+def _if_quick(answer: Callable[[], Response], body_bytes: int) -> Response | None:
+    call = calls.current.get()
+    if call is None or body_bytes > _SMALL_BODY:
+        return None
+    call.on_loop = True
+    try:
+        return answer()
+    except calls.WouldBlock:
+        return None
+    finally:
+        call.on_loop = False
+
+
+def _parameters(path: str) -> list[dict[str, Any]]:
+    text, names = {"type": "string"}, re.findall(r"{(\w+)}", path)
+    return [
+        *({"name": name, "in": "path", "required": True, "schema": text} for name in names),
+        *[{"name": "id", "in": "query", "description": ID_HELP, "schema": text}] * ("graph" in names),
+        {"name": "format", "in": "query", "description": FORMAT_HELP, "schema": {**text, "enum": list(_FORMATS)}},
+    ]
