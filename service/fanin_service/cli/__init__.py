@@ -81,6 +81,22 @@ def graphs(
 
 
 @app.command()
+def precompile(
+    target: Annotated[
+        list[str] | None, typer.Option(help="avx2, avx512, baseline or sm_XX. By default, the families cpu and cuda.")
+    ] = None,
+    only: Annotated[list[str] | None, typer.Option(help="aggregation, edges, segments, products or layers.")] = None,
+    width: Annotated[list[int], typer.Option(min=1, max=4096, help="Features in a row.")] = [1, 16, 32, 64, 128, 256],  # noqa: B006
+    dtype: Annotated[list[str], typer.Option(help="float32, float16, bfloat16 or float64.")] = ["float32"],  # noqa: B006
+    jobs: Annotated[int | None, typer.Option(min=1, help="Compilers at once. By default, one per core.")] = None,
+) -> None:
+    """Fill the kernel cache with the common kernels. No GPU is needed. All options but --jobs can be repeated."""
+    from fanin_service.cli.precompile import fill_cache
+
+    fill_cache(target or [], only or [], width, dtype, jobs)
+
+
+@app.command()
 def doctor() -> None:
     """Report the devices and compilers, and test each device."""
     from fanin_service.cli.diagnosis import diagnose

@@ -1,0 +1,112 @@
+"""`fanin precompile`."""
+
+import contextlib
+import os
+import platform
+import re
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+
+import torch
+from rich.console import Console
+from rich.filesize import decimal
+from rich.progress import MofNCompleteColumn, Progress
+
+from fanin import Client
+from fanin.errors import InvalidArgument, Unavailable, quote
+from fanin_kernels import cache, devices, extension, nvrtc
+from fanin_kernels.cpu import INSTRUCTION_SETS, host_instruction_set
+from fanin_kernels.cuda import CudaTarget
+from fanin_kernels.errors import KernelUnavailable
+from fanin_service.api.health import Health
+from fanin_service.cli import common_calls
+from fanin_service.cli.recording import CpuRecorder, CudaRecorder, Recorder
+from fanin_service.engine import Engine
+
+_DTYPES = ("float32", "float16", "bfloat16", "float64")
+
+
+def fill_cache(
+    targets: Sequence[str], groups: Sequence[str], widths: Sequence[int], dtypes: Sequence[str], jobs: int | None
+) -> None:
+    """With no `targets` or `groups`, it takes all the usual ones."""
+    _require("--only", groups, list(common_calls.GROUPS))
+    _require("--dtype", dtypes, _DTYPES)
+    began, builds = time.perf_counter(), cache.builds
+    try:
+        recorders = _recorders(targets or _usual_targets())
+        extension.ops()
+        for recorder in recorders:
+            _record_probe(recorder)
+            with Client(Engine(recorder)) as client:
+                common_calls.make_calls(client, groups or common_calls.GROUPS, widths, dtypes)
+        files = _compile(recorders, jobs or os.cpu_count() or 1)
+    except KernelUnavailable as error:
+        raise Unavailable(str(error).partition("\n")[0]) from None
+
+    if not all(path.exists() for paths in files.values() for path in paths):
+        raise Unavailable(f"the kernels do not all fit in {cache.directory()}; raise FANIN_KERNEL_CACHE_MB")
+    for name, paths in files.items():
+        print(f"{name:<10}{len(paths):>5} kernels  {decimal(sum(path.stat().st_size for path in paths))}")
+    print(f"{cache.builds - builds} compiled in {time.perf_counter() - began:.0f} s; the cache is {cache.directory()}")
+
+
+def _require(option: str, given: Sequence[str], choices: Sequence[str]) -> None:
+    for name in given:
+        if name not in choices:
+            raise InvalidArgument(f"{option} is {quote(name)}; use {', '.join(choices)}")
+
+
+def _usual_targets() -> list[str]:
+    try:
+        nvrtc.version()
+    except KernelUnavailable as error:
+        print(f"Skipping CUDA: {error}", flush=True)
+        return ["cpu"]
+    return ["cpu", "cuda"]
+
+
+def _recorders(targets: Sequence[str]) -> list[Recorder]:
+    is_x86 = platform.machine() == "x86_64"
+    instruction_sets = list(INSTRUCTION_SETS) if is_x86 else ["baseline"]
+    gpus = [CudaTarget(torch.device("cuda", index)).architecture() for index in range(devices.gpu_count())]
+    families = {
+        "cpu": [*(["avx2", "avx512"] if is_x86 else []), host_instruction_set()],
+        "cuda": ["sm_80", "sm_90", *gpus],
+    }
+    recorders: list[Recorder] = []
+    for name in dict.fromkeys(name for target in targets for name in families.get(target, [target])):
+        if name in instruction_sets:
+            recorders.append(CpuRecorder(name))
+        elif re.fullmatch(r"sm_\d{2,3}", name):
+            nvrtc.version()  # finds it missing before any time is spent
+            recorders.append(CudaRecorder(name))
+        else:
+            choices = ", ".join([*families, *instruction_sets])
+            raise InvalidArgument(f"--target is {quote(name)}; use {choices}, or a GPU architecture such as sm_86")
+    return recorders
+
+
+def _record_probe(recorder: Recorder) -> None:
+    with contextlib.suppress(Unavailable):  # nothing runs, so the probe finds its sum wrong
+        Health(recorder).try_device()
+
+
+def _compile(recorders: Sequence[Recorder], jobs: int) -> dict[str, list[Path]]:
+    """The files of each target. Threads are enough: the C++ compiler is a process, and NVRTC releases the GIL."""
+    files: dict[str, list[Path]] = {recorder.name: [] for recorder in recorders}
+    # The targets take turns, so one that cannot be compiled for fails at once.
+    work = [(turn, recorder, source) for recorder in recorders for turn, source in enumerate(recorder.sources)]
+    work.sort(key=lambda item: item[0])
+    console, pool = Console(stderr=True), ThreadPoolExecutor(jobs)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    try:
+        names = {pool.submit(recorder.compile, source): recorder.name for _, recorder, source in work}
+        with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+            for done in progress.track(as_completed(names), len(names), description="Compiling"):
+                files[names[done]].append(done.result())
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return files
