@@ -1,0 +1,15 @@
+# docker compose -f compose.yaml -f compose.gpu.yaml up -d
+services:
+  fanin:
+    image: fanin:cuda
+    build:
+      target: cuda
+    environment:
+      FANIN_DEVICE: cuda # not auto, which would serve from the CPU if the GPU were missing
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - driver: nvidia
+              device_ids: ["${GPU:-0}"]
+              capabilities: [gpu]

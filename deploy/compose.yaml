@@ -1,0 +1,83 @@
+# Fanin on the CPU. Add compose.gpu.yaml for a GPU, and `--profile monitoring` for Prometheus and Grafana.
+name: fanin
+
+x-service: &service
+  restart: unless-stopped # Fanin exits with status 3 when its device dies, and only a new process mends that
+  security_opt: ["no-new-privileges:true"]
+  cap_drop: [ALL]
+  logging:
+    driver: local # rotates
+
+services:
+  fanin:
+    <<: *service
+    image: fanin:cpu
+    pull_policy: build
+    build:
+      context: ..
+      target: cpu
+    init: true
+    stop_grace_period: 30s # the drain takes up to 20
+    ports:
+      - ${PUBLISH_ADDRESS:-127.0.0.1}:${REST_PORT:-8000}:8000
+      - ${PUBLISH_ADDRESS:-127.0.0.1}:${FLIGHT_PORT:-8815}:8815
+    environment: # one with no value is passed on from the shell or .env, if it is set there
+      FANIN_DEVICE: cpu
+      FANIN_API_KEY:
+      FANIN_API_KEY_FILE:
+      FANIN_READ_API_KEY:
+      FANIN_READ_API_KEY_FILE:
+      FANIN_TLS_CERT:
+      FANIN_TLS_KEY:
+      FANIN_MEMORY_LIMIT:
+      FANIN_QUEUE_LIMIT:
+      FANIN_BODY_LIMIT:
+      FANIN_UNNAMED_TTL:
+      FANIN_IDLE_TIMEOUT:
+      FANIN_LOG_LEVEL:
+    volumes:
+      - data:/data
+      - kernels:/var/cache/fanin
+      - ./secrets:/secrets:ro
+
+  prometheus:
+    <<: *service
+    profiles: [monitoring]
+    image: prom/prometheus:v3.5.0
+    entrypoint: [sh, /etc/fanin/start.sh]
+    command: [--storage.tsdb.path=/prometheus]
+    group_add: ["10001"] # Fanin's, for a key file
+    ports:
+      - 127.0.0.1:${PROMETHEUS_PORT:-9090}:9090
+    environment:
+      SCRAPE_ADDRESS: fanin:8000
+      SCRAPE_TLS: ${FANIN_TLS_CERT:+on}
+      SCRAPE_KEY: ${FANIN_READ_API_KEY:-${FANIN_API_KEY:-}}
+      SCRAPE_KEY_FILE: ${FANIN_READ_API_KEY_FILE:-${FANIN_API_KEY_FILE:-}}
+    volumes:
+      - prometheus:/prometheus
+      - ./prometheus:/etc/fanin:ro
+      - ./secrets:/secrets:ro
+
+  grafana:
+    <<: *service
+    profiles: [monitoring]
+    image: grafana/grafana:12.1.0
+    depends_on: [prometheus]
+    ports:
+      - 127.0.0.1:${GRAFANA_PORT:-3000}:3000
+    environment:
+      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:-admin}
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/fanin.json
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+    volumes:
+      - grafana:/var/lib/grafana
+      - ./grafana/provisioning/datasources:/etc/grafana/provisioning/datasources:ro
+      - ./grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
+      - ./grafana/dashboards:/etc/grafana/dashboards:ro
+
+volumes:
+  data:
+  kernels:
+  prometheus:
+  grafana:
