@@ -83,9 +83,8 @@ def _tiny_calls(clients: Mapping[str, fanin.Client], empty_url: str, rounds: int
     seconds = _medians({**empties, **{name: call for name, (call, _) in contests.items()}}, rounds, 200)
     print("\n| Tiny call | Fanin, µs | Empty route, µs | Ratio |\n" + "|---" * 4 + "|")
     for name, (_, peer) in contests.items():
-        print(
-            f"| {name} | {seconds[name] * 1e6:.0f} | {seconds[peer] * 1e6:.0f} ({peer}) | {seconds[name] / seconds[peer]:.2f} |"
-        )
+        ours, empty = seconds[name] * 1e6, seconds[peer] * 1e6
+        print(f"| {name} | {ours:.0f} | {empty:.0f} ({peer}) | {ours / empty:.2f} |")
 
 
 def _medians(calls: Calls, rounds: int, repeats: int) -> dict[str, float]:

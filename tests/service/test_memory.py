@@ -248,7 +248,12 @@ def test_a_gpu_that_really_runs_out_fails_one_request(start):
     assert (httpx.get(f"{service.url}/readyz").status_code, total(ring(client, "after"))) == (200, 1)
 
 
-VANISHING = "import fanin, os, sys; g = fanin.connect(sys.argv[1]).create_graph(([0], [1])); print(g.ref.name, flush=True); os._exit(0)"
+VANISHING = """
+import fanin, os, sys
+g = fanin.connect(sys.argv[1]).create_graph(([0], [1]))
+print(g.ref.name, flush=True)
+os._exit(0)
+"""
 
 
 def test_a_vanished_clients_graphs_expire_and_a_quiet_ones_do_not(start):
