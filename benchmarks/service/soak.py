@@ -79,9 +79,8 @@ def main() -> None:
             finally:
                 stop.set()
             outcomes = sum((caller.result() for caller in callers), Counter())
-        print(
-            f"\n{outcomes['right']:,} right, {outcomes['busy']:,} refused with 429, {client.info()['evictions']:,} evictions"
-        )
+        evictions = client.info()["evictions"]
+        print(f"\n{outcomes['right']:,} right, {outcomes['busy']:,} refused with 429, {evictions:,} evictions")
 
 
 def _call(url: str, subjects: list[Subject], seed: int, stop: threading.Event) -> Counter[str]:

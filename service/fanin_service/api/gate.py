@@ -7,6 +7,7 @@ import math
 import os
 import re
 import time
+import traceback
 from collections.abc import Awaitable
 from typing import TypeVar
 
@@ -75,6 +76,7 @@ class Gate:
             except Exception as error:
                 problem = await self._explain(error)
                 call.problem = str(problem)
+                _clear_frames(error)
                 if not reply.status:
                     await problems.answer(problem)(scope, receive, reply.send)
             self._record(scope, call, reply)
@@ -207,6 +209,13 @@ class _Watcher:
         while (await self._receive())["type"] != "http.disconnect":
             pass
         self._call.abandoned = True
+
+
+def _clear_frames(error: BaseException | None) -> None:
+    """An error that crossed threads is part of a cycle, which would keep the body until the collector came."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 def _number(headers: dict[bytes, bytes], name: bytes) -> float:

@@ -9,6 +9,7 @@ import logging
 import signal
 import socket
 import ssl
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -47,6 +48,7 @@ _log = logging.getLogger("fanin")
 def serve(settings: Settings, target: Target | None = None) -> int:
     """Serve until SIGTERM or SIGINT, or until the device fails. Returns the exit status."""
     _tune_allocator()
+    sys.setswitchinterval(0.001)  # the event loop waits this long for each busy thread, many times a request
     with contextlib.closing(JsonLines.install(settings.log_level)):
         _check_certificate(settings)
         target = target or target_named(settings.device)

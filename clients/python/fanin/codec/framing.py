@@ -32,7 +32,8 @@ class _Table(NamedTuple):
         if vector is None:
             return iter(())
         first, size = vector.start + 4, _read("<I", self.data, vector.start) * struct.calcsize(code)
-        return struct.iter_unpack(code, self.data[first : first + size])
+        # Copied: before Python 3.12.7, collecting an iterator over a memoryview in a cycle crashes.
+        return struct.iter_unpack(code, bytes(self.data[first : first + size]))
 
     def _find(self, slot: int) -> int:
         slots = self.start - _read("<i", self.data, self.start)
