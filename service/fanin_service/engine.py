@@ -122,7 +122,7 @@ class Engine:
         uploads.check(command)
         if command.name is not None and not command.replace:
             self.catalog.check_free(command.name)
-        lease.reserve(size := footprint.of_upload(command) if lease.is_limited else 0)
+        lease.reserve(size := footprint.of_upload(self.target, command) if lease.is_limited else 0)
         return lease.add(self._build(lambda: build_graph(self.target, command), size), command.replace)
 
     def _derive(self, lease: Lease, command: commands.DeriveGraph) -> Document:
@@ -130,13 +130,13 @@ class Engine:
             commands.check_new_graph_name(command.name)
             self.catalog.check_free(command.name)
         graphs = [lease.get(part.graph) for part in command.graphs]
-        lease.reserve(footprint.of_derivation(command, graphs) if lease.is_limited else 0)
+        lease.reserve(footprint.of_derivation(self.target, command, graphs) if lease.is_limited else 0)
         cost = sum(graph.description["bytes"] for graph in graphs)
-        return lease.add(self._build(lambda: derive(self.target, command, graphs), cost), replace=False)
+        return lease.add(self._build(lambda: derive(self.target, command, graphs, lease.reserve), cost), replace=False)
 
     def _find_edges(self, lease: Lease, command: commands.FindEdges) -> Document:
         relation = lease.get(command.graph).relation(command.etype)
-        found = self._build(lambda: find_edges(relation, command), relation.num_edges)
+        found = self._build(lambda: find_edges(relation, command, lease.reserve), relation.num_edges)
         calls.hold(sum(ids.nbytes for ids in found.values()))
         return {name: ids.cpu() for name, ids in found.items()} if self.scheduler else found
 

@@ -14,6 +14,7 @@ import torch
 import fanin
 from fanin import functional as F
 from fanin import ops
+from fanin_kernels import host_memory
 from fanin_kernels.cpu import CpuTarget
 from fanin_kernels.devices import select_target
 from fanin_service.engine import Engine
@@ -175,15 +176,18 @@ def test_a_graph_that_cannot_fit_is_refused_and_evicts_nothing():
     assert (client.info()["evictions"], total(g)) == (0, 1)
 
 
-def test_a_sparse_product_is_refused_before_its_edges_are_made():
-    client = fanin.Client(Engine(target := Watched(), memory_limit=4 * MB))
-    nodes, hub = np.arange(3000), np.zeros(3000, int)
+def test_a_sparse_product_is_refused_before_its_edges_are_made(monkeypatch):
+    client, nodes, hub = fanin.connect(memory_limit=4 * MB), np.arange(3000), np.zeros(3000, int)
     a, b = client.create_graph((nodes, hub), num_nodes=3000), client.create_graph((hub, nodes), num_nodes=3000)
+    sizes, empty = [], host_memory.empty
+    monkeypatch.setattr(
+        host_memory, "empty", lambda shape, dtype: (sizes.append(np.prod(shape)), empty(shape, dtype))[1]
+    )
 
     with pytest.raises(fanin.ResourceExhausted, match="the memory limit is 4,194,304"):
         ops.csrmm(a, np.ones(3000), b, np.ones(3000))
 
-    assert target.peak < 4 * MB
+    assert max(sizes, default=0) < 3000**2
 
 
 def test_a_graph_too_large_for_a_lowered_limit_can_be_cut_down(tmp_path):

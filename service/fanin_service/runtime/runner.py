@@ -81,7 +81,7 @@ class Runner:
 
         executable, estimate = _prepared(self._target, run.outputs, free_side)
         needs = estimate(bound)
-        lease.reserve(uploaded + needs.peak)
+        lease.reserve(needs.peak)
         if self._scheduler is None:
             return executable.run(bound, inputs)
 
@@ -104,7 +104,7 @@ class Runner:
         tensors = [inputs[node] for node in run.outputs]
         if not is_small(sum(x.nbytes for x in tensors)):
             calls.may_block()
-        lease.reserve(max(uploaded, sum(x.nbytes for x in tensors[returned:])))
+        lease.reserve(max(0, sum(x.nbytes for x in tensors[returned:]) - uploaded))
         calls.hold(sum(x.nbytes for x in tensors[:returned]))
         # A field that lies in a request's body keeps all of that body in memory.
         is_whole_body = len(run.store) == 1 and [x.nbytes for x in run.bindings if arrays.is_array(x)] == [

@@ -97,7 +97,7 @@ def _size(bound: Bindings, node: Node) -> int:
     if node.op == "relation":
         return 0
     edges = 0 if node.op in ("segments", "whole") else bound.count(node.rows)
-    return footprint.of_relation(edges, [bound.count(end) for end in (node.src, node.dst) if end])
+    return footprint.of_relation(bound.target, edges, [bound.count(end) for end in (node.src, node.dst) if end])
 
 
 def _scratch(bound: Bindings, step: Stage | Node) -> int:

@@ -29,7 +29,9 @@ class Catalog:
     ) -> None:
         self.target, self._directory, self._unnamed_ttl = target, directory, unnamed_ttl
         self._spill = spill = Spill(directory.scratch if directory else None)
-        self.ledger = Ledger(memory_limit, lambda entry: entry.save_off_device(target, spill)) if memory_limit else None
+        self.ledger = (
+            Ledger(target, memory_limit, lambda entry: entry.save_off_device(target, spill)) if memory_limit else None
+        )
         self._entries: dict[str, Entry] = {}
         self._unreadable: dict[str, Unreadable] = {}  # by folder
         self._locks: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()

@@ -9,17 +9,20 @@ from fanin import arrays
 from fanin.commands import MAX_COUNT, CreateGraph, DeriveGraph, Document
 from fanin.ir.rules import EdgeType
 from fanin_kernels import adjacency
+from fanin_kernels.target import Target
 from fanin_service.store.graph import StoredGraph
 
 _ID_BYTES = 4
 
 
-def of_relation(num_edges: int, sides: Iterable[int]) -> int:
+def of_relation(target: Target, num_edges: int, sides: Iterable[int]) -> int:
     """Its endpoints, and its adjacency by each side, given that side's count of nodes."""
-    return sum(_ID_BYTES * num_edges + adjacency.build_bytes(rows, num_edges) for rows in sides)
+    sizes = [(adjacency.build_bytes(rows, num_edges), adjacency.build_bytes(rows, num_edges, target)) for rows in sides]
+    # The host's peak bounds what a side keeps. A GPU's sort takes more, for one side at a time.
+    return sum(_ID_BYTES * num_edges + kept for kept, _ in sizes) + max((max(0, p - k) for k, p in sizes), default=0)
 
 
-def of_upload(command: CreateGraph) -> int:
+def of_upload(target: Target, command: CreateGraph) -> int:
     counts = dict(command.num_nodes)
     for etype, edges in command.relations.items():
         ntypes = (etype[2], etype[0]) if edges.format == "csc" else (etype[0], etype[2])
@@ -29,13 +32,15 @@ def of_upload(command: CreateGraph) -> int:
                 counts[ntype] = max(needed, counts.get(ntype, 0))
     sizes = {etype: len(edges.arrays[1]) for etype, edges in command.relations.items()}
     fields = sum(data.nbytes for edges in command.relations.values() for data in edges.data.values())
-    return _of_structure(counts, sizes) + fields
+    return _of_structure(target, counts, sizes) + fields
 
 
-def of_description(description: Document) -> int:
+def of_description(target: Target, description: Document) -> int:
     """What bringing a graph back takes. Its fields come after the structure is built."""
     counts = {entry["ntype"]: entry["num_nodes"] for entry in description["node_types"]}
-    structure = _of_structure(counts, {tuple(entry["etype"]): entry["num_edges"] for entry in description["relations"]})
+    structure = _of_structure(
+        target, counts, {tuple(entry["etype"]): entry["num_edges"] for entry in description["relations"]}
+    )
     return max(structure, description["bytes"])
 
 
@@ -43,14 +48,16 @@ def of_fields(described: Iterable[Document]) -> int:
     return sum(math.prod(field["shape"]) * getattr(torch, field["dtype"]).itemsize for field in described)
 
 
-def of_derivation(command: DeriveGraph, graphs: Sequence[StoredGraph]) -> int:
+def of_derivation(target: Target, command: DeriveGraph, graphs: Sequence[StoredGraph]) -> int:
     """A product's own size is known only once it is counted, so this leaves it out."""
     if command.operation == "product":
         return 0
     total = 0
     for graph in graphs:
         loops = sum(graph.num_nodes.values()) if command.operation == "add_self_loop" else 0
-        total += _of_structure(graph.num_nodes, {etype: r.num_edges + loops for etype, r in graph.relations.items()})
+        total += _of_structure(
+            target, graph.num_nodes, {etype: r.num_edges + loops for etype, r in graph.relations.items()}
+        )
         for (frame, name), field in graph.fields.items():
             if command.keeps(frame, name):
                 added = 0 if isinstance(frame, str) else loops
@@ -58,8 +65,8 @@ def of_derivation(command: DeriveGraph, graphs: Sequence[StoredGraph]) -> int:
     return total
 
 
-def _of_structure(num_nodes: Mapping[str, int], num_edges: Mapping[EdgeType, int]) -> int:
-    return sum(of_relation(n, (num_nodes.get(e[0], 0), num_nodes.get(e[2], 0))) for e, n in num_edges.items())
+def _of_structure(target: Target, num_nodes: Mapping[str, int], num_edges: Mapping[EdgeType, int]) -> int:
+    return sum(of_relation(target, n, (num_nodes.get(e[0], 0), num_nodes.get(e[2], 0))) for e, n in num_edges.items())
 
 
 def _count_of(ids: arrays.Array) -> int:

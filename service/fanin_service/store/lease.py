@@ -19,7 +19,7 @@ class Lease:
         self._catalog, self._ledger, self._build = catalog, catalog.ledger, build
         self._claim = Claim()
         self._refs: list[GraphRef] = []
-        self._workspace = 0
+        self._workspace = self._asked = 0  # the most that any attempt has asked for, and what this one has
 
     @property
     def is_limited(self) -> bool:
@@ -34,6 +34,7 @@ class Lease:
                     entries = list(map(self._catalog.find, self._refs))
                     self._ledger.promise(self._claim, entries, self._workspace, wait=True)
                     self._ledger.grant(self._claim, self._workspace)
+                self._asked = 0
                 return work(self, argument)
             except Shortfall:
                 calls.may_block()
@@ -54,16 +55,17 @@ class Lease:
         return graph
 
     def reserve(self, nbytes: int) -> None:
-        """Have this much workspace in all."""
-        held = self._claim.workspace
-        if self._ledger and nbytes > held:
-            self._workspace = nbytes
-            self._ledger.promise(self._claim, [], nbytes, wait=False)
-            self._ledger.grant(self._claim, nbytes - held)
+        """Have this much more workspace."""
+        if self._ledger:
+            self._asked, held = self._asked + nbytes, self._claim.workspace
+            if self._asked > held:
+                self._workspace = self._asked
+                self._ledger.promise(self._claim, [], self._asked, wait=False)
+                self._ledger.grant(self._claim, self._asked - held)
 
     def add(self, graph: StoredGraph, replace: bool) -> Document:
         """Store a graph that was built in this lease's workspace, and describe it."""
-        self.reserve(size := graph.nbytes)
+        self.reserve(max(0, (size := graph.nbytes) - self._asked))
         entry = self._catalog.add(graph, replace)
         if self._ledger:
             self._ledger.arrived(self._claim, entry, size)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from fanin.errors import ResourceExhausted, quote
+from fanin_kernels.target import Target
 from fanin_service import calls
 from fanin_service.store import footprint
 from fanin_service.store.entry import Entry
@@ -39,10 +40,10 @@ class Ledger:
         save: Puts a copy of an entry's data off the device.
     """
 
-    def __init__(self, limit: int, save: Callable[[Entry], None]) -> None:
+    def __init__(self, target: Target, limit: int, save: Callable[[Entry], None]) -> None:
         self.limit, self.evictions = limit, 0
         self.used = 0  # by graphs, and granted as workspace
-        self._save = save
+        self._target, self._save = target, save
         self._changed = threading.Condition()
         self._resident: dict[Entry, int] = {}  # bytes, least recently used first
         self._leaving: set[Entry] = set()
@@ -107,7 +108,11 @@ class Ledger:
             return {entry for claim in list(self._claims) for entry in claim.entries}
 
     def need(self, entry: Entry) -> int:
-        return self._resident[entry] if entry in self._resident else footprint.of_description(entry.description)
+        return (
+            self._resident[entry]
+            if entry in self._resident
+            else footprint.of_description(self._target, entry.description)
+        )
 
     def _may_go(self, wanted: Claim, held: Claim) -> bool:
         graphs = sum(map(self.need, wanted.entries))
