@@ -3,6 +3,7 @@
 import argparse
 import ast
 import dataclasses
+import functools
 import json
 import os
 import re
@@ -120,24 +121,19 @@ def sweep(
     targets: dict[str, CudaTarget], edges: graphs.EdgeList, cases: dict[str, Prepare], time: Callable[..., float]
 ) -> dict[str, dict[str, float]]:
     """Milliseconds by case and alternative. Each alternative's result must agree with the first's."""
-    device, uploaded, handles = edges.src.device, {}, {}
+    sizes, device, expected = (edges.num_nodes, len(edges.src)), edges.src.device, {}
+    calls = {case: prepare(*sizes, lambda *shape: torch.randn(shape, device=device)) for case, prepare in cases.items()}
+    times: dict[str, dict[str, float]] = {case: {} for case in cases}
     for name, target in targets.items():
-        engine, schedule = Engine(target), (target.scheduling(len(edges.src)), target.cluster_from_bytes)
-        if schedule not in uploaded:
-            uploaded[schedule] = engine, Client(engine).create_graph(edges[1:3], num_nodes=edges.num_nodes)
-        engine.catalog = uploaded[schedule][0].catalog
-        handles[name] = Graph(Client(engine), uploaded[schedule][1].describe())
-
-    times: dict[str, dict[str, float]] = {}
-    for case, prepare in cases.items():
-        call = prepare(edges.num_nodes, len(edges.src), lambda *shape: torch.randn(shape, device=device))
-        for _, g in uploaded.values():
-            call(g), call(g)  # rows are clustered on a later walk
-        expected, times[case] = call(handles[""]).flatten()[: 2**22].float(), {}
-        for name, g in handles.items():
-            if not (error := harness.error_of(call(g).flatten()[: 2**22], expected)) < 1e-2:
-                raise SystemExit(f"{case} with {name} is off by {error:.2g}")
-            times[case][name] = time(lambda g=g, call=call: call(g))
+        with Client(Engine(target)) as client:
+            g, large = client.create_graph(edges[1:3], num_nodes=edges.num_nodes), calls.get("sum128")
+            for _ in range(3 if large else 0):  # rows are clustered on a later walk
+                large(g)
+            for case, call in calls.items():
+                result = call(g).detach().flatten()[: 2**22].to(torch.float32, copy=True)
+                if not (error := harness.error_of(result, expected.setdefault(case, result))) < 1e-2:
+                    raise SystemExit(f"{case} with {name} is off by {error:.2g}")
+                times[case][name] = time(functools.partial(call, g))
     return times
 
 
