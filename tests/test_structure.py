@@ -95,7 +95,7 @@ def test_visiting_rows_by_community_changes_no_bit_and_is_counted(gpu):
     edges, x = (skewed(random, 200, 3000), skewed(random, 200, 3000)), torch.randn(200, 12)
     engine = Engine(gpu(ON_DEVICE))
     g = Client(engine).create_graph(edges, num_nodes=200)
-    (relation,) = engine.catalog.get(g.ref).relations.values()
+    (relation,) = engine.catalog.find(g.ref).graph.relations.values()
     before = relation.nbytes
 
     rounds = [(ops.copy_u_sum(g, x), ops.edge_softmax(g, x[edges[0], 0])) for _ in range(3)]
