@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks import sweep
 from fanin import Client, ops
 from fanin_kernels import nvrtc
 from fanin_service.engine import Engine
@@ -15,14 +16,15 @@ from tests import emulator, properties
 class AlsoCompiled(emulator.EmulatedGpu):
     def __init__(self):
         super().__init__()
-        self.logs = []
+        self.logs, self.ptx = [], []
 
     def image(self, source):
         for architecture in ("sm_80", "sm_90"):
-            cubin, log = nvrtc.compile_cuda(source, architecture)
+            cubin, ptx, log = nvrtc.compile_cuda(source, architecture)
             assert cubin.startswith(b"\x7fELF")
             assert "warning" not in log, log
             self.logs.append(log)
+            self.ptx.append(ptx)
         return super().image(source)
 
     def most(self, pattern):
@@ -50,4 +52,17 @@ def test_the_common_kernels_leave_room_for_full_occupancy(dtype):
 
     assert len(gpu.logs) == 10
     assert gpu.most(r"Used (\d+) registers") <= 64, gpu.logs
+    assert gpu.most(r"(\d+) bytes (?:spill|stack frame)") == 0
+
+
+@pytest.mark.parametrize(
+    "name", ["sum16", "sum256", "sum128bf", "mul128", "dot128", "soft8", "gat128+", "mm64+", "mm256+"]
+)
+def test_a_hot_kernel_loads_sixteen_bytes_at_a_time_and_does_not_spill(name):
+    gpu = AlsoCompiled()
+    call = (sweep.STAGES | sweep.PRODUCTS)[name](3, 3, lambda *shape: torch.ones(shape))
+
+    call(Client(Engine(gpu)).create_graph((np.arange(3), np.arange(3))))
+
+    assert all(re.search(r"ld\.global\.nc\.v4\.[ub]32", ptx) for ptx in gpu.ptx)
     assert gpu.most(r"(\d+) bytes (?:spill|stack frame)") == 0

@@ -26,6 +26,7 @@ _MIN_BLOCKS = re.compile(r"kMinBlocks = (\d+);")
 
 class Compiled(NamedTuple):
     cubin: bytes
+    ptx: str
     log: str  # ptxas's count of registers and spills
 
 
@@ -81,7 +82,7 @@ def _compile(source: str, architecture: str) -> Compiled:
         log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
         if status:
             raise KernelUnavailable(f"NVRTC failed for {architecture}, with status {status}: {log[:1000]}")
-        return Compiled(fetch("CUBIN"), log)
+        return Compiled(fetch("CUBIN"), fetch("PTX").decode(), log)
     finally:
         nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
 
