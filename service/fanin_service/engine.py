@@ -129,6 +129,7 @@ class Engine:
         if command.name is not None:
             commands.check_new_graph_name(command.name)
             self.catalog.check_free(command.name)
+        lease.hold([part.graph for part in command.graphs])
         graphs = [lease.get(part.graph) for part in command.graphs]
         lease.reserve(footprint.of_derivation(self.target, command, graphs) if lease.is_limited else 0)
         cost = sum(graph.description["bytes"] for graph in graphs)

@@ -1,6 +1,9 @@
 import contextlib
+import re
 import signal
 import socket
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -289,3 +292,41 @@ def test_the_sdk_keeps_its_connection_and_repeats_reads_but_not_writes(http, url
     with pytest.raises(fanin.Unavailable, match="may or may not"):
         g.ndata["x"] = np.ones(2)
     assert (relay.requests, g.info()["version"]) == (10, 2)
+
+
+@pytest.mark.parametrize("transport", ["url", "flight_url"])
+def test_a_forked_child_has_its_own_connection_or_a_clear_refusal(http, service, transport):
+    program = (
+        "import fanin, os, sys\n"
+        "client = fanin.connect(sys.argv[1]); client.graphs()\n"
+        "if os.fork() == 0:\n"
+        "    try: print(client.graphs(), flush=True)\n"
+        "    except fanin.Unavailable as error: print(error, flush=True)\n"
+        "    os._exit(0)\n"
+        "os.wait(); print(client.graphs())"
+    )
+
+    child, parent = subprocess.check_output(
+        [sys.executable, "-c", program, getattr(service, transport)], text=True, timeout=120
+    ).splitlines()
+
+    assert parent == "[]" and (child == "[]" if transport == "url" else "does not survive a fork" in child)
+
+
+def test_a_download_that_stalls_at_its_last_bytes_is_ended_too(start):
+    service = start("--idle-timeout", 0.3)
+    g = prepared(service.url, [])
+
+    with contextlib.ExitStack() as stack:
+        for width in range(64, 512, 32):  # one of these just fills the sockets' buffers
+            g.ndata[str(width)] = np.ones((NODES, width), np.float32)
+            never_reads = stack.enter_context(socket.create_connection(address(service.url)))
+            never_reads.sendall(b"GET /v1/graphs/g/ndata/%d?format=npy HTTP/1.1\r\nHost: x\r\n\r\n" % width)
+
+        wait_until(
+            lambda: (
+                sum(n for name, n in metrics(service.url).items() if re.match("fanin_requests_total.*GET.*ndata", name))
+                == 14
+            )
+        )
+        assert metrics(service.url)["fanin_queue_bytes"] == 0

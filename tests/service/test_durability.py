@@ -252,3 +252,18 @@ def test_names_never_become_paths(tmp_path):
         "manifest.json",
     }
     assert len(made) == 18 and all(set(name.removesuffix(".arrows")) <= set("0123456789abcdef") for name in made)
+
+
+@pytest.mark.parametrize("evicted_first", [False, True])
+def test_a_file_lost_while_its_graph_is_in_memory_is_written_again(tmp_path, evicted_first):
+    field = two_graphs(tmp_path)[1]
+    with fanin.connect(data_dir=tmp_path, memory_limit=30_000, device="cpu") as client:
+        g = client.graph("hurt")
+        g.in_degrees()
+        field.unlink()
+        if evicted_first:
+            client.graph("well").ndata["y"] = X
+            assert g.info()["device"] == "disk"
+        g.ndata["small"] = np.ones(3)
+
+    assert contents(fanin.connect(data_dir=tmp_path))["hurt"] == (2, {"x": X.sum(), "small": 3})

@@ -12,12 +12,13 @@ import pytest
 import torch
 
 import fanin
+from fanin import codec, ops
 from fanin import functional as F
-from fanin import ops
 from fanin_kernels import host_memory
 from fanin_kernels.cpu import CpuTarget
 from fanin_kernels.devices import select_target
 from fanin_service.engine import Engine
+from fanin_service.runtime.scheduler import Scheduler
 from tests import emulator
 from tests.conftest import DEVICES
 from tests.service import stored
@@ -271,3 +272,23 @@ def test_a_vanished_clients_graphs_expire_and_a_quiet_ones_do_not(start):
     assert (quiet.num_edges(), named.num_edges()) == (1, 1)
     with pytest.raises(fanin.NotFound, match="expires"):
         client.graph(orphan)
+
+
+@pytest.mark.parametrize("trailing", [0, 2**23])
+def test_a_field_keeps_its_body_only_if_it_fills_it(trailing):
+    engine, encoded = Engine(CpuTarget(), scheduler=Scheduler()), bytes(codec.encode({"x": np.ones((NODES, 16))}))
+    body = host_memory.buffer(len(encoded) + trailing)
+    body[: len(encoded)] = encoded
+    g, x = fanin.Client(engine).create_graph(([], []), num_nodes=NODES), codec.decode(body)["x"]
+
+    g.ndata["x"] = x
+
+    assert np.shares_memory(engine.catalog.find(g.ref).graph.fields["_N", "x"].tensor.numpy(), x) == (not trailing)
+
+
+def test_a_batch_of_batches_is_refused_at_its_limit():
+    client = fanin.connect(memory_limit="1GB")
+    thousand = fanin.batch([client.create_graph(([], []))] * 1000)
+
+    with pytest.raises(fanin.ResourceExhausted, match="1,000,000 graphs"):
+        fanin.batch([thousand] * 1000)

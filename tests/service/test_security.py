@@ -157,6 +157,7 @@ TOO_MUCH = {
         "declares",
     ),
     "depth": (lambda: b'{"data": ' + b"[" * 64 + b"]" * 64 + b"}", 400, "more than 64 deep"),
+    "empty lists": (lambda: b"[" + b"[ ]," * 2**19 + b"[]]", 400, "262,144 empty lists"),
     "rank": (lambda: json.dumps(np.ones([3] + [1] * 16).tolist()), 400, "16 axes"),
     "npy rank": (lambda: as_npy(np.ones([3] + [1] * 16)), 400, "16 axes"),
 }

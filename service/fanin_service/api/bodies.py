@@ -1,6 +1,9 @@
 """Request bodies, in whichever of JSON, Arrow IPC and .npy the caller chose."""
 
+import contextlib
 import re
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 from fanin import codec
@@ -12,9 +15,11 @@ from fanin_service import calls
 from fanin_service.api import npy
 
 MAX_JSON_BYTES = 2**28
-TEXT_EXPANSION = 8  # memory that parsing takes, per byte of text
+JSON_EXPANSION, FILE_EXPANSION = 8, 32  # memory that parsing takes, per byte of text
+_BYTES_PER_LIST = 80
 _QUICK_BYTES = 2**17
 _JSON_START = re.compile(rb"\s*[{\[]")
+_parsing = threading.Lock()
 
 
 class Body:
@@ -65,9 +70,10 @@ class Body:
         if self.is_npy:
             return npy.decode(self.data)
         _check_json_size(self._size)
-        take(self._size * TEXT_EXPANSION, "parsing the JSON")
+        text = bytes(self.data)
+        take(self._size * JSON_EXPANSION + text.count(b"[") * _BYTES_PER_LIST, "parsing the JSON")
         try:
-            return json_text.loads(bytes(self.data))
+            return json_text.loads(text)
         except ValueError as error:
             raise InvalidArgument(f"the body is not valid JSON: {str(error)[:200]}") from None
 
@@ -98,6 +104,18 @@ def take(nbytes: int, purpose: str) -> None:
         calls.may_block()
     calls.hold(nbytes)
     host_memory.require(nbytes, purpose)
+
+
+@contextlib.contextmanager
+def parsing_text() -> Iterator[None]:
+    """One file at a time, since a compressed one does not say how much memory it will take."""
+    with calls.timed("queue"):
+        while not _parsing.acquire(timeout=calls.POLL_SECONDS):
+            calls.check()
+    try:
+        yield
+    finally:
+        _parsing.release()
 
 
 def _check_json_size(nbytes: int) -> None:

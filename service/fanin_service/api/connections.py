@@ -30,6 +30,9 @@ class BoundedConnection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
+        if not self._in_head and self.cycle and self.cycle.response_complete:  # the rest of a body that was refused
+            self._stop_waiting()
+            self._await_head()
         if self._in_head and not self.transport.is_closing():
             self._head_bytes += len(data)
             self._await_head()
@@ -37,7 +40,7 @@ class BoundedConnection(HttpToolsProtocol):
                 self.send_400_response(f"The request line and headers exceed {MAX_HEAD_BYTES:,} bytes.")
 
     def _await_head(self) -> None:
-        self._head_timer = self._head_timer or self.loop.call_later(self.timeout_keep_alive, self.transport.close)
+        self._head_timer = self._head_timer or self.loop.call_later(self.timeout_keep_alive, self.transport.abort)
 
     def _stop_waiting(self) -> None:
         if self._head_timer:

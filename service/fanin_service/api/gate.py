@@ -37,6 +37,7 @@ Result = TypeVar("Result")
 
 OPEN_PATHS = frozenset(["/healthz", "/readyz", "/docs", "/openapi.json"])
 _WRITES = ("PUT", "DELETE")
+_UPLOAD = ("POST", "/v1/graphs")  # these are refused before their bodies are read; the engine refuses other writes
 _METHODS = ("GET", "POST", *_WRITES)
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,64}")
 _TIMEOUT, _SIZE = TIMEOUT_HEADER.encode(), SIZE_HEADER.encode()
@@ -78,7 +79,8 @@ class Gate:
                 call.problem = str(problem)
                 _clear_frames(error)
                 if not reply.status:
-                    await problems.answer(problem)(scope, receive, reply.send)
+                    with contextlib.suppress(DeadlineExceeded):
+                        await problems.answer(problem)(scope, receive, reply.send)
             self._record(scope, call, reply)
         finally:
             calls.current.reset(token)
@@ -109,7 +111,7 @@ class Gate:
     ) -> None:
         if refusal := self._health.refusal():
             raise refusal.retried_after(RETRY_SECONDS)
-        if scope["method"] in _WRITES and not call.may_write:
+        if not call.may_write and (scope["method"] in _WRITES or (scope["method"], scope["path"]) == _UPLOAD):
             raise PermissionDenied(calls.READ_ONLY)
         if _TIMEOUT in headers:
             call.deadline = time.monotonic() + _number(headers, _TIMEOUT)
@@ -181,11 +183,8 @@ class _Reply:
             phases = (*self._call.seconds.items(), ("total", time.perf_counter() - self.began))
             timing = ", ".join(f"{phase};dur={seconds * 1e3:.3f}" for phase, seconds in phases)
             ours = [(b"x-request-id", self._call.id.encode()), (b"server-timing", timing.encode())]
-            await self._send({**message, "headers": [*message["headers"], *ours]})
-        elif message.get("more_body"):
-            await self._gate.unless_idle(self._send(message))
-        else:
-            await self._send(message)
+            message = {**message, "headers": [*message["headers"], *ours]}
+        await self._gate.unless_idle(self._send(message))
 
 
 class _Watcher:

@@ -2,20 +2,21 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Response
+from starlette.concurrency import run_in_threadpool
 
 from fanin import Client, Graph, arrays, commands, uploads
 from fanin.commands import EDGE_ARRAYS, CreateGraph, Document, Edges, GraphRef
 from fanin.errors import Conflict, InvalidArgument, quote
 from fanin.ir.build import SIDES
 from fanin.ir.rules import EdgeType
-from fanin.readers import read_edges
-from fanin.readers.content import read_content
+from fanin.readers import EdgeTable, read_edges
 from fanin_kernels import host_memory
+from fanin_service import calls
 from fanin_service.api import json_tensors, schemas
-from fanin_service.api.bodies import TEXT_EXPANSION, Body, take
+from fanin_service.api.bodies import FILE_EXPANSION, Body, parsing_text
 from fanin_service.api.messages import ID_HELP, ExchangeDep, validate
 
 router = APIRouter(prefix="/v1", tags=["graphs"])
@@ -105,7 +106,12 @@ def derive_graph(exchange: ExchangeDep) -> Response:
 @router.get("/graphs/{graph}")
 async def describe_graph(ref: RefDep, exchange: ExchangeDep) -> Response:
     """Its counts, fields, version, device and bytes."""
-    return exchange.encode(exchange.client.send(commands.DescribeGraph(ref)))
+    description = exchange.client.send(commands.DescribeGraph(ref))
+    is_long = (
+        len(description["relations"]) + len(description["fields"]) > 100
+        or "batch_sizes" in description["node_types"][0]
+    )
+    return await run_in_threadpool(exchange.encode, description) if is_long else exchange.encode(description)
 
 
 @router.get("/graphs/{graph}/edges")
@@ -150,15 +156,9 @@ def _upload(body: Body, options: _FileOptions, name: str | None, replace: bool) 
         raise InvalidArgument(f"'num_nodes' is {quote(counts)}; give one count, or two for a bipartite graph")
     num_nodes = None if not counts else counts[0] if len(counts) == 1 else (counts[0], counts[1])
     if not (body.is_json or body.is_arrow or body.is_npy):
-        content = read_content(body.data, min(body.limit, host_memory.available() // TEXT_EXPANSION))
-        take(len(content) * TEXT_EXPANSION, "parsing the file")
-        table = read_edges(
-            content,
-            num_nodes=num_nodes,
-            undirected=options.undirected,
-            columns=uploads.parse_columns(",".join(options.columns)) if options.columns else None,
-            max_bytes=len(content),
-        )
+        with parsing_text():
+            table = _read_file(body, options, num_nodes)
+            calls.hold(table.src.nbytes * (2 + len(table.fields)))
         return uploads.from_table(table, name, replace)
     if options.undirected or options.columns:
         raise InvalidArgument("'undirected' and 'columns' apply to edge files only")
@@ -172,6 +172,16 @@ def _upload(body: Body, options: _FileOptions, name: str | None, replace: bool) 
     upload = validate(schemas.GraphUpload, document)
     relations, known = uploads.describe(_relations(upload), num_nodes if upload.num_nodes is None else upload.num_nodes)
     return CreateGraph(name, relations, known, _keys(upload.keys), replace)
+
+
+def _read_file(body: Body, options: _FileOptions, num_nodes: Any) -> EdgeTable:
+    return read_edges(
+        body.data,
+        num_nodes=num_nodes,
+        undirected=options.undirected,
+        columns=uploads.parse_columns(",".join(options.columns)) if options.columns else None,
+        max_bytes=min(body.limit, host_memory.available() // FILE_EXPANSION),
+    )
 
 
 def _relations(upload: schemas.GraphUpload) -> Edges | dict[tuple[str, str, str], Edges]:

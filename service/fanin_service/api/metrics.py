@@ -20,6 +20,7 @@ _PHASES = {
     "queue": ("fanin_queue_wait_seconds", "A request's wait for memory and for the device"),
     "kernel": ("fanin_kernel_seconds", "A request's time on the device"),
     "compile": ("fanin_compile_seconds", "Planning a new program, and compiling its kernels"),
+    "evict": ("fanin_evict_seconds", "Moving other graphs off the device for a request"),
     "load": ("fanin_load_seconds", "Bringing a request's graphs back to the device"),
     "disk": ("fanin_disk_write_seconds", "Making a write durable"),
 }

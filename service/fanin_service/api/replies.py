@@ -79,7 +79,8 @@ def _binary(encoded: Encoded, status: int, media_type: str) -> Response:
 
 def _tensors_in(part: Any) -> Iterator[arrays.Array]:
     if isinstance(part, dict | list):
-        for each in part.values() if isinstance(part, dict) else part:
+        is_plain = isinstance(part, list) and part and isinstance(part[0], int | str)  # keys or sizes, and maybe many
+        for each in part.values() if isinstance(part, dict) else () if is_plain else part:
             yield from _tensors_in(each)
     elif arrays.is_array(part):
         yield part

@@ -120,11 +120,15 @@ class _Service:
         self.health.loading = False
         rest, flight = ("https", "grpc+tls") if self._settings.tls_cert else ("http", "grpc")
         addresses = f"{rest}://{self._host}:{rest_port} and {flight}://{self._host}:{flight_port}"
-        print(f"{BANNER} {addresses} ({self._engine.target.describe()})", flush=True)
+        with contextlib.suppress(OSError):
+            print(f"{BANNER} {addresses} ({self._engine.target.describe()})", flush=True)
         while not self.health.draining:
             time.sleep(min(_CHORE_SECONDS, self._settings.unnamed_ttl / 4))
-            if expired := self._engine.catalog.expire():
-                _log.info("%d unnamed graphs expired", expired)
+            try:
+                if expired := self._engine.catalog.expire():
+                    _log.info("%d unnamed graphs expired", expired)
+            except Exception:
+                _log.exception("unnamed graphs could not be expired")
             self.health.check_device()
 
     def _rest_config(self) -> uvicorn.Config:

@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -28,6 +29,7 @@ from fanin_service.store.catalog import Catalog
 from fanin_service.store.lease import Lease
 
 CACHED_PLANS = 1024
+_FEW_BINDINGS = 32
 
 _checks = functools.lru_cache(CACHED_PLANS)(Checks)
 _compiling = threading.Semaphore(max(2, os.cpu_count() or 1))
@@ -51,6 +53,8 @@ class Runner:
         self._have_run: weakref.WeakSet[Executable] = weakref.WeakSet()
 
     def __call__(self, lease: Lease, run: Run) -> Document:
+        if len(run.bindings) > _FEW_BINDINGS:
+            lease.hold([binding for binding in run.bindings if isinstance(binding, GraphRef)])
         bound = Bindings(self._target, lease, run.bindings)
         checks = _checks(run.outputs)
         free_side = checks.free_side(bound)
@@ -106,11 +110,8 @@ class Runner:
             calls.may_block()
         lease.reserve(max(0, sum(x.nbytes for x in tensors[returned:]) - uploaded))
         calls.hold(sum(x.nbytes for x in tensors[:returned]))
-        # A field that lies in a request's body keeps all of that body in memory.
-        is_whole_body = len(run.store) == 1 and [x.nbytes for x in run.bindings if arrays.is_array(x)] == [
-            tensors[-1].nbytes
-        ]
-        keep = functools.partial(parts.adopt, self._target) if is_whole_body or uploaded else self._target.copy
+        is_fresh = len(run.store) == 1 and _fills_its_buffer(run.bindings[run.outputs[-1].attrs["slot"]])
+        keep = functools.partial(parts.adopt, self._target) if is_fresh or uploaded else self._target.copy
 
         def move() -> list[Tensor]:
             return [x.cpu() for x in tensors[:returned]] + [keep(x) for x in tensors[returned:]]
@@ -125,6 +126,17 @@ class Runner:
         if run.explain == "source":
             return explain.as_source(plan, self._target)
         return (explain.as_dot if run.explain == "dot" else explain.as_text)(plan, bound.count)
+
+
+def _fills_its_buffer(binding: object) -> bool:
+    """A field that lies in a request's body keeps all of that body in memory."""
+    whole = binding
+    while isinstance(whole, np.ndarray | memoryview):
+        behind = whole.base if isinstance(whole, np.ndarray) else whole.obj
+        if not hasattr(behind, "__len__"):
+            break
+        whole = behind
+    return isinstance(binding, np.ndarray) and getattr(whole, "nbytes", np.inf) < 1.1 * binding.nbytes
 
 
 def _is_on_gpu(array: arrays.Array) -> bool:

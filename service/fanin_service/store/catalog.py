@@ -105,7 +105,7 @@ class Catalog:
             entry = self.find(ref)
             assert entry.graph is not None
             graph, changed = entry.graph.with_fields(fields), {parts.Key("field", *key) for key in fields}
-            kept = {key: part for key, part in entry.saved.items() if key not in changed}
+            kept = {key: part for key, part in entry.intact().items() if key not in changed}
             self._save(graph.description, kept, graph, lambda saved: entry.install(graph, saved))
 
     def delete_field(self, field: FieldRef) -> None:
@@ -129,7 +129,7 @@ class Catalog:
                     entry.install(entry.graph.with_fields({(field.frame, field.name): None}), saved)
 
             self._save(
-                after, {other: part for other, part in entry.saved.items() if other != key}, entry.graph, publish
+                after, {other: part for other, part in entry.intact().items() if other != key}, entry.graph, publish
             )
         if self.ledger:
             self.ledger.recount(entry)
@@ -156,15 +156,17 @@ class Catalog:
         graph: StoredGraph | None,
         publish: Callable[[Saved], None],
     ) -> None:
+        spare = kept
+
         def extract(key: parts.Key) -> Document:
-            assert graph is not None
-            return parts.extract(graph, key)
+            return parts.extract(graph, key) if graph else spare[key].read()
 
         self._check_open()
         calls.check()
         if self._directory is None or not is_named(description["name"]):
             publish(kept)
             return
+        kept = {key: part for key, part in kept.items() if self._directory.holds(part)}
         with calls.timed("disk"):
             self._directory.save(description, kept, extract, publish)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fanin import arrays, commands
 from fanin.commands import BIPARTITE, HOMOGENEOUS, DeriveGraph, Frame
-from fanin.errors import InvalidArgument, quote, require_choice
+from fanin.errors import InvalidArgument, ResourceExhausted, quote, require_choice
 from fanin.ir.rules import EdgeType
 from fanin_kernels import device_structure, sparse
 from fanin_kernels.target import Target
@@ -16,6 +16,8 @@ from fanin_service.store.graph import Field, StoredGraph, new_identity
 from fanin_service.store.relation import Relation
 
 Reserve = Callable[[int], None]
+
+MAX_BATCH_SIZES = 2**20  # they are part of the description, which every call may read
 
 
 def derive(
@@ -87,6 +89,12 @@ def _add_self_loop(target: Target, command: DeriveGraph, reserve: Reserve, graph
 
 def _batch(target: Target, command: DeriveGraph, reserve: Reserve, *graphs: StoredGraph) -> StoredGraph:
     first = graphs[0]
+    members = sum(len(next(iter(graph.batch_sizes.values()), [1])) for graph in graphs)
+    if members * (len(first.num_nodes) + len(first.relations)) > MAX_BATCH_SIZES:
+        raise ResourceExhausted(
+            f"batch: {members:,} graphs, counted once for each node type and relation, "
+            f"pass the limit of {MAX_BATCH_SIZES:,}"
+        )
     for position, graph in enumerate(graphs):
         if differences := _schema(graph) ^ _schema(first):
             raise InvalidArgument(f"batch: graphs 0 and {position} differ in {quote(sorted(differences))}")

@@ -65,6 +65,9 @@ class DataDirectory:
     def close(self) -> None:
         self._lock.close()
 
+    def holds(self, part: object) -> bool:
+        return isinstance(part, PartFile) and part.path.parent.parent == self._graphs
+
     def scan(self) -> Iterator[Manifest | Unreadable]:
         """Every stored graph. Files that an interrupted write left behind are removed."""
         for folder in sorted(self._graphs.iterdir()):

@@ -60,6 +60,18 @@ class Entry:
         except Damaged as damage:
             self._report(damage)
 
+    def intact(self) -> Saved:
+        """The saved parts, less files that have been lost or cut while the device has a copy to write again."""
+        kept = dict(self.saved)
+        for key, part in self.saved.items() if self.graph else ():
+            try:
+                if isinstance(part, PartFile):
+                    part.check_size()
+            except Damaged as damage:
+                report_damage(self.name, f"{damage}; it is still in memory, and its next write stores it again")
+                del kept[key]
+        return kept
+
     def load(self, target: Target) -> None:
         try:
             self.install(parts.assemble(target, self.description, lambda key: self.saved[key].read()), self.saved)
@@ -71,6 +83,7 @@ class Entry:
         assert self.graph is not None
         on_host = not isinstance(target, CpuTarget) and self.graph.nbytes * _HOST_SHARE < host_memory.available()
         keep = HostPart if on_host else spill.write
+        self.saved = self.intact()
         missing = [key for key in parts.keys_of(self.description) if key not in self.saved]
         with files.writing(f"moving the graph {quote(self.name)} off the device to make room"):
             self.saved = {**self.saved, **{key: keep(parts.extract(self.graph, key)) for key in missing}}

@@ -1,6 +1,6 @@
 """One request's hold on the graphs that it reads and the memory that it works in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from fanin.commands import Document, GraphRef
@@ -18,7 +18,7 @@ class Lease:
     def __init__(self, catalog: Catalog, build: Builder) -> None:
         self._catalog, self._ledger, self._build = catalog, catalog.ledger, build
         self._claim = Claim()
-        self._refs: list[GraphRef] = []
+        self._refs: dict[GraphRef, None] = {}
         self._workspace = self._asked = 0  # the most that any attempt has asked for, and what this one has
 
     @property
@@ -49,10 +49,17 @@ class Lease:
         if self._ledger is None:
             return entry.graph or self._load(entry)
         if entry not in self._claim.entries:
-            self._refs += [ref] * (ref not in self._refs)
-            self._ledger.promise(self._claim, [entry], 0, wait=False)
+            self.hold([ref])
+            if entry not in self._claim.entries:  # it was replaced just now
+                raise Shortfall
         graph = self._claim.entries[entry] = self._claim.entries[entry] or entry.graph or self._load(entry)
         return graph
+
+    def hold(self, refs: Sequence[GraphRef]) -> None:
+        """Claim many graphs in one step, ahead of getting them."""
+        if self._ledger:
+            self._refs |= dict.fromkeys(refs)
+            self._ledger.promise(self._claim, map(self._catalog.find, refs), 0, wait=False)
 
     def reserve(self, nbytes: int) -> None:
         """Have this much more workspace."""

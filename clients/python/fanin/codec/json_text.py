@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 MAX_DEPTH = 64
+MAX_EMPTY = 2**18  # lists and objects, which give the parser no reason to call Python
 _LONG = 2**20
 _ESCAPES = re.compile(rb"\\.", re.DOTALL)
 _UNSTRUCTURAL = bytes(set(range(256)) - set(b'[]{}"'))
@@ -17,8 +18,8 @@ _STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
 
 def loads(text: bytes, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
     """Raises ValueError. Bare NaN and Infinity come back as strings."""
-    if _may_be_deep(text) and _depth(text) > MAX_DEPTH:
-        raise ValueError(f"it nests more than {MAX_DEPTH} deep, which is the limit")
+    if _may_be_deep(text):
+        _check_structure(text)
     # The C parser holds the interpreter's lock to the end, and so would stall probes, unless it calls Python.
     hooks: dict[str, Any] = {"parse_int": _integer, "parse_float": _real} if len(text) > _LONG else {}
     try:
@@ -39,13 +40,18 @@ def _may_be_deep(text: bytes) -> bool:
     return len(text) > _LONG or text.count(b"[") + text.count(b"{") > MAX_DEPTH
 
 
-def _depth(text: bytes) -> int:
+def _check_structure(text: bytes) -> None:
     plain = _ESCAPES.sub(b"", text) if b"\\" in text else text
-    deepest, depth, in_string = 0, 0, False
+    deepest, depth, empty, in_string = 0, 0, 0, False
     for start in range(0, len(plain), _LONG):
-        marks = np.frombuffer(plain[start : start + _LONG].translate(None, _UNSTRUCTURAL), np.uint8)
+        piece = plain[start : start + _LONG].translate(None, b" \t\r\n")
+        empty += piece.count(b"[]") + piece.count(b"{}")
+        marks = np.frombuffer(piece.translate(None, _UNSTRUCTURAL), np.uint8)
         if len(marks):
             quoted = np.logical_xor.accumulate(marks == ord('"')) ^ in_string
             depths = depth + np.where(quoted, 0, _STEPS[marks]).cumsum()
             deepest, depth, in_string = max(deepest, int(depths.max())), int(depths[-1]), bool(quoted[-1])
-    return deepest
+    if deepest > MAX_DEPTH:
+        raise ValueError(f"it nests more than {MAX_DEPTH} deep, which is the limit")
+    if empty > MAX_EMPTY:
+        raise ValueError(f"it has more than {MAX_EMPTY:,} empty lists and objects, which is the limit; give a 'shape'")

@@ -31,6 +31,8 @@ class RemoteTransport:
         if self._closed:
             raise Unavailable("this client is closed")
         if self._process != os.getpid():  # a forked child must not speak on its parent's sockets
+            if self._endpoint.address.startswith("grpc"):
+                raise Unavailable("gRPC does not survive a fork; use an http:// URL, or start processes by 'spawn'")
             self._inherited, self._connection, self._process = self._connection, self._connect(), os.getpid()
         request, began, timeout, attempt = request_for(command), time.monotonic(), self._timeout, 0
         while True:
@@ -53,7 +55,8 @@ class RemoteTransport:
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            self._connection.close()
+            if self._process == os.getpid():
+                self._connection.close()
 
     def _connect(self) -> Connection:
         if self._endpoint.address.startswith("grpc"):

@@ -11,8 +11,9 @@ from urllib.parse import quote, unquote
 import grpc
 from starlette.types import Message
 
-from fanin.errors import InvalidArgument
+from fanin.errors import InvalidArgument, ResourceExhausted
 from fanin.transport.connection import PROBLEM_HEADER, SIZE_HEADER, TIMEOUT_HEADER
+from fanin_service.api import problems
 from fanin_service.api.flight import wire
 from fanin_service.api.gate import Gate
 from fanin_service.api.messages import REPLY_KEY
@@ -38,6 +39,8 @@ _PASSED_OUT = (b"x-request-id", b"server-timing", b"retry-after")
 _ROUTE = re.compile(r"(?:(GET|PUT|POST|DELETE) )?([^?]*)(?:\?(.*))?", re.DOTALL)
 _FRAMING = 128  # a batch's own bytes are less than this share of its data
 _MAX_DETAIL = 600  # gRPC refuses large trailers
+_MAX_JSON_REPLY = 2**25  # it is one message, so it is held whole
+_TOO_LONG = f"a JSON reply over Flight is limited to {_MAX_JSON_REPLY:,} bytes; use do_get or do_exchange"
 _DISCONNECT: Message = {"type": "http.disconnect"}
 
 
@@ -156,6 +159,9 @@ class Bridge:
         self._complete = not message.get("more_body")
         if self._form == "json" or self._status >= 400:
             self._reply += message["body"]
+            if len(self._reply) > _MAX_JSON_REPLY:
+                self._status, self._reply = 413, bytearray(problems.answer(ResourceExhausted(_TOO_LONG)).body)
+                raise ResourceExhausted(_TOO_LONG)
         elif self._form == "batches" and self._status == 204:
             await self._unless_gone(self._context.write, next(wire.data_messages({})))
         elif piece := message["body"]:
