@@ -25,6 +25,8 @@ def cases(work: Workload) -> Iterator[Case]:
     target, sample, count = work.target, work.sample, work.num_nodes
     if not isinstance(target, CudaTarget) or 4 * WIDTH * count < target.cluster_from_bytes:
         return
+    if work.num_edges < target.cluster_from_degree * count:
+        return
     x, ones = work.random(count, WIDTH), torch.ones(work.num_edges, device=work.device)
     expected = sample.reduce(x[sample.src].double(), "sum")
     ours = Entry(functools.partial(ops.gspmm, work.graph, "copy_lhs", "sum", x), lambda out: out[sample.nodes])

@@ -25,6 +25,7 @@ from fanin_service.engine import Engine
 
 ALTERNATIVES = [
     "cluster_from_bytes=2e18",
+    "cluster_from_degree=0",
     *(f"most_item_edges={n}" for n in (256, 2048)),
     *(f"items_wanted={n}" for n in (8192, 131072)),
     "block_threads=128,min_blocks=8",

@@ -64,7 +64,7 @@ def test_a_new_thread_can_launch(gpu):
 
 
 def test_calls_can_be_replayed_as_a_cuda_graph(gpu):
-    edges, x = random_edges(100_000, 1_000_000, 3), whole_numbers(100_000, 128)
+    edges, x = random_edges(100_000, 2_000_000, 3), whole_numbers(100_000, 128)
     g, captured = gpu.create_graph(edges, num_nodes=100_000), torch.cuda.CUDAGraph()
     ops.copy_u_sum(g, x)
     with torch.cuda.graph(captured):
@@ -131,7 +131,7 @@ def test_ten_gigabytes_of_messages_are_never_held(gpu):
 
 def test_training_has_the_same_bits_before_and_after_rows_are_clustered(gpu):
     g, x = (
-        gpu.create_graph(random_edges(200_000, 3_000_000, 3), num_nodes=200_000),
+        gpu.create_graph(random_edges(200_000, 4_000_000, 3), num_nodes=200_000),
         torch.randn(200_000, 16, device="cuda"),
     )
     from fanin.nn import GATConv
@@ -148,7 +148,7 @@ def test_training_has_the_same_bits_before_and_after_rows_are_clustered(gpu):
 
 
 def test_a_deleted_graph_gives_all_its_memory_back(gpu):
-    edges, x = random_edges(200_000, 2_000_000, 3), torch.randn(200_000, 64, device="cuda")
+    edges, x = random_edges(200_000, 4_000_000, 3), torch.randn(200_000, 64, device="cuda")
 
     def use_a_graph():
         g = gpu.create_graph(edges, num_nodes=200_000)

@@ -1,5 +1,6 @@
 """Structure built on a device is the host's, and the order of visiting rows changes no bit."""
 
+import functools
 import gc
 import weakref
 
@@ -11,6 +12,7 @@ from numpy.testing import assert_array_equal
 import fanin
 from fanin import Client, ops
 from fanin_kernels import adjacency, device_structure, locality, sparse
+from fanin_kernels.cpu import CpuTarget
 from fanin_kernels.cuda import CudaTarget
 from fanin_kernels.launch_table import LaunchTable
 from fanin_service.engine import Engine
@@ -20,7 +22,7 @@ from tests import emulator, properties
 from tests.conftest import DEVICES
 
 ON_HOST = LaunchTable(device_structure_from=2**31, cluster_from_bytes=2**62, sort_window=16)
-ON_DEVICE = LaunchTable(device_structure_from=1, cluster_from_bytes=1, sort_window=16)
+ON_DEVICE = LaunchTable(device_structure_from=1, cluster_from_bytes=1, cluster_from_degree=0, sort_window=16)
 
 
 @pytest.fixture(params=DEVICES[1:])
@@ -104,6 +106,41 @@ def test_visiting_rows_by_community_changes_no_bit_and_is_counted(gpu):
     assert rows.num_slots and rows.clustered.items.tolist() != rows.items.tolist()
     assert all(torch.equal(first, last) for first, last in zip(rounds[0], rounds[-1], strict=True))
     assert relation.nbytes >= before + 2 * 200 * 16
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_cpu_has_the_same_bits_in_either_order(threads, request):
+    target, random = CpuTarget(), np.random.default_rng(0)
+    edges, x = (skewed(random, 900, 60_000), skewed(random, 900, 60_000)), torch.randn(900, 70, requires_grad=True)
+    g = Client(engine := Engine(target)).create_graph(edges, num_nodes=900)
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+
+    def attend():
+        out = ops.u_mul_e_sum(g, x, ops.edge_softmax(g, ops.u_dot_v(g, x, x) / 70))
+        return out, *torch.autograd.grad(out.square().sum(), x)
+
+    first, target.cluster_from_bytes = attend(), 1
+    torch.set_num_threads(threads)
+    last = [attend() for _ in range(2)][-1]
+
+    (relation,) = engine.catalog.find(g.ref).graph.relations.values()
+    assert all(relation.adjacency(side).clustered.num_slots for side in ("src", "dst"))
+    assert all(map(torch.equal, first, last))
+
+
+def test_a_graph_that_cannot_be_clustered_is_walked_as_it_is(monkeypatch):
+    target, tries = CpuTarget(), []
+    target.cluster_from_bytes = target.cluster_from_degree = 0
+
+    def fail(*_):
+        tries.append(1)
+        raise MemoryError
+
+    monkeypatch.setattr(locality, "community_orders", fail)
+    g = Client(Engine(target)).create_graph(([0, 1], [2, 2]))
+
+    assert [ops.copy_u_sum(g, np.ones(3))[2] for _ in range(9)] == [2] * 9
+    assert len(tries) == 1
 
 
 def test_hidden_communities_are_found(gpu):

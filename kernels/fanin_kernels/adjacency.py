@@ -29,6 +29,7 @@ class Adjacency:
     num_slots: int  # items that are pieces of cut rows
     max_slots: int  # of any one row
     slot_chunks: int  # chunks that hold those items
+    in_order: bool = True
     # What is made from it when it is first needed.
     rescheduled: dict[Scheduling, "Adjacency"] = field(default_factory=dict, init=False)
     clustered: "Adjacency | None" = field(default=None, init=False)  # the same items, by community
@@ -79,8 +80,15 @@ def reschedule(target: Target, rows: Adjacency, scheduling: Scheduling) -> Adjac
 
 def reordered(target: Target, rows: Adjacency, order: Tensor) -> Adjacency:
     """The same items, with their rows visited in this order."""
-    items, cuts, _, _ = device_structure.schedule_rows(target, rows.offsets, target.scheduling(rows.num_edges), order)
-    return dataclasses.replace(rows, items=items, cuts=cuts)
+    scheduling = target.scheduling(rows.num_edges)
+    items, cuts, _, _ = device_structure.schedule_rows(target, rows.offsets, scheduling, order)
+    if scheduling.chunk_cost == NO_CHUNKS:
+        return dataclasses.replace(rows, in_order=False, items=items, cuts=cuts)
+    costs = (items[2::4] - items[1::4] + 1).cumsum(0)
+    bounds = torch.searchsorted(costs, torch.arange(0, int(costs[-1]), scheduling.chunk_cost, device="cpu")).unique()
+    chunks = torch.nn.functional.pad(bounds, (0, 1), value=len(costs)).int()
+    slot_chunks = int(chunks.numpy().searchsorted(rows.num_slots))
+    return dataclasses.replace(rows, in_order=False, items=items, cuts=cuts, chunks=chunks, slot_chunks=slot_chunks)
 
 
 def from_offsets(

@@ -1,7 +1,7 @@
 """The CPU as a target."""
 
 import platform
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -32,6 +32,7 @@ SCHEDULING = Scheduling(max_edges=256, window=1, chunk_cost=4096)  # short items
 PANEL_PACKS = 8  # vectors in a tile of one head
 TILE_PACKS = 16  # vectors in a tile of several heads
 PREFETCH_DISTANCE = 24  # edges
+CLUSTER_FROM_BYTES = 2**25  # rows shorter than the prefetch distance run slower out of order, whatever the size
 STREAM_FROM_BYTES = 2**23  # results this large are written past the cache
 
 
@@ -44,6 +45,7 @@ class CpuTarget(Target):
     device = torch.device("cpu")
     folder = "cpu"
     header_suffix = ".h"
+    cluster_from_bytes, cluster_from_degree = CLUSTER_FROM_BYTES, PREFETCH_DISTANCE
 
     def __init__(self, instruction_set: InstructionSet | None = None) -> None:
         super().__init__()
@@ -84,12 +86,16 @@ class CpuTarget(Target):
             "kWholeRow": not geometry.head_axes and columns == packs * width and not geometry.rolled,
             "kRolled": geometry.rolled,
             "kTabled": geometry.tabled,
+            "kSkips": False,
             "kMergeFanIn": self.merge_fan_in,
             "kPrefetchDistance": PREFETCH_DISTANCE,
             "kStreamFromBytes": STREAM_FROM_BYTES,
         }
         state_values = functor.wide_state * heads * packs + functor.narrow_state
         return Tiling(constants, heads, column_tiles, state_values * lanes * (8 if functor.double else 4))
+
+    def out_of_order(self, constants: Mapping[str, int | bool]) -> Mapping[str, int | bool]:
+        return {**constants, "kSkips": True}
 
     def grid(self, tiling: Tiling, work: Work, walks_edges: bool) -> tuple[int, ...]:
         return (work.chunks * (work.head_tiles * tiling.column_tiles if walks_edges else 1),)

@@ -33,7 +33,11 @@ class CudaTarget(Target):
     def __init__(self, device: torch.device, table: LaunchTable | None = None) -> None:
         super().__init__()
         self.device, self.table = device, table or LaunchTable()
-        self.merge_fan_in, self.cluster_from_bytes = self.table.merge_fan_in, self.table.cluster_from_bytes
+        self.merge_fan_in = self.table.merge_fan_in
+        self.cluster_from_bytes, self.cluster_from_degree = (
+            self.table.cluster_from_bytes,
+            self.table.cluster_from_degree,
+        )
 
     def describe(self) -> str:
         return f"{torch.cuda.get_device_name(self.device)}, {self.architecture()}"

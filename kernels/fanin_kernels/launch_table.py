@@ -12,6 +12,7 @@ class LaunchTable:
     sort_window: int = 2048
     merge_fan_in: int = 32
     cluster_from_bytes: int = 2**25  # scattered reads that outgrow the cache, so that rows are visited by community
+    cluster_from_degree: int = 16  # shorter rows gain little, and their own reads and writes become scattered
     device_structure_from: int = 2**14  # ids; fewer are sorted sooner on the host
 
     # Stages.

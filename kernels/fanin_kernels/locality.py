@@ -13,11 +13,11 @@ ROUNDS = 16
 FINE_ROUND = 2  # its small communities order the rows within the final ones
 SAMPLES = 16
 CROWDING = 4.0  # what a label loses, over the votes that it would get by chance
-_THREADS = 256
+_BLOCK_ROWS = 256
 
 
 def source(target: Target) -> str:
-    return target.translation_unit("labels", False, {"kSamples": SAMPLES, "kBlockThreads": _THREADS})
+    return target.translation_unit("labels", False, {"kSamples": SAMPLES, "kBlockRows": _BLOCK_ROWS, "kLanes": 4})
 
 
 def community_orders(target: Target, sides: tuple[Adjacency, Adjacency]) -> list[Tensor]:
@@ -28,7 +28,10 @@ def community_orders(target: Target, sides: tuple[Adjacency, Adjacency]) -> list
     for turn in range(2 * ROUNDS):
         rows, own, theirs = sides[turn % 2], labels[turn % 2], labels[1 - turn % 2]
         holders.zero_().index_add_(0, theirs, ones.expand(len(theirs)))
-        reads, grid = [rows.offsets, rows.neighbours, theirs, holders], (ceil_div(len(own), _THREADS), 1, _THREADS)
+        reads, grid = (
+            [rows.offsets, rows.neighbours, theirs, holders],
+            (ceil_div(len(own), _BLOCK_ROWS), 1, _BLOCK_ROWS),
+        )
         target.launch(kernel, reads, [own], [len(own), turn], [CROWDING / len(theirs)], grid)
         if turn == 2 * FINE_ROUND - 1:
             fine = [each.clone() for each in labels]

@@ -1,5 +1,6 @@
 """Launches a generated functor in the stage skeleton of csrc/common/stage.h."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fanin_kernels.adjacency import NOTHING, Adjacency
+from fanin_kernels.errors import KernelUnavailable
 from fanin_kernels.target import Functor, Target, Work, ceil_div
 
 _ACCUMULATE, _MERGE, _EMIT = range(3)
@@ -17,10 +19,11 @@ _CHUNK_NUMBERS = 2**15  # of a stage with no edges
 _Launch = tuple[list[int], tuple[int, ...]]  # its sizes and its grid
 
 
-def stage_source(target: Target, functor: Functor) -> str:
+def stage_source(target: Target, functor: Functor, in_order: bool = True) -> str:
     tiling = target.tile(functor)
+    constants = tiling.constants if in_order else target.out_of_order(tiling.constants)
     return (
-        target.translation_unit("stage", functor.double, tiling.constants)
+        target.translation_unit("stage", functor.double, constants)
         + f"\nnamespace fanin {{\n\n{functor.source}\n\n"
         + f"static_assert(sizeof(Stage::State) <= {max(1, tiling.state_bytes)}, "
         + '"the partials would not fit");\n\n}  // namespace fanin\n\nFANIN_STAGE_KERNEL(fanin::Stage)\n'
@@ -30,7 +33,7 @@ def stage_source(target: Target, functor: Functor) -> str:
 class StageKernel:
     def __init__(self, target: Target, functor: Functor) -> None:
         geometry = functor.geometry
-        self._target = target
+        self._target, self._functor = target, functor
         self._tiling = target.tile(functor)
         self._kernel = target.kernel(stage_source(target, functor))
         self._emits = functor.emits_after_reducing
@@ -51,14 +54,17 @@ class StageKernel:
     def over_edges(
         self, adjacency: Adjacency, reads: list[Tensor], writes: list[Tensor], scalars: Sequence[float]
     ) -> None:
-        partial_bytes, launches = adjacency.launches.get(self) or self._prepare(adjacency)
+        kernel, partial_bytes, launches = adjacency.launches.get(self) or self._prepare(adjacency)
         partials = self._target.empty([partial_bytes], torch.uint8) if partial_bytes else NOTHING
         tensors = [*adjacency.tensors, self._offsets, partials, *reads]
         for sizes, grid in launches:
-            self._target.launch(self._kernel, tensors, writes, sizes, scalars, grid)
+            self._target.launch(kernel, tensors, writes, sizes, scalars, grid)
 
-    def _prepare(self, adjacency: Adjacency) -> tuple[int, list[_Launch]]:
-        target, tiling = self._target, self._tiling
+    def _prepare(self, adjacency: Adjacency) -> tuple[int, int, list[_Launch]]:
+        target, tiling, kernel = self._target, self._tiling, self._kernel
+        if not adjacency.in_order:
+            with contextlib.suppress(KernelUnavailable):  # the usual kernel gives the same result
+                kernel = target.kernel(stage_source(target, self._functor, in_order=False))
         slot_bytes = tiling.state_bytes * tiling.column_lanes * tiling.column_tiles * self._head_tiles
         partial_bytes = slot_bytes * adjacency.num_slots
         edge_lanes = target.edge_lanes(tiling, adjacency.num_edges / max(1, adjacency.num_items))
@@ -80,5 +86,5 @@ class StageKernel:
                 launches.append(launch(_EMIT, 0, *cut, lanes))
         if len(adjacency.launches) >= _REMEMBERED_KERNELS:
             adjacency.launches.clear()
-        adjacency.launches[self] = partial_bytes, launches
-        return partial_bytes, launches
+        adjacency.launches[self] = kernel, partial_bytes, launches
+        return kernel, partial_bytes, launches

@@ -1,6 +1,5 @@
 """A device, and the way to compile and launch kernels for it."""
 
-import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -65,7 +64,9 @@ class Target(ABC):
     folder: str  # in csrc
     header_suffix: str
     merge_fan_in = 32
-    cluster_from_bytes = math.inf  # of scattered reads, above which rows are best visited by community
+    # Rows are visited by community from this many bytes of scattered reads, if their mean degree is this high.
+    cluster_from_bytes: int
+    cluster_from_degree: int
 
     def __init__(self) -> None:
         self._kernels: dict[str, int] = {}
@@ -106,6 +107,10 @@ class Target(ABC):
 
     def edge_lanes(self, tiling: Tiling, mean_edges: float) -> int:
         return 1
+
+    def out_of_order(self, constants: Mapping[str, int | bool]) -> Mapping[str, int | bool]:
+        """A tiling's constants for rows that are visited by community."""
+        return constants
 
     def available(self) -> int:
         """Bytes that are free on the device."""

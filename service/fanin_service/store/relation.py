@@ -10,10 +10,12 @@ from fanin.commands import check_count
 from fanin.ir.build import other_side
 from fanin_kernels import adjacency, device_structure, locality
 from fanin_kernels.adjacency import NOTHING, Adjacency
+from fanin_kernels.errors import KernelUnavailable
 from fanin_kernels.target import Target
 
 _CACHE_LINE = 128
 _WALKS_BEFORE_CLUSTERING = 3  # finding communities costs a few walks, which a passing relation would not win back
+_WALKS_BETWEEN_TRIES = 1000
 
 
 class Relation:
@@ -95,13 +97,21 @@ class Relation:
             scattered += edge_bytes * self.num_edges
         if scattered < self.target.cluster_from_bytes or len(self.counts) < 2:
             return rows
+        if self.num_edges < self.target.cluster_from_degree * self.counts[side]:
+            return rows
         if rows.clustered is None:
             self._uncached_walks += 1
             if self._uncached_walks >= _WALKS_BEFORE_CLUSTERING and self.target.can_wait():
-                sides = self.adjacency("dst"), self.adjacency("src")
-                for each, order in zip(sides, locality.community_orders(self.target, sides), strict=True):
-                    each.clustered = adjacency.reordered(self.target, each, order)
+                self._cluster()
         return rows.clustered or rows
+
+    def _cluster(self) -> None:
+        try:
+            sides = self.adjacency("dst"), self.adjacency("src")
+            for each, order in zip(sides, locality.community_orders(self.target, sides), strict=True):
+                each.clustered = adjacency.reordered(self.target, each, order)
+        except (KernelUnavailable, MemoryError, torch.OutOfMemoryError):  # the given order serves too
+            self._uncached_walks = -_WALKS_BETWEEN_TRIES
 
     def sorted_adjacency(self, side: str) -> Adjacency:
         """Like `adjacency`, with each row in order of neighbour rather than of edge id."""
