@@ -17,7 +17,7 @@ _MAX_ROW_BYTES = 1 << 17  # The longest cell that Python's csv module takes.
 _QUOTED = r'"(?:[^"]|"")*"'
 
 
-def read_table(text: bytes, wanted: Sequence[str]) -> Table:
+def read_table(text: bytes, wanted: Sequence[str], holds: str = "edges") -> Table:
     """Parse the output of `to_utf8`. `wanted` are names that the caller expects in the header."""
     has_quotes = b'"' in text
     records, lines = _records(text, has_quotes)
@@ -27,7 +27,7 @@ def read_table(text: bytes, wanted: Sequence[str]) -> Table:
     comments, comment_lines = records.filter(is_comment), lines[is_comment]
     rows, lines = records.filter(is_row), lines[is_row]
     if not len(rows):
-        raise InvalidArgument("the file has no edges: it is empty, or all comments")
+        raise InvalidArgument(f"the file has no {holds}: it is empty, or all comments")
     if b" # " in text or b"\t# " in text:
         # Only after numbers: elsewhere '#' may be part of a name.
         rows = pc.replace_substring_regex(rows, r"^([-+.,;eE\d \t]*\d)[ \t]+# .*", r"\1")
@@ -52,6 +52,19 @@ def read_table(text: bytes, wanted: Sequence[str]) -> Table:
     skip = int(layout.names is not None)
     doubtful = _doubtful_comment(comments, comment_lines, layout)
     return Table([column[skip:] for column in columns], names, lines[start + skip :], layout.delimiter, notes, doubtful)
+
+
+def read_rows(text: bytes, delimiter: str, first_line: int = 1) -> Table:
+    """Parse the output of `to_utf8` where the format fixes the layout: no title, header or quotes."""
+    records, lines = _records(text, has_quotes=False)
+    is_row = ~_is_comment(records) & (to_numpy(pc.binary_length(pc.utf8_trim_whitespace(records))) > 0)
+    rows, lines = records.filter(is_row), lines[is_row] + (first_line - 1)
+    if not len(rows):
+        return Table([], None, lines, delimiter)
+    if b'"' in text and (quoted := to_numpy(pc.match_substring(rows, '"'))).any():
+        raise InvalidArgument(f"line {lines[quoted.argmax()]} has a quote; this format has only plain numbers")
+    layout = Layout(delimiter, 0, None, len(split(rows[0].as_py(), delimiter)))
+    return Table(_cells(rows, lines, layout, has_quotes=False), None, lines, delimiter)
 
 
 def _records(text: bytes, has_quotes: bool) -> tuple[pa.Array, np.ndarray]:

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from fanin.errors import InvalidArgument, quote
+from fanin.errors import InvalidArgument
 from fanin.readers.content import Source, read_content, to_utf8
 from fanin.readers.delimited import read_table
 from fanin.readers.endpoints import choose_endpoints
 from fanin.readers.fields import read_fields
 from fanin.readers.formats import require_edge_list, require_text
 from fanin.readers.ids import read_keys, read_positions
+from fanin.readers.options import check_columns, check_num_nodes
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def read_edges(
     columns: Sequence[str | int] | None = None,
     max_bytes: int | None = None,
 ) -> EdgeTable:
-    """Read an edge list saved as text or CSV, gzipped or not.
+    """Read an edge list saved as text or CSV, compressed or not.
 
     Args:
         source: A path, or a file's content.
@@ -53,7 +53,7 @@ def read_edges(
             pair of names, such as `source` and `target`, else the first two columns.
         max_bytes: The most that the file may hold once decompressed.
     """
-    num_nodes, columns = _check_num_nodes(num_nodes), _check_columns(columns)
+    num_nodes, columns = check_num_nodes(num_nodes), check_columns(columns)
     bipartite = isinstance(num_nodes, tuple)
     if undirected and bipartite:
         raise InvalidArgument("a bipartite graph cannot be 'undirected'; pass one count as 'num_nodes'")
@@ -72,7 +72,7 @@ def read_edges(
         num_nodes, ids = len(keys), "text keys" if isinstance(keys, list) else "integer keys"
     else:
         (src, dst), keys, ids = read_positions(table, ends, num_nodes), None, "positions"
-    fields, field_notes = read_fields(table, ends)
+    fields, field_notes = read_fields(table, ends, numbers_only=True)
 
     if undirected:
         back = src != dst
@@ -81,26 +81,3 @@ def read_edges(
     direction = f"edges from {table.label(ends[0])} to {table.label(ends[1])}"
     notes = [*table.notes, direction + (" and back" if undirected else ""), f"ids are {ids}", *field_notes]
     return EdgeTable(src, dst, num_nodes, keys, fields, "; ".join(notes))
-
-
-def _is_count(value: Any) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool) and 0 <= int(value) < 2**63
-
-
-def _check_num_nodes(value: Any) -> int | tuple[int, int] | None:
-    if value is None:
-        return None
-    if _is_count(value):
-        return int(value)
-    if isinstance(value, tuple | list) and len(value) == 2 and all(map(_is_count, value)):
-        return int(value[0]), int(value[1])
-    raise InvalidArgument(f"'num_nodes' is {quote(value)}; pass a count or (num_src, num_dst)")
-
-
-def _check_columns(value: Any) -> Sequence[str | int] | None:
-    is_pair = isinstance(value, Sequence) and not isinstance(value, str | bytes) and len(value) == 2
-    if value is None or (is_pair and all(isinstance(item, str) or _is_count(item) for item in value)):
-        return value
-    raise InvalidArgument(
-        f"'columns' is {quote(value)}; pass the source and the destination, by header name or index from 0"
-    )

@@ -11,7 +11,7 @@ _FIX = "name the source and the destination with 'columns'"
 
 def choose_endpoints(table: Table, columns: Sequence[str | int] | None) -> tuple[int, int]:
     if columns is not None:
-        src, dst = (_find(table, column) for column in columns)
+        src, dst = (find_column(table, column) for column in columns)
         if src == dst:
             raise InvalidArgument(f"'columns' names {table.label(src)} twice; pass two different columns")
         return src, dst
@@ -29,18 +29,18 @@ def choose_endpoints(table: Table, columns: Sequence[str | int] | None) -> tuple
     return 0, 1
 
 
-def _find(table: Table, column: str | int) -> int:
+def find_column(table: Table, column: str | int, argument: str = "'columns'") -> int:
     if not isinstance(column, str):
         if column >= len(table.columns):
-            raise InvalidArgument(f"'columns' has {column}, but the columns are 0 to {len(table.columns) - 1}")
+            raise InvalidArgument(f"{argument} has {column}, but the columns are 0 to {len(table.columns) - 1}")
         return int(column)
     if table.names is None:
-        raise InvalidArgument(f"'columns' has {quote(column)}, but no header does; pass an index from 0")
+        raise InvalidArgument(f"{argument} has {quote(column)}, but no header does; pass an index from 0")
     found = [at for at, name in enumerate(table.names) if name == column]
     found = found or [at for at, name in enumerate(table.names) if plain(name) == plain(column)]
     if len(found) != 1:
         raise InvalidArgument(
-            f"'columns' has {quote(column)}, which the header {quote(table.names)} has {len(found)} times; "
+            f"{argument} has {quote(column)}, which the header {quote(table.names)} has {len(found)} times; "
             "pass a name that it has once, or an index from 0"
         )
     return found[0]

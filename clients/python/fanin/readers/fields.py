@@ -1,41 +1,100 @@
-"""Turn the further columns into edge fields."""
+"""Turn the further columns into fields."""
+
+from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fanin.errors import quote
-from fanin.readers.table import INTEGER, MISSING, NUMBER, NUMERAL, Table, matches, to_int64, to_numpy
+from fanin.readers.names import PANDAS_INDEX
+from fanin.readers.table import BOOLEAN, INTEGER, MISSING, NUMBER, NUMERAL, Table, matches, to_int64, to_numpy
+from fanin.readers.typed_fields import typed_values
 
 _FLOAT = f"{NUMBER}|[+-]?(?i:inf|infinity|nan)"
 _DECIMAL_COMMA = r"[+-]?\d*,\d+([eE][+-]?\d+)?"
 _FIX = "write numbers as 1234.5"
 
 
-def read_fields(table: Table, ends: tuple[int, int]) -> tuple[dict[str, np.ndarray], list[str]]:
-    """The numeric columns other than `ends` by name, and notes on them and on the rest."""
+def read_fields(
+    table: Table, used: Collection[int], *, numbers_only: bool = False, unnamed: str = "weight"
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The columns other than `used` by name, and notes on them and on those that cannot be fields.
+
+    `numbers_only` leaves out booleans and lists. Without a header, the first field is called `unnamed`.
+    """
     fields: dict[str, np.ndarray] = {}
     kept, left_out = [], []
     for column, cells in enumerate(table.columns):
-        if column in ends or not (to_numpy(pc.binary_length(cells)).any() or (table.names and table.names[column])):
+        if column in used or not (table.typed or (table.names and table.names[column]) or is_filled(cells)):
             continue
-        values = _numbers(table, column)
+        values = typed_values(table, column) if table.typed else read_numbers(table, column)
+        if values is None and not (table.typed or numbers_only):
+            values = _booleans(table, column)
+            values = _lists(table, column) if values is None else values
         if values is None:
             left_out.append(table.label(column))
             continue
-        name = table.names[column] if table.names else "weight"
+        name = table.names[column] if table.names else unnamed
+        name = " ".join(name.split())  # A spreadsheet's header may wrap.
         if not name or name in fields:
             name = f"column{column}"
         while name in fields:
             name += "_"
         fields[name] = values
-        gaps = np.isnan(values).sum()
-        kept.append(f"{quote(name)} ({values.dtype}{f', {gaps} missing as NaN' if gaps else ''})")
+        unit = getattr(cells.type, "unit", "days" if pa.types.is_date32(cells.type) else "")
+        kept.append(describe(name, values, unit))
     notes = {"fields": kept, "left out as not numeric": left_out}
     return fields, [f"{label}: {', '.join(items)}" for label, items in notes.items() if items]
 
 
-def _numbers(table: Table, column: int) -> np.ndarray | None:
+def describe(name: str, values: np.ndarray, unit: str = "") -> str:
+    facts = [str(values.dtype)]
+    if unit:
+        facts.append(f"in {unit}")
+    if values.ndim > 1:
+        facts.append(f"{' x '.join(map(str, values.shape[1:]))} wide")
+    if gaps := np.isnan(values).sum():
+        facts.append(f"{gaps} missing as NaN")
+    return f"{quote(name)} ({', '.join(facts)})"
+
+
+def pandas_index(table: Table) -> set[int]:
+    """The column of row labels that pandas adds, if there is one. It is no field."""
+    return {column for column, name in enumerate(table.names or ()) if name == PANDAS_INDEX}
+
+
+def is_filled(cells: pa.Array) -> bool:
+    return bool(to_numpy(pc.binary_length(cells)).any())
+
+
+def _booleans(table: Table, column: int) -> np.ndarray | None:
+    cells = table.columns[column]
+    if not (boolean := matches(cells, BOOLEAN)).any():
+        return None
+    missing = matches(cells, MISSING)
+    if 2 * boolean.sum() <= (~missing).sum():
+        return None
+    table.refuse(~(boolean | missing), column, "in a column of booleans; write true or false, or leave it empty")
+    values = matches(cells, "(?i:true)")
+    return np.where(missing, np.nan, values) if missing.any() else values
+
+
+def _lists(table: Table, column: int) -> np.ndarray | None:
+    """Cells such as [1, 2.5], all of one length, as rows."""
+    cells = table.columns[column]
+    if not len(cells) or not matches(cells, rf"\[ *({_FLOAT})( *, *({_FLOAT}))* *\]").all():
+        return None
+    lists = pc.split_pattern(pc.utf8_trim(cells, "[]"), ",")
+    lengths = to_numpy(pc.list_value_length(lists))
+    if (lengths != lengths[0]).any():
+        return None
+    items = Table([pc.utf8_trim_whitespace(lists.flatten())], None, np.repeat(table.lines, lengths))
+    values = read_numbers(items, 0)
+    return None if values is None else values.reshape(len(cells), -1)
+
+
+def read_numbers(table: Table, column: int) -> np.ndarray | None:
     """A column as int64 or float64, or None if it is text."""
     cells = pc.replace_substring(table.columns[column], "\u2212", "-")
     if (integers := to_int64(cells)) is not None:

@@ -4,24 +4,38 @@ import re
 
 from fanin.errors import InvalidArgument
 
+PARQUET, ARROW, NPY = "Parquet", "Arrow", "a NumPy array"
+ZIP, TAR = "a zip archive, such as .xlsx or .npz", "a tar archive"
+MATRIX_MARKET, XML = "Matrix Market", "XML or HTML"
+
 _BINARY = {
-    "Parquet": rb"PAR1[\x00-\x1f]",
-    "Arrow": rb"ARROW1\0|\xff\xff\xff\xff",
-    "a NumPy array": rb"\x93NUMPY",
-    "a zip archive, such as .xlsx or .npz": rb"PK\x03\x04",
-    "a tar archive": rb"(?s).{257}ustar[\0 ]",
+    PARQUET: rb"PAR1[\x00-\x1f]",
+    ARROW: rb"ARROW1\0|\xff\xff\xff\xff",
+    NPY: rb"\x93NUMPY",
+    ZIP: rb"PK\x03\x04",
+    TAR: rb"(?s).{257}ustar[\0 ]",
+    "a pickle, which could run code": rb"\x80[\x02-\x05][\x80-\x95c}\](]",
+    "Feather version 1": rb"FEA1\0",
     "bzip2": rb"BZh\d1AY&SY",
     "xz": rb"\xfd7zXZ",
     "Zstandard": rb"\x28\xb5\x2f\xfd",
 }
 _TEXT = {
-    "Matrix Market": rb"(?i)%+ ?MatrixMarket",
+    MATRIX_MARKET: rb"(?i)%+ ?MatrixMarket",
     "JSON": rb'\{\s*["}]|\[\s*[\[{"\d\]]',
-    "XML or HTML": rb"(?i)<(\?xml|!doctype|html|graphml|gexf)",
+    XML: rb"(?i)<(\?xml|!doctype|!--|html|graphml|gexf)",
     "GML or DOT": rb'(Creator .*\n)?(strict )?(di)?graph\b[ \w"]*\n?[\[{]',
     "Pajek": rb"(?i)\*(vertices|network)\b",
     "a Git LFS pointer": rb"version https://git-lfs",
 }
+
+
+def binary_format(content: bytes) -> str | None:
+    return _find(_BINARY, content[:1024])
+
+
+def text_format(text: bytes) -> str | None:
+    return _find(_TEXT, text[:1024].lstrip())
 
 
 def require_text(content: bytes) -> None:
@@ -45,8 +59,9 @@ def require_edge_list(text: bytes, *, undirected: bool | None, bipartite: bool) 
 
 
 def _refuse(signatures: dict[str, bytes], start: bytes) -> None:
-    for name, signature in signatures.items():
-        if re.match(signature, start):
-            raise InvalidArgument(
-                f"the file is {name}, not an edge list; save it as text or CSV with one edge per line"
-            )
+    if name := _find(signatures, start):
+        raise InvalidArgument(f"the file is {name}, not an edge list; save it as text or CSV with one edge per line")
+
+
+def _find(signatures: dict[str, bytes], start: bytes) -> str | None:
+    return next((name for name, signature in signatures.items() if re.match(signature, start)), None)

@@ -27,20 +27,21 @@ class _Ids:
             row, side = divmod(int(bad[self.codes].T.argmax()), 2)
             raise self.table.error(row, self.ends[side], problem)
 
-    def whole_numbers(self) -> pa.Array:
-        """The values, with 7.0 spelled 7."""
-        if not (whole := matches(self.values, _WHOLE)).any():
-            return self.values
-        floats = to_numpy(pc.if_else(whole, self.values, "0").cast(pa.float64()))
-        whole &= (floats == np.floor(floats)) & (abs(floats) < 2**53)
-        digits = pa.array(np.where(whole, floats, 0).astype(np.int64)).cast(self.values.type)
-        return pc.if_else(whole, digits, self.values)
+
+def whole_numbers(values: pa.Array) -> pa.Array:
+    """The values, with 7.0 spelled 7."""
+    if not (whole := matches(values, _WHOLE)).any():
+        return values
+    floats = to_numpy(pc.if_else(whole, values, "0").cast(pa.float64()))
+    whole &= (floats == np.floor(floats)) & (abs(floats) < 2**53)
+    digits = pa.array(np.where(whole, floats, 0).astype(np.int64)).cast(values.type)
+    return pc.if_else(whole, digits, values)
 
 
 def read_positions(table: Table, ends: tuple[int, int], num_nodes: int | tuple[int, int]) -> np.ndarray:
     """The ids as they are, `(2, num_edges)`."""
     ids = _Ids(table, ends)
-    values = ids.whole_numbers()
+    values = whole_numbers(ids.values)
     fix = "or leave out 'num_nodes' to read ids as keys"
     ids.refuse(~matches(values, INTEGER), f"not an integer position; correct it, {fix}")
     integers = to_int64(values)
@@ -59,7 +60,7 @@ def read_positions(table: Table, ends: tuple[int, int], num_nodes: int | tuple[i
 def read_keys(table: Table, ends: tuple[int, int], chosen: bool) -> tuple[np.ndarray, np.ndarray | list[str]]:
     """Each id's rank, `(2, num_edges)`, and the sorted ids. `chosen`: the caller gave `columns`."""
     ids = _Ids(table, ends)
-    values = ids.whole_numbers()
+    values = whole_numbers(ids.values)
     if (integers := to_int64(values)) is not None:
         keys, rank = np.unique(integers, return_inverse=True)
         if len(keys) < len(integers):

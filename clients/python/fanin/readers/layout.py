@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from fanin.errors import InvalidArgument, quote
 from fanin.readers.names import is_header_word, known_pair, plain
-from fanin.readers.table import MISSING, NUMERAL
+from fanin.readers.table import BOOLEAN, MISSING, NUMERAL
 
 DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "pipe", " ": "space"}
 _MAX_TITLE_ROWS = 20
 _MAX_COLUMNS = 4096
+_MIN_EVIDENCE = 3  # Rows that must differ from a header of numbers.
 
 Row = list[str]
 
@@ -52,6 +53,8 @@ def find_layout(sample: list[str], lines: Sequence[int], wanted: Sequence[str]) 
             "put a source and a destination on each line, with a tab, comma, semicolon or spaces between"
         )
     rows = tables[delimiter]
+    if _is_numbered(rows):
+        return Layout(delimiter, 1, None, len(rows[0]))
     start = _named_header(rows, wanted)
     start, has_header = _find_start(rows) if start is None else (start, True)
     width = len(rows[start])
@@ -66,6 +69,10 @@ def _most(flags: list[bool]) -> bool:
 
 def _is_number(cell: str) -> bool:
     return bool(re.fullmatch(NUMERAL, cell))
+
+
+def _is_boolean(cell: str) -> bool:
+    return bool(re.fullmatch(BOOLEAN, cell))
 
 
 def _is_word(cell: str) -> bool:
@@ -117,6 +124,20 @@ def _named_header(rows: list[Row], wanted: Sequence[str]) -> int | None:
     return None
 
 
+def counts_columns(row: Row) -> bool:
+    """Whether a row is 0, 1, 2, ...: the header that pandas writes for unnamed columns."""
+    return len(row) > 1 and row == [str(column) for column in range(len(row))]
+
+
+def _is_numbered(rows: list[Row]) -> bool:
+    """Whether the first row numbers the columns, as shown by one that has no other integer."""
+    body = rows[1:]
+    if not counts_columns(rows[0]) or len(body) < _MIN_EVIDENCE or any(len(row) != len(rows[0]) for row in body):
+        return False
+    columns = zip(*body, strict=True)
+    return any(all(cell and not re.fullmatch(r"[+-]?\d+", cell) for cell in cells) for cells in columns)
+
+
 def _find_start(rows: list[Row]) -> tuple[int, bool]:
     """The first row of the table, and whether it is a header."""
     width = Counter(len(row) for row in rows if len(row) > 1).most_common(1)[0][0]
@@ -130,10 +151,16 @@ def _find_start(rows: list[Row]) -> tuple[int, bool]:
 
 
 def _is_header(row: Row, body: list[Row]) -> bool:
+    if (row[0] == "" and counts_columns(row[1:])) or [plain(cell) for cell in row] in (list("hrt"), list("spo")):
+        return True
     if any(map(_is_number, row[:2])) or not _is_new(row, body):
         return False
     for column, name in enumerate(row):
         below = [other[column] for other in body if column < len(other) and other[column]]
-        if _is_word(name) and _most([_is_number(cell) for cell in below]):
+        if (
+            _is_word(name)
+            and not _is_boolean(name)
+            and _most([_is_number(cell) or _is_boolean(cell) for cell in below])
+        ):
             return True
     return len(row) > 1 and all(map(is_header_word, row[:2]))

@@ -17,9 +17,13 @@ _PAIRS = [
 _SUFFIX = "(node|vertex)?(id|idx|index|key|name)?"
 _ATTRIBUTES = "weight|rating|score|time|timestamp|date|relation|rel|predicate|type|label|edgeid|index|"
 _HEADER_WORDS = (
-    "id|name|node|vertex|user|item|person|friend|follower|followee|account|customer|product|parent|child|"
+    "id|name|entity|node|vertex|user|item|person|friend|follower|followee|account|customer|product|parent|child|"
     "author|paper|gene|protein|page|src|dst|source|target|from|to|weight|relation|type|label|col|column"
 )
+RELATION = "(relation|relationship|rel|predicate)(type|name|id)?|edgetype|etype"
+# Best first.
+NODE_KEYS = ("id", "nodeid", "node", "key", "nodekey", "vertexid", "vertex", "nid", "nodeidx", "name")
+PANDAS_INDEX = "__index_level_0__"  # An index with no name, as pandas saves it in Parquet and Arrow.
 
 
 def plain(name: str) -> str:

@@ -1,6 +1,6 @@
-"""Cells of text in columns, and the patterns that say what a cell holds."""
+"""Cells in columns, and the patterns that say what a cell holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,24 +13,33 @@ INTEGER = r"[+-]?\d+"
 NUMBER = r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?"
 # A number in any locale's spelling, such as 1.234,5.
 NUMERAL = "[+\u2212-]?[.,]?\\d[\\d.,' \u00a0\u202f\u2019]*([eE][+-]?\\d+)?"
+BOOLEAN = r"(?i:true|false)"
 MISSING = r"(?i:|na|n/a|nan|null|none|nil|<na>|\\n|-+|\?|\.|#n/a|#[a-z/0]+[!?])"
 
 
 @dataclass(frozen=True)
 class Table:
-    columns: list[pa.Array]  # Trimmed strings, never null.
+    columns: list[pa.Array]  # Trimmed strings, never null; or, if `typed`, what the file has.
     names: list[str] | None  # The header.
     lines: np.ndarray  # Each row's line in the file, from 1.
-    delimiter: str
-    notes: list[str]  # How the file was read, for the summary.
-    doubtful_comment: tuple[int, str] | None  # The line and text of a comment that has the shape of a row.
+    delimiter: str = ""
+    notes: list[str] = field(default_factory=list)  # How the file was read, for the summary.
+    doubtful_comment: tuple[int, str] | None = None  # The line and text of a comment that has the shape of a row.
+    typed: bool = False  # From a binary format, which has rows in place of lines.
+    files: np.ndarray | None = None  # Each row's file, if there are several.
+
+    def take(self, rows: np.ndarray) -> "Table":
+        files = None if self.files is None else self.files[rows]
+        return replace(self, columns=[cells.take(rows) for cells in self.columns], lines=self.lines[rows], files=files)
 
     def label(self, column: int) -> str:
         return quote(self.names[column]) if self.names and self.names[column] else f"column {column}"
 
     def error(self, row: int, column: int, problem: str) -> InvalidArgument:
         value = quote(self.columns[column][row].as_py())
-        return InvalidArgument(f"line {self.lines[row]}: {self.label(column)} is {value}, {problem}")
+        file = "" if self.files is None else f"in {quote(self.files[row])}, "
+        place = f"{file}{'row' if self.typed else 'line'} {self.lines[row]}"
+        return InvalidArgument(f"{place}: {self.label(column)} is {value}, {problem}")
 
     def refuse(self, bad: np.ndarray, column: int, problem: str) -> None:
         """Raise for the first row that is `bad`, if any is."""
@@ -40,6 +49,14 @@ class Table:
 
 def to_numpy(array: pa.Array) -> np.ndarray:
     return array.to_numpy(zero_copy_only=False, writable=True)
+
+
+def is_text(cells: pa.Array) -> bool:
+    return pa.types.is_large_string(cells.type)
+
+
+def text_array(cells: list[str]) -> pa.Array:
+    return pa.array(cells, pa.large_string())
 
 
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:

@@ -1,0 +1,74 @@
+"""GDF, from GUESS and Gephi: a table of nodes under `nodedef>`, then one of edges under `edgedef>`."""
+
+import csv
+import re
+
+import numpy as np
+
+from fanin.commands import HOMOGENEOUS
+from fanin.errors import InvalidArgument
+from fanin.readers.graph_file import GraphFile, listed
+from fanin.readers.options import Options
+from fanin.readers.property_graphs import build_graph, select
+from fanin.readers.table import BOOLEAN, Table, matches, text_array
+
+
+def is_gdf(text: bytes) -> bool:
+    return text[:1024].lstrip().lower().startswith((b"nodedef>", b"edgedef>"))
+
+
+def read_gdf(text: bytes, options: Options) -> GraphFile:
+    options.refuse("GDF", "num_nodes", "columns")
+    sections = _sections(text)
+    if "edge" not in sections or len(sections["edge"][0][1]) < 2:
+        raise InvalidArgument("the GDF file has no 'edgedef>' line that names a source and a destination")
+    left_out: list[str] = []
+    edges, nodes = _table(sections["edge"], 2, left_out), {}
+    if len(sections.get("node", ())) > 1:
+        nodes[HOMOGENEOUS[0]] = _table(sections["node"], 1, left_out)
+    both_ways: np.ndarray | bool = True
+    if "directed" in (names := [name.lower() for name in edges.names or ()])[2:]:
+        column = names.index("directed", 2)
+        edges.refuse(~matches(edges.columns[column], f"{BOOLEAN}|"), column, "not a direction; write true or false")
+        both_ways = ~matches(edges.columns[column], "(?i:true)")
+        edges = select(edges, [at for at in range(len(names)) if at != column])
+    both_ways = both_ways if options.undirected is None else options.undirected
+    return build_graph(nodes, {HOMOGENEOUS: edges}, both_ways, ["GDF", listed("left out as text", left_out)])
+
+
+def _sections(text: bytes) -> dict[str, list[tuple[int, list[str]]]]:
+    """Each section's lines and their cells, with its header first."""
+    # GUESS writes single quotes, and Gephi double ones.
+    first_quote = re.search(rb"""(?m)(?:^|,) *(['"])""", text)
+    mark = first_quote[1].decode() if first_quote else '"'
+    reader = csv.reader(text.decode().splitlines(), quotechar=mark, skipinitialspace=True, strict=True)
+    sections: dict[str, list[tuple[int, list[str]]]] = {}
+    rows: list[tuple[int, list[str]]] = []
+    try:
+        for cells in reader:
+            if cells and (header := re.match(r"(?is)\s*(node|edge)def>(.*)", cells[0])):
+                rows, cells[0] = sections.setdefault(header[1].lower(), []), header[2]
+                if rows:
+                    raise csv.Error("the section is repeated")
+            elif not "".join(cells).strip():
+                continue
+            if rows and len(cells) != len(rows[0][1]):
+                raise csv.Error(f"{len(cells)} columns, where line {rows[0][0]} has {len(rows[0][1])}")
+            rows.append((reader.line_num, [cell.strip() for cell in cells]))
+    except csv.Error as error:
+        raise InvalidArgument(f"line {reader.line_num}: the GDF file is damaged ({error})") from None
+    return sections
+
+
+def _table(section: list[tuple[int, list[str]]], leading: int, left_out: list[str]) -> Table:
+    (_, headings), *rows = section
+    columns, names = [], []
+    for at, heading in enumerate(headings):
+        name = re.sub(r"(?is)\s+(varchar|boolean|double|float|(tiny|big)?int|integer)\b.*", "", heading)
+        if at >= leading and "varchar" in heading.removeprefix(name).lower():
+            left_out.append(name)
+            continue
+        default = re.search(r"(?i)\sdefault\s+(\S+)", heading)
+        columns.append(text_array([cells[at] or (default[1] if default else "") for _, cells in rows]))
+        names.append(name)
+    return Table(columns, names, np.array([line for line, _ in rows], np.int64))

@@ -1,0 +1,73 @@
+"""Formats that list their nodes as well as their edges, each with properties: Neo4j's, GEXF, GraphML and GDF."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from fanin.commands import HOMOGENEOUS
+from fanin.errors import InvalidArgument, quote
+from fanin.ir.rules import EdgeType
+from fanin.readers.fields import is_filled, read_fields
+from fanin.readers.graph_file import GraphFile, coo, describe_direction, summarise
+from fanin.readers.keys import Keys, describe_keys, number_keys, refuse_repeats, written_ids
+from fanin.readers.table import Table
+
+
+def build_graph(
+    nodes: Mapping[str, Table], edges: Mapping[EdgeType, Table], both_ways: np.ndarray | bool, notes: Sequence[str]
+) -> GraphFile:
+    """Join tables of text that begin with a node's id, or with an edge's source and destination.
+
+    A node type that has a table must list every node. `both_ways` has a flag per edge only if there is one relation.
+    """
+    if not edges:
+        raise InvalidArgument("the file has no edges; pass a file of nodes with its edges, or to load_node_data")
+    mentions: dict[str, list[tuple[EdgeType, int]]] = defaultdict(list, {ntype: [] for ntype in nodes})
+    for etype in edges:
+        if etype[0] != etype[2] and np.any(both_ways):
+            raise InvalidArgument(f"{quote(etype)} joins two node types, so it cannot be 'undirected'")
+        mentions[etype[0]].append((etype, 0))
+        mentions[etype[2]].append((etype, 1))
+
+    keys: dict[str, Keys] = {}
+    ends: dict[tuple[EdgeType, int], np.ndarray] = {}
+    ndata, field_notes = {}, []
+    for ntype, places in sorted(mentions.items()):
+        listing = [written_ids(nodes[ntype], 0)] if ntype in nodes else []
+        ranks, keys[ntype] = number_keys([written_ids(edges[etype], side) for etype, side in places] + listing)
+        ends |= dict(zip(places, ranks, strict=False))
+        if listing:
+            refuse_repeats(nodes[ntype], 0, listing[0])
+            known = np.bincount(ranks[-1], minlength=len(keys[ntype])) > 0
+            for etype, side in places:
+                edges[etype].refuse(~known[ends[etype, side]], side, "which is not among the nodes; add the node")
+            fields, found = _properties(nodes[ntype], 1)
+            if fields:
+                order = np.argsort(ranks[-1])
+                ndata[ntype] = {name: values[order] for name, values in fields.items()}
+            field_notes += [f"{'node' if ntype == HOMOGENEOUS[0] else quote(ntype)} {note}" for note in found]
+    relations = {}
+    for etype, table in edges.items():
+        fields, found = _properties(table, 2)
+        relations[etype] = coo(ends[etype, 0], ends[etype, 1], fields, both_ways)
+        field_notes += [f"{'edge' if etype == HOMOGENEOUS else quote(etype[1])} {note}" for note in found]
+    ids = sorted({describe_keys(each) for each in keys.values()})
+    summary = summarise([*notes, describe_direction(both_ways), *ids, "; ".join(field_notes)])
+    return GraphFile(relations, {ntype: len(each) for ntype, each in keys.items()}, keys, ndata, summary=summary)
+
+
+def select(table: Table, columns: Sequence[int]) -> Table:
+    assert table.names is not None
+    return replace(table, columns=[table.columns[at] for at in columns], names=[table.names[at] for at in columns])
+
+
+def constant(text: str, rows: int) -> pa.Array:
+    return pa.repeat(pa.scalar(text, pa.large_string()), rows)
+
+
+def _properties(table: Table, first: int) -> tuple[dict[str, np.ndarray], list[str]]:
+    # Types share one header, so an empty column is another type's property.
+    return read_fields(table, [at for at, cells in enumerate(table.columns) if at < first or not is_filled(cells)])
