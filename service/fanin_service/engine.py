@@ -12,20 +12,24 @@ from fanin.commands import Command, Document, GraphRef, is_named
 from fanin.errors import FaninError, InvalidArgument, PermissionDenied, ResourceExhausted, Unavailable
 from fanin.version import __version__
 from fanin_kernels import cache
+from fanin_kernels.cpu import CpuTarget
 from fanin_kernels.devices import select_target
 from fanin_kernels.errors import KernelUnavailable
 from fanin_kernels.target import Target
 from fanin_service import calls
+from fanin_service.runtime.programs import Programs
 from fanin_service.runtime.runner import Runner
 from fanin_service.runtime.scheduler import Scheduler
 from fanin_service.sizes import parse_size
-from fanin_service.store import footprint
+from fanin_service.store import edits, footprint, search
 from fanin_service.store.catalog import Catalog
+from fanin_service.store.changes import Change
 from fanin_service.store.derive import derive
 from fanin_service.store.directory import DataDirectory
+from fanin_service.store.graph import StoredGraph
 from fanin_service.store.ingest import build_graph
 from fanin_service.store.lease import Lease
-from fanin_service.store.search import find_edges
+from fanin_service.store.parts import Key
 
 # The CUDA driver, cuBLAS and torch's CPU allocator report it as plain errors.
 _OUT_OF_MEMORY = ("out of memory", "ALLOC_FAILED", "can't allocate memory", "bad_alloc")
@@ -53,7 +57,9 @@ class Engine:
         limit = None if memory_limit is None else parse_size(memory_limit, "'memory_limit'")
         self.target, self.scheduler, self._durable = target, scheduler, data_dir is not None
         self.catalog = Catalog(target, None if data_dir is None else DataDirectory(data_dir), limit, unnamed_ttl)
-        self._run: Callable[[Lease, commands.Run], Document] = Runner(self.catalog, scheduler)
+        runner = Runner(target, scheduler)
+        self._run: Callable[[Lease, commands.Run], Document] = runner
+        self.programs = Programs(runner, self._leased)
         self._build = scheduler.build if scheduler else _build_here
         self._shared_lease = None if limit else Lease(self.catalog, self._build)  # it has nothing to hold
 
@@ -99,13 +105,25 @@ class Engine:
                 return self._leased(self._derive, command)
             case commands.FindEdges():
                 return self._leased(self._find_edges, command)
-            case commands.ReadKeys(ref):
-                keys = self._leased(Lease.get, ref).keys
-                return {"keys": None if keys is None else keys.copy()}
+            case commands.RunProgram():
+                return self.programs.run(command)
+            case commands.AddNodes() | commands.AddEdges() | commands.UpdateRows() | commands.RemoveEdges():
+                return self._leased(_edit, command)
+            case commands.FindNodes(ref, ntype, nodes, label):
+                return {"positions": edits.positions(self._leased(Lease.get, ref), ntype, nodes, label).astype("int64")}
+            case commands.SampleBlocks():
+                return self._leased(self._sample_blocks, command)
+            case commands.ReadKeys(ref, ntype):
+                keys = self._leased(Lease.get, ref).keys.get(ntype)
+                return {"keys": None if keys is None else keys.all()}
+            case commands.Deploy():
+                return self._leased(self.programs.deploy, command)
+            case commands.Undeploy(ref, name):
+                self.catalog.delete_part(ref, Key("program", None, name))
             case commands.DeleteGraph(ref):
                 self.catalog.remove(ref)
             case commands.DeleteField(field):
-                self.catalog.delete_field(field)
+                self.catalog.delete_part(field.graph, Key("field", field.frame, field.name))
             case commands.RenewGraphs(names):
                 self.catalog.renew(names)
             case commands.ListGraphs():
@@ -136,10 +154,19 @@ class Engine:
         return lease.add(self._build(lambda: derive(self.target, command, graphs, lease.reserve), cost), replace=False)
 
     def _find_edges(self, lease: Lease, command: commands.FindEdges) -> Document:
-        relation = lease.get(command.graph).relation(command.etype)
-        found = self._build(lambda: find_edges(relation, command, lease.reserve), relation.num_edges)
-        calls.hold(sum(ids.nbytes for ids in found.values()))
-        return {name: ids.cpu() for name, ids in found.items()} if self.scheduler else found
+        return search.find_edges(lease.get(command.graph).edges(command.etype), command, self._for_search(lease))
+
+    def _sample_blocks(self, lease: Lease, command: commands.SampleBlocks) -> Document:
+        return search.sample_blocks(lease.get(command.graph), command, self._for_search(lease))
+
+    def _for_search(self, lease: Lease) -> search.Reserve:
+        """Edges are found on the host, whose memory is the device's only on a CPU."""
+
+        def reserve(nbytes: int) -> None:
+            lease.reserve(nbytes if isinstance(self.target, CpuTarget) else 0)
+            calls.hold(nbytes // 4)
+
+        return reserve
 
     def _describe(self) -> Document:
         entries, ledger = self.catalog.all(), self.catalog.ledger
@@ -167,6 +194,18 @@ def target_named(device: str) -> Target:
         raise InvalidArgument(str(error)) from None
     except KernelUnavailable as error:
         raise Unavailable(str(error)) from None
+
+
+def _edit(lease: Lease, edit: commands.Edit) -> Document:
+    repeated = False
+
+    def change_for(graph: StoredGraph) -> Change | None:
+        nonlocal repeated
+        repeated = (change := edits.change_for(graph, edit)) is None
+        return change
+
+    description = lease.update(edit.graph, change_for).description
+    return {name: description[name] for name in ("version", "num_nodes", "num_edges")} | {"repeated": repeated}
 
 
 def _check_allowed(call: calls.Call, command: Command) -> None:

@@ -120,7 +120,7 @@ def run(folder, kills, seed=0):
                 assert client.info()["damaged"] == []
                 checked = [writer.check(client) for writer in writers]
                 outcomes.update(checked if kill else [])
-                parts = sum(2 + len(writer.acknowledged[1]) for writer in writers if writer.acknowledged)
+                parts = sum(3 + len(writer.acknowledged[1]) for writer in writers if writer.acknowledged)
                 assert sum(path.is_file() for path in folder.rglob("*")) == parts + 1, "a write left files behind"
             if kill < kills:
                 urls, started = [service.url, service.flight_url] * WRITERS, threading.Event()

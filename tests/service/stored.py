@@ -6,8 +6,8 @@ from numpy.testing import assert_array_equal
 
 import fanin
 from fanin import ops
-from fanin.readers import read_edges
-from fanin.uploads import from_table
+from fanin.readers import read_graph
+from fanin.uploads import from_file
 
 ODD_NAME = 'naïve graph: ..\\%2F"<b>'
 SHOP = {("user", "buys", "item"): ([0, 1, 1], [1, 0, 1]), ("user", "follows", "user"): ([1], [0])}
@@ -28,7 +28,7 @@ def fill(client):
     shop.nodes["item"].data["price"] = np.float64([0.1, 0.2, 0.3])
     shop.edges["buys"].data["count"] = np.uint8([1, 2, 255])
     for name, text in (("named", b"from,to,weight\nb,a,3\nc,a,4\n"), ("numbered", b"900,7\n7,12345678901234\n")):
-        client.upload(from_table(read_edges(text), name, False))
+        client.upload(from_file(read_graph(text), name, False))
     parts = [fanin.commands.GraphPart(g.ref)] * 2
     client.send(fanin.commands.DeriveGraph("batch", parts, name="batch", ndata=["half"], edata=[]))
     client.create_graph(([], []), num_nodes=(2, 5), name="empty")

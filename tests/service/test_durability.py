@@ -82,7 +82,7 @@ def test_changing_one_field_writes_that_field_alone(tmp_path):
     after = {name: path.stat().st_mtime_ns for name, path in files_of(tmp_path, "g").items()}
 
     (new,) = after.keys() - before.keys()
-    assert (len(after), len(before.items() & after.items())) == (4, 2)
+    assert (len(after), len(before.items() & after.items())) == (5, 3)
     table = pa.ipc.open_stream(files_of(tmp_path, "g")[new]).read_all()
     assert table["data"][0].as_py() == (-X).ravel().tolist()
 
@@ -251,7 +251,7 @@ def test_names_never_become_paths(tmp_path):
         ".fanin-scratch",
         "manifest.json",
     }
-    assert len(made) == 18 and all(set(name.removesuffix(".arrows")) <= set("0123456789abcdef") for name in made)
+    assert len(made) == 24 and all(set(name.partition(".")[0]) <= set("0123456789abcdef") for name in made)
 
 
 @pytest.mark.parametrize("evicted_first", [False, True])

@@ -19,6 +19,7 @@ from fanin.errors import (
     Unavailable,
 )
 from fanin.graphs import Graph
+from fanin.node_flow import EID, NID, NodeFlow
 from fanin.passing.bucketing import Eager as eager
 from fanin.passing.vertex import VertexProgram as vertex_program
 from fanin.readout import readout_edges, readout_nodes
@@ -27,12 +28,15 @@ from fanin.values import Value, compute, explain, value
 from fanin.version import __version__
 
 __all__ = [
+    "EID",
+    "NID",
     "Client",
     "Conflict",
     "DeadlineExceeded",
     "FaninError",
     "Graph",
     "InvalidArgument",
+    "NodeFlow",
     "NotFound",
     "PermissionDenied",
     "ResourceExhausted",

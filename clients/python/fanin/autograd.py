@@ -1,7 +1,8 @@
 """Programs under torch's autograd. The engine keeps no tape: backward is another program, sent with what it reads."""
 
+import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fanin import arrays, commands
-from fanin.commands import Binding
+from fanin.commands import Binding, FieldRef, GraphRef
 from fanin.errors import Conflict, InvalidArgument, NotFound
 from fanin.ir import Node, gradients, make, postorder, rewrite
 
@@ -49,7 +50,19 @@ def _wanted(bindings: Sequence[Binding]) -> tuple[bool, ...]:
 
 
 def _send(client: "Client", outputs: tuple[Node, ...], bindings: Sequence[Binding], device: Any) -> list[Tensor]:
-    results = client.send(commands.Run(outputs, bindings))["out"]
+    return _as_tensors(client.send(commands.Run(outputs, bindings))["out"], device)
+
+
+def _pinned(binding: Binding, revisions: Mapping[str, int]) -> Binding:
+    """Backward must find the edges and the rows that forward read."""
+    if isinstance(binding, FieldRef):
+        return dataclasses.replace(binding, graph=_pinned(binding.graph, revisions))
+    return (
+        GraphRef(binding.name, binding.id, revisions.get(binding.name, 0)) if isinstance(binding, GraphRef) else binding
+    )
+
+
+def _as_tensors(results: Sequence[arrays.Array], device: Any) -> list[Tensor]:
     return [x if type(x) is Tensor and x.device == device else arrays.to_torch(x).to(device) for x in results]
 
 
@@ -58,8 +71,10 @@ class _Program(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, client: "Client", program: _Forward, device: Any, *bindings: Binding) -> tuple[Tensor, ...]:
+        reply = client.send(commands.Run(program.outputs, bindings))
         # Detached, because autograd forbids changing in place a view that a custom function made.
-        results = [result.detach() for result in _send(client, program.outputs, bindings, device)]
+        results = [result.detach() for result in _as_tensors(reply["out"], device)]
+        ctx.revisions = reply.get("revisions", {})
         known = [
             x if slot in program.saved or not arrays.is_array(x) else _UNUSED
             for slot, x in enumerate([*bindings, *results])
@@ -78,7 +93,8 @@ class _Program(torch.autograd.Function):
         seeded = tuple(grad is not None for grad in grads)
         slots, outputs = _backward(program.outputs, program.inputs, seeded, len(devices))
         known = [
-            other if tensor is None else tensor for tensor, other in zip(ctx.saved_tensors, ctx.others, strict=True)
+            _pinned(other, ctx.revisions) if tensor is None else tensor
+            for tensor, other in zip(ctx.saved_tensors, ctx.others, strict=True)
         ]
         try:
             results = run(client, outputs, [*known, *(_UNUSED if grad is None else grad for grad in grads)], device)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, Self
 
-from fanin import commands, uploads
+from fanin import commands, progress, uploads
 from fanin.commands import Command, Document, GraphRef
 from fanin.dynamo import opaque_methods
 from fanin.errors import InvalidArgument
@@ -44,7 +44,13 @@ class Client:
         self._transport.close()
 
     def create_graph(
-        self, edges: Any, *, num_nodes: uploads.NodeCounts = None, name: str | None = None, replace: bool = False
+        self,
+        edges: Any,
+        *,
+        num_nodes: uploads.NodeCounts = None,
+        name: str | None = None,
+        replace: bool = False,
+        keyed: bool = False,
     ) -> Graph:
         """Upload a graph, which stays on the engine's device.
 
@@ -56,9 +62,9 @@ class Client:
                 more than the largest id.
             name: Without one, the graph lives as long as its handle and the values made from it.
             replace: Whether to take the name from an existing graph, rather than raise `Conflict`.
+            keyed: Whether integer ids are keys, as strings always are. Keys are numbered in sorted order.
         """
-        relations, counts = uploads.describe(edges, num_nodes)
-        return self.upload(commands.CreateGraph(name, relations, counts, replace=replace))
+        return self.upload(uploads.command_for(edges, num_nodes, name, replace, keyed))
 
     def load_graph(
         self,
@@ -70,17 +76,20 @@ class Client:
         columns: Sequence[str | int] | None = None,
         replace: bool = False,
     ) -> Graph:
-        """Upload an edge list in a text or CSV file, gzipped or not. Further numeric columns become edge fields.
+        """Upload a graph from a file or a folder, in any format of docs/files.md. `g.summary` says how it was read.
 
         Args:
-            num_nodes: With it, ids are positions. Without it they are keys, numbered in sorted order.
-            undirected: Whether to add each edge's reverse.
-            columns: The source and destination columns, by name or from 0.
+            num_nodes: With it, ids are positions. Without it they are keys, unless the format says otherwise.
+            undirected: Whether to add each edge's reverse. By default, if the format says so.
+            columns: The source and destination columns, or head, relation and tail; by name or from 0.
         """
-        from fanin.readers import read_edges  # pyarrow's CSV and compute modules are slow to import
+        from fanin.readers import read_graph  # pyarrow's CSV and compute modules are slow to import
 
-        table = read_edges(path, num_nodes=num_nodes, undirected=undirected, columns=columns)
-        return self.upload(uploads.from_table(table, name, replace))
+        with progress.bar(path) as report:
+            file = read_graph(path, num_nodes=num_nodes, undirected=undirected, columns=columns, progress=report)
+            graph = self.upload(uploads.from_file(file, name, replace))
+        graph.summary = file.summary
+        return graph
 
     def upload(self, command: commands.CreateGraph) -> Graph:
         uploads.check(command)

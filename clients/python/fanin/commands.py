@@ -12,11 +12,13 @@ from fanin.ir.rules import EdgeType
 
 Document = dict[str, Any]
 Frame = str | EdgeType  # whose rows a field has: a node type's or a relation's
+Nodes = Any  # an array or a list: keys if their type has keys, and otherwise positions
 
 HOMOGENEOUS: EdgeType = ("_N", "_E", "_N")
 BIPARTITE: EdgeType = ("_U", "_E", "_V")
 UNNAMED_PREFIX = "~"
 MAX_NAME_LENGTH = 200
+DROPOUT_MASK = "a dropout mask"  # its label in a program
 MAX_COUNT = 2**31 - 1
 
 EDGE_ARRAYS = {"coo": ("src", "dst"), "csr": ("indptr", "indices"), "csc": ("indptr", "indices")}
@@ -26,6 +28,7 @@ EDGE_ARRAYS = {"coo": ("src", "dst"), "csr": ("indptr", "indices"), "csc": ("ind
 class GraphRef:
     name: str
     id: str | None = None  # if given, a graph that has since taken the name is a Conflict
+    revision: int | None = None  # if given, so is one that has since had an append, an update or a removal
 
 
 @dataclass(frozen=True)
@@ -53,8 +56,10 @@ class CreateGraph:
     name: str | None
     relations: Mapping[EdgeType, Edges]
     num_nodes: Mapping[str, int]  # a type left out has as many nodes as its ids need
-    keys: Array | Sequence[str] | None = None
+    keys: Mapping[str, Nodes] = field(default_factory=dict)  # by node type
     replace: bool = False
+    ndata: Mapping[str, Mapping[str, Array]] = field(default_factory=dict)  # by node type
+    batch_sizes: Mapping[Frame, Sequence[int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -105,6 +110,89 @@ class FindEdges:
 @dataclass(frozen=True)
 class ReadKeys:
     graph: GraphRef
+    ntype: str
+
+
+@dataclass(frozen=True)
+class FindNodes:
+    """The positions of some nodes."""
+
+    graph: GraphRef
+    ntype: str
+    nodes: Nodes
+    label: str = "'nodes'"
+
+
+@dataclass(frozen=True)
+class SampleBlocks:
+    graph: GraphRef
+    etype: EdgeType
+    seeds: Nodes
+    fanout: Sequence[int]
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class AddNodes:
+    graph: GraphRef
+    ntype: str
+    count: int | None = None
+    keys: Nodes = None
+    data: Mapping[str, Array] = field(default_factory=dict)
+    idempotency_key: str | None = None
+
+
+@dataclass(frozen=True)
+class AddEdges:
+    graph: GraphRef
+    etype: EdgeType
+    src: Nodes
+    dst: Nodes
+    data: Mapping[str, Array] = field(default_factory=dict)
+    idempotency_key: str | None = None
+
+
+@dataclass(frozen=True)
+class UpdateRows:
+    graph: GraphRef
+    frame: Frame
+    rows: Nodes  # or edge ids
+    data: Mapping[str, Array]
+    idempotency_key: str | None = None
+
+
+@dataclass(frozen=True)
+class RemoveEdges:
+    graph: GraphRef
+    etype: EdgeType
+    edge_ids: Array
+    idempotency_key: str | None = None
+
+
+Edit = AddNodes | AddEdges | UpdateRows | RemoveEdges
+
+
+@dataclass(frozen=True)
+class Deploy:
+    graph: GraphRef
+    name: str
+    output: Node
+    bindings: Sequence[Binding]
+
+
+@dataclass(frozen=True)
+class Undeploy:
+    graph: GraphRef
+    name: str
+
+
+@dataclass(frozen=True)
+class RunProgram:
+    graph: GraphRef
+    name: str
+    nodes: Nodes = None  # by default, all
+    fanout: int | Sequence[int] | None = None
+    seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -144,26 +232,18 @@ class Run:
     explain: str | None = None  # "text", "dot" or "source": describe the plan and run nothing
 
 
-Command = (
-    CreateGraph
-    | DeriveGraph
-    | FindEdges
-    | DescribeGraph
-    | ReadKeys
-    | DeleteGraph
-    | DeleteField
-    | RenewGraphs
-    | ListGraphs
-    | DescribeService
-    | Run
-)
+_Read = DescribeGraph | FindEdges | FindNodes | ReadKeys | SampleBlocks | RunProgram | ListGraphs | DescribeService
+_Write = CreateGraph | DeriveGraph | Edit | Deploy | Undeploy | DeleteGraph | DeleteField
+Command = _Read | _Write | RenewGraphs | Run
 
 
 def writes(command: Command) -> bool:
-    """Whether the command changes what is stored. Such a one needs the read-write key, and is unsafe to repeat."""
-    if isinstance(command, Run):
-        return bool(command.store)
-    return not isinstance(command, DescribeGraph | FindEdges | ReadKeys | RenewGraphs | ListGraphs | DescribeService)
+    """Whether the command changes what is stored, and so needs the read-write key."""
+    return bool(command.store) if isinstance(command, Run) else isinstance(command, _Write)
+
+
+def is_safe_to_repeat(command: Command) -> bool:
+    return not writes(command) or getattr(command, "idempotency_key", None) is not None
 
 
 def is_named(graph: str) -> bool:
@@ -174,7 +254,7 @@ def check_name(name: Any, what: str) -> None:
     """Names are free text, but must survive as one segment of a URL."""
     if not isinstance(name, str) or not name.isprintable() or not 0 < len(name) <= MAX_NAME_LENGTH:
         raise InvalidArgument(f"the {what} name is {quote(name)}; use 1 to {MAX_NAME_LENGTH} printable characters")
-    if name in (".", "..") or (what == "graph" and "/" in name):
+    if name in (".", "..") or (what in ("graph", "program") and "/" in name):
         raise InvalidArgument(f"the {what} name is {quote(name)}; it cannot be a path")
 
 

@@ -45,5 +45,5 @@ def _local(edges: Any, num_nodes: Any, device: Any) -> Graph:
 
     device = torch.device(device)
     made = default_client(str(device) if device.type == "cuda" else "cpu").create_graph(edges, num_nodes=num_nodes)
-    made.scopes.permanent, made.made_on = {}, device
+    made.scopes.permanent, made.scopes.as_dgl, made.made_on = {}, True, device
     return made

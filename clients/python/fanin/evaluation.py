@@ -13,7 +13,7 @@ from fanin.arrays import Array
 from fanin.builder import Builder, Built, note
 from fanin.commands import Binding
 from fanin.errors import InvalidArgument
-from fanin.ir import Node
+from fanin.ir import Node, postorder
 
 if TYPE_CHECKING:
     from fanin.client import Client
@@ -86,6 +86,7 @@ def explain(builder: Builder, outputs: Sequence[Node], form: str, backward: bool
     program, bindings = tuple(outputs), builder.bindings
     if backward:
         program = _autograd().backward_program(program, bindings)
-    # Only sizes matter to a plan, so no array is sent.
-    sizes = [0 if arrays.is_array(binding) else binding for binding in bindings]
+    # Only sizes and selections matter to a plan, so no other array is sent.
+    selections = {node.args[0].attrs.get("slot") for node in postorder(program) if node.op == "index"}
+    sizes = [0 if arrays.is_array(x) and slot not in selections else x for slot, x in enumerate(bindings)]
     return client_of(builder).send(commands.Run(program, sizes, explain=form))["explain"]

@@ -53,7 +53,7 @@ class Fields(MutableMapping[str, Any]):
     """
 
     def __init__(self, graph: "Graph", frames: list[Frame]) -> None:
-        self._graph, self._frames = graph, frames
+        self._graph, self.frames = graph, frames
 
     def __repr__(self) -> str:
         return f"<fields {list(self)}>"
@@ -69,8 +69,8 @@ class Fields(MutableMapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         reader = FieldReader(self._graph)
-        if len(self._frames) == 1:
-            return reader.read(self._frames[0], name)
+        if len(self.frames) == 1:
+            return reader.read(self.frames[0], name)
         return {frame: reader.read(frame, name) for frame in self._holders(reader, name)}
 
     def __setitem__(self, name: str, data: Any) -> None:
@@ -104,24 +104,24 @@ class Fields(MutableMapping[str, Any]):
 
     def _names(self) -> list[str]:
         reader = FieldReader(self._graph)
-        return list(dict.fromkeys(name for frame in self._frames for name in reader.names(frame)))
+        return list(dict.fromkeys(name for frame in self.frames for name in reader.names(frame)))
 
     def _holders(self, reader: FieldReader, name: str) -> list[Frame]:
-        holders = [frame for frame in self._frames if name in reader.names(frame)]
+        holders = [frame for frame in self.frames if name in reader.names(frame)]
         if not holders:
             raise NotFound(f"there is no field {quote(name)}; there are {quote(self._names())}")
         return holders
 
     def _by_frame(self, name: str, data: Any) -> dict[Frame, Any]:
         if isinstance(data, Mapping):
-            resolve = self._graph.to_ntype if isinstance(self._frames[0], str) else self._graph.to_canonical_etype
+            resolve = self._graph.to_ntype if isinstance(self.frames[0], str) else self._graph.to_canonical_etype
             return {resolve(key): rows for key, rows in data.items()}
-        if len(self._frames) > 1:
+        if len(self.frames) > 1:
             raise InvalidArgument(
-                f"the field {quote(name)} could belong to any of {quote(self._frames)}; pass a dict by type, "
+                f"the field {quote(name)} could belong to any of {quote(self.frames)}; pass a dict by type, "
                 "or use srcdata, dstdata, nodes[type].data or edges[relation].data"
             )
-        return {self._frames[0]: data}
+        return {self.frames[0]: data}
 
 
 def assign(graph: "Graph", fields: Mapping[tuple[Frame, str], Any]) -> None:
@@ -143,7 +143,7 @@ def assign(graph: "Graph", fields: Mapping[tuple[Frame, str], Any]) -> None:
 
 def _private_field(reader: FieldReader, frame: Frame, name: str, data: Any) -> Any:
     graph, label = reader.graph, f"the field {quote(name)}"
-    always_torch = graph.scopes.permanent is not None
+    always_torch = graph.scopes.as_dgl
     if isinstance(data, values.Value):
         builder = Builder()
         lazy = values.lazy(builder, builder.operand(data, label, builder.frame(graph, frame)))

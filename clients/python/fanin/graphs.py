@@ -10,24 +10,26 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import fanin
-from fanin import arrays, commands, evaluation, values
+from fanin import arrays, commands, evaluation, keys, values
 from fanin.arrays import Array, DType
 from fanin.builder import Builder, count_of, entry_of
 from fanin.commands import Document, Frame, GraphRef
 from fanin.dynamo import opaque_methods
+from fanin.editing import Editing
 from fanin.errors import InvalidArgument, NotFound, quote, require_choice
 from fanin.frames import Fields
 from fanin.ir import Node, build, make
 from fanin.ir.rules import EdgeType
 from fanin.passing.methods import MessagePassing
 from fanin.scopes import Scopes
+from fanin.serving import Serving
 
 if TYPE_CHECKING:
     from fanin.client import Client
 
 
 @opaque_methods
-class Graph(MessagePassing):
+class Graph(MessagePassing, Editing, Serving):
     """Holds no data, so it is cheap to make. Counts and fields are read from the engine as they are now.
 
     A handle belongs to one graph: if another replaces it under the same name, calls raise `Conflict`.
@@ -42,9 +44,11 @@ class Graph(MessagePassing):
             [tuple(entry["etype"]) for entry in description["relations"]],
         )
         self.idtype = DType(description["id_dtype"])
-        self.is_keyed: bool = description["keyed"]
+        self._keyed = {entry["ntype"] for entry in description["node_types"] if entry["keyed"]}
+        self.is_keyed = bool(self._keyed)
         self.made_on = torch_device  # the torch device of the edges that it was made from, if any
         self.scopes = Scopes()
+        self.summary: str | None = None  # of the file that this handle was loaded from
 
     def __repr__(self) -> str:
         return f"<fanin.Graph {self.name or 'unnamed'}: {self.num_nodes():,} nodes, {self.num_edges():,} edges>"
@@ -142,17 +146,17 @@ class Graph(MessagePassing):
 
     number_of_nodes, number_of_src_nodes, number_of_dst_nodes = num_nodes, num_src_nodes, num_dst_nodes
     number_of_edges = num_edges
-    is_block = False  # layers written for DGL ask
+    is_block = False  # whether it is from a NodeFlow, so that its first sources are its destinations
 
     @property
     def batch_size(self) -> int:
         return len(self.batch_sizes(self.ntypes[0]))
 
     def batch_num_nodes(self, ntype: str | None = None) -> Array:
-        return self._as_ours(np.array(self.batch_sizes(self.to_ntype(ntype)), self.idtype.name))
+        return self.as_ours(np.array(self.batch_sizes(self.to_ntype(ntype)), self.idtype.name))
 
     def batch_num_edges(self, etype: str | EdgeType | None = None) -> Array:
-        return self._as_ours(np.array(self.batch_sizes(self.to_canonical_etype(etype)), self.idtype.name))
+        return self.as_ours(np.array(self.batch_sizes(self.to_canonical_etype(etype)), self.idtype.name))
 
     def batch_sizes(self, frame: Frame) -> list[int]:
         """The rows of each graph that `fanin.batch` joined. Any other graph is a batch of one."""
@@ -229,7 +233,7 @@ class Graph(MessagePassing):
         indices = make("lookup", order, make("endpoints", relation, side=build.other_side(side)))
         parts = [build.cast(part, self.idtype.name) for part in (make("degree", relation, side=side), indices, order)]
         degrees, *others = evaluation.evaluate(builder, parts)
-        return tuple(map(self._as_ours, (np.r_[0, degrees.cumsum()].astype(degrees.dtype), *others)))
+        return tuple(map(self.as_ours, (np.r_[0, degrees.cumsum()].astype(degrees.dtype), *others)))
 
     def reverse(self, copy_ndata: bool = True, copy_edata: bool = False) -> "Graph":
         """See `fanin.reverse`."""
@@ -240,26 +244,35 @@ class Graph(MessagePassing):
         return fanin.add_self_loop(self, *args, **kwargs)
 
     @property
-    def keys(self) -> np.ndarray | list[str] | None:
-        """Each node's id in the file that it came from, or None if ids were positions."""
-        return self.client.send(commands.ReadKeys(self.ref))["keys"] if self.is_keyed else None
+    def keys(self) -> Any:
+        """Each node's key, or None if nodes are named by position. With several node types, a dict by type."""
+        found = {ntype: self._keys_of(ntype) for ntype in self.ntypes}
+        return found if len(found) > 1 and self.is_keyed else found[self.ntypes[0]]
 
-    def positions(self, nodes: Any, label: str = "'nodes'") -> Array:
+    def keys_at(self, positions: Array, ntype: str | None = None) -> Any:
+        """What names the nodes at these positions: their keys, or the positions themselves."""
+        found = self._keys_of(self.to_ntype(ntype))
+        return (
+            positions
+            if found is None
+            else [found[i] for i in positions]
+            if isinstance(found, list)
+            else found[positions]
+        )
+
+    def positions(self, nodes: Any, label: str = "'nodes'", ntype: str | None = None) -> Array:
         """The positions of some nodes, which on a keyed graph are named by key."""
-        keys = self.keys
-        if keys is None:
+        if not self.is_keyed or self.to_ntype(ntype) not in self._keyed:
             return arrays.as_ids(nodes, label)
-        wanted = nodes.tolist() if arrays.is_array(nodes) else nodes
-        if not isinstance(wanted, list | tuple):
-            raise InvalidArgument(f"{label} is {quote(nodes)}; pass a list of keys")
-        position = {key: i for i, key in enumerate(keys if isinstance(keys, list) else keys.tolist())}
-        for i, key in enumerate(wanted):
-            if not isinstance(key, str | int | np.integer) or key not in position:
-                raise NotFound(f"{label}[{i}] is {quote(key)}, which is the key of no node")
-        return np.array([position[key] for key in wanted], np.int64)
+        return self.client.send(commands.FindNodes(self.ref, self.to_ntype(ntype), keys.listed(nodes, label), label))[
+            "positions"
+        ]
+
+    def _keys_of(self, ntype: str) -> Any:
+        return self.client.send(commands.ReadKeys(self.ref, ntype))["keys"] if ntype in self._keyed else None
 
     def _node_ids(self, ntype: str | None = None) -> Array:
-        return self._as_ours(np.arange(self.num_nodes(self.to_ntype(ntype)), dtype=self.idtype.name))
+        return self.as_ours(np.arange(self.num_nodes(self.to_ntype(ntype)), dtype=self.idtype.name))
 
     def _endpoints(self, form: str = "uv", order: str | None = "eid", etype: str | EdgeType | None = None) -> Any:
         require_choice("edges: 'form'", form, ("uv", "eid", "all"))
@@ -273,7 +286,7 @@ class Graph(MessagePassing):
             src, dst = src[ids], dst[ids]
         else:
             ids = np.arange(0 if form == "uv" else len(src), dtype=src.dtype)
-        src, dst, ids = map(self._as_ours, (src, dst, ids))
+        src, dst, ids = map(self.as_ours, (src, dst, ids))
         return {"uv": (src, dst), "eid": ids, "all": (src, dst, ids)}[form]
 
     def _degrees(self, side: str, nodes: Any, etype: str | EdgeType | None, lazy: bool) -> Any:
@@ -281,13 +294,14 @@ class Graph(MessagePassing):
         degrees = make("degree", self.relation(builder, etype), side=side)
         one = nodes is not None and np.ndim(nodes) == 0
         if nodes is not None:
-            degrees = build.take(degrees, builder.ids(self.positions([nodes] if one else nodes), "'nodes'"), "'nodes'")
+            positions = self.positions([nodes] if one else nodes, ntype=degrees.rows.attrs["ntype"])
+            degrees = build.take(degrees, builder.ids(positions, "'nodes'"), "'nodes'")
         if lazy:
             return values.lazy(builder, build.cast(degrees, "float32"))
         (counts,) = evaluation.evaluate(builder, [build.cast(degrees, self.idtype.name)], self.torch_device)
         return int(counts[0]) if one else counts
 
-    def _as_ours(self, array: np.ndarray) -> Array:
+    def as_ours(self, array: np.ndarray) -> Array:
         return array if self.torch_device is None else arrays.to_torch(array).to(self.torch_device)
 
 

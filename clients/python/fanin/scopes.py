@@ -2,11 +2,13 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 from fanin import arrays
 from fanin.commands import Frame
+
+Private = MutableMapping[tuple[Frame, str], Any]
 
 DELETED = object()  # hides a stored field
 
@@ -15,12 +17,13 @@ class Scopes:
     """Shared by a handle and its views. Each thread has its own open scopes."""
 
     def __init__(self) -> None:
-        self.permanent: dict[tuple[Frame, str], Any] | None = None  # of a graph from `fanin.graph`
+        self.permanent: Private | None = None  # of a block, or of a graph from `fanin.graph`
+        self.as_dgl = False  # the latter, whose fields are always torch's
         self.pending: dict[Frame, list[Any]] = {}  # what `send` has left, by relation
         self._open = threading.local()
 
     @property
-    def fields(self) -> dict[tuple[Frame, str], Any] | None:
+    def fields(self) -> Private | None:
         """The private fields, or None where assignments are stored."""
         return getattr(self._open, "fields", self.permanent)
 

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 from fanin import arrays, values
 from fanin import functional as F
+from fanin.builder import Builder
+from fanin.commands import DROPOUT_MASK
 from fanin.errors import InvalidArgument, quote
 from fanin.ir import Node, build, dtypes, functions
 from fanin.values import Value
@@ -61,6 +63,12 @@ CALLS |= {
     "isnan": lambda x: x != x,
     "log_sigmoid": lambda x: -F.softplus(-x),
     "hardtanh": lambda x, min_val=-1.0, max_val=1.0: F.clamp(x, min_val, max_val),
+    "selu": lambda x: 1.0507009873554805 * F.elu(x, 1.6732632423543772),
+    "celu": lambda x, alpha=1.0: F.elu(x / alpha) * alpha,
+    "mish": lambda x: x * values.elementwise("tanh", F.softplus(x)),
+    "softsign": lambda x: x / (1 + abs(x)),
+    "hardsigmoid": lambda x: F.clamp(x / 6 + 0.5, 0, 1),
+    "hardswish": lambda x: x * F.clamp(x / 6 + 0.5, 0, 1),
     "relu6": lambda x: F.clamp(x, 0, 6),
     "masked_fill": lambda x, mask, value: F.where(mask, value, x),
     "zeros_like": lambda x: _full_like(x, 0),
@@ -110,7 +118,8 @@ def _dropout(x: Value, p: float = 0.5, training: bool = True) -> Value:
     import torch
 
     ones = torch.ones(x.stored_shape, dtype=getattr(torch, x.node.dtype))
-    return x * values.value(torch.nn.functional.dropout(ones, p))
+    builder, mask = Builder(), torch.nn.functional.dropout(ones, p)
+    return x * values.lazy(builder, (builder.operand if mask.ndim else builder.parameter)(mask, DROPOUT_MASK))
 
 
 # Reductions. Along a mailbox's second axis, they run over a node's messages.
@@ -210,6 +219,23 @@ def _layer_norm(x: Value, normalized_shape: Sequence[int], weight: Any = 1, bias
     axes = tuple(range(-len(normalized_shape), 0))
     centred = x - x.mean(axes, True)
     return centred * F.rsqrt((centred * centred).mean(axes, True) + eps) * weight + bias
+
+
+@call("batch_norm")
+def _batch_norm(
+    x: Value,
+    running_mean: Any,
+    running_var: Any,
+    weight: Any = None,
+    bias: Any = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Value:
+    if training:
+        raise InvalidArgument("batch_norm on a lazy Value uses its running statistics; call model.eval() first")
+    shape, scale = (-1, *[1] * (x.ndim - 2)), (running_var + eps).rsqrt() * (1 if weight is None else weight)
+    return (x - running_mean.view(shape)) * scale.view(shape) + (0 if bias is None else bias.view(shape))
 
 
 # Shapes.

@@ -30,6 +30,7 @@ def derive(command: DeriveGraph, graphs: Sequence[Graph]) -> Graph:
     first, parts = graphs[0], [GraphPart(g.ref, g.canonical_etypes if g.is_view else None) for g in graphs]
     result = first.client.handle(first.client.send(dataclasses.replace(command, graphs=parts)), first.made_on)
     result.scopes.permanent = None if first.scopes.permanent is None else {}
+    result.scopes.as_dgl = first.scopes.as_dgl
     return result
 
 

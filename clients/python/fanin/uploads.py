@@ -2,18 +2,55 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from fanin import arrays, commands
+import numpy as np
+
+from fanin import arrays, commands, keys
 from fanin.commands import BIPARTITE, EDGE_ARRAYS, HOMOGENEOUS, CreateGraph, Edges
 from fanin.errors import InvalidArgument, quote, require_choice
 from fanin.ir.rules import EdgeType
 
 if TYPE_CHECKING:
-    from fanin.readers import EdgeTable
+    from fanin.readers import GraphFile
 
 NodeCounts = int | Sequence[int] | Mapping[str, int] | None
+
+
+def command_for(
+    edges: Any, num_nodes: NodeCounts, name: str | None, replace_existing: bool, keyed: bool = False
+) -> CreateGraph:
+    """From `create_graph`'s arguments."""
+    given = edges if isinstance(edges, Mapping) else {HOMOGENEOUS: edges}
+    pairs = {etype: _pair_of(relation) for etype, relation in given.items()}
+    if not keyed and not any(pair and any(map(keys.are_text, pair)) for pair in pairs.values()):
+        return CreateGraph(name, *describe(edges, num_nodes), replace=replace_existing)
+    if num_nodes is not None or not all(pair and isinstance(e, tuple) and len(e) == 3 for e, pair in pairs.items()):
+        raise InvalidArgument("nodes that are named by keys need edges as (src, dst), and no 'num_nodes'")
+    named: dict[str, keys.KeyList] = {}
+    ends: dict[tuple[EdgeType, int], np.ndarray] = {}
+    for ntype in {ntype for etype in pairs for ntype in etype[::2]}:
+        sides = [(etype, side) for etype in pairs for side in (0, 1) if etype[2 * side] == ntype]
+        labels = [f"'{EDGE_ARRAYS['coo'][side]}'" for _, side in sides]
+        named[ntype], positions = keys.number([pairs[etype][side] for etype, side in sides], labels)
+        ends |= dict(zip(sides, positions, strict=True))
+    numbered = {
+        e: Edges("coo", (ends[e, 0], ends[e, 1]), x.data if isinstance(x, Edges) else {}) for e, x in given.items()
+    }
+    return CreateGraph(
+        name, *describe(numbered, {ntype: len(each) for ntype, each in named.items()}), named, replace_existing
+    )
+
+
+def _pair_of(edges: Any) -> Any:
+    """`(src, dst)`, if that is their form."""
+    if isinstance(edges, Edges):
+        return edges.arrays if edges.format == "coo" else None
+    is_dense = isinstance(edges, tuple | list | np.ndarray) or (
+        arrays.is_torch(edges) and not str(edges.layout).count("sparse")
+    )
+    is_pair = is_dense and getattr(edges, "ndim", None) != 0 and len(edges) == 2 and not isinstance(edges[0], str)
+    return tuple(edges) if is_pair else None
 
 
 def describe(edges: Any, num_nodes: NodeCounts) -> tuple[dict[EdgeType, Edges], dict[str, int]]:
@@ -42,10 +79,8 @@ def describe(edges: Any, num_nodes: NodeCounts) -> tuple[dict[EdgeType, Edges], 
     return {etype: relation for etype, (relation, _) in parsed.items()}, counts | given
 
 
-def from_table(table: "EdgeTable", name: str | None, replace_existing: bool) -> CreateGraph:
-    relations, counts = describe((table.src, table.dst), table.num_nodes)
-    relations = {etype: replace(edges, data=table.fields) for etype, edges in relations.items()}
-    return CreateGraph(name, relations, counts, table.keys, replace_existing)
+def from_file(file: "GraphFile", name: str | None, replace_existing: bool) -> CreateGraph:
+    return CreateGraph(name, file.relations, file.num_nodes, file.keys, replace_existing, file.ndata, file.batch_sizes)
 
 
 def parse_columns(text: str) -> list[str | int]:

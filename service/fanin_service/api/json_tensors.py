@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fanin import arrays
+from fanin import arrays, keys
 from fanin.arrays import Array
 from fanin.errors import InvalidArgument, quote
 from fanin.ir import dtypes
@@ -26,6 +26,11 @@ def decode_number(raw: Any) -> Any:
 
 def decode_ids(raw: Any, label: str) -> Array:
     return decode(raw, label, "int64")
+
+
+def decode_nodes(raw: Any, label: str) -> Any:
+    """Positions or keys."""
+    return keys.listed(decode_ids(raw, label) if isinstance(raw, dict) else raw, label)
 
 
 def decode(raw: Any, label: str, dtype: str | None = None) -> Array:

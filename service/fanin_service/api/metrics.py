@@ -70,6 +70,9 @@ class Metrics(Collector):
             yield GaugeMetricFamily(name, about, value)
         yield CounterMetricFamily("fanin_evictions", "Graphs moved off the device", ledger.evictions)
         yield CounterMetricFamily("fanin_compilations", "Kernels compiled, not found in the cache", cache.builds)
+        batcher = self._engine.programs.batcher
+        yield CounterMetricFamily("fanin_program_batches", "Runs of deployed programs for a few nodes", batcher.batches)
+        yield CounterMetricFamily("fanin_program_batched_requests", "The requests that they answered", batcher.requests)
         places = Tally("device" if entry.graph else entry.description["device"] for entry in catalog.all())
         graphs = GaugeMetricFamily("fanin_graphs", "Graphs, by where their data is", labels=["place"])
         for place in ("device", "host", "disk"):

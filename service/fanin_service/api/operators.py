@@ -106,6 +106,9 @@ def _select(builder: Builder, graph: Graph | None, nodes: dict[Any, Node], wante
     for key, ids in by_type.items():
         by_key = graph is not None and graph.is_keyed and nodes["out", key].rows.op == "nodes"
         rows[key] = builder.ids(
-            graph.positions(ids) if graph and by_key else json_tensors.decode_ids(ids, "'nodes'"), "'nodes'"
+            graph.positions(json_tensors.decode_nodes(ids, "'nodes'"), ntype=nodes["out", key].rows.attrs["ntype"])
+            if graph and by_key
+            else json_tensors.decode_ids(ids, "'nodes'"),
+            "'nodes'",
         )
     return {(name, key): build.take(node, rows[key], "'nodes'") for (name, key), node in nodes.items() if key in rows}

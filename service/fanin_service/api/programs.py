@@ -1,18 +1,20 @@
-"""Routes that run a whole program. The SDK sends every computation this way."""
+"""Routes that run a whole program, as the SDK does for every computation, and those of deployed programs."""
 
 import functools
 import json
 from typing import Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 
 from fanin import Client, commands
 from fanin.commands import HOMOGENEOUS, Binding, Document, FieldRef, GraphRef
 from fanin.errors import InvalidArgument
 from fanin.ir import Node, wire
+from fanin_service import calls
 from fanin_service.api import json_tensors, quick, schemas
 from fanin_service.api.bodies import Body
-from fanin_service.api.messages import validate
+from fanin_service.api.graphs import RefDep
+from fanin_service.api.messages import ExchangeDep, validate
 
 router = APIRouter(prefix="/v1", tags=["programs"])
 
@@ -31,6 +33,38 @@ def run_on_graph(client: Client, body: Body, graph: GraphRef) -> Document:
 def run(client: Client, body: Body) -> Document:
     """Evaluate a program that needs no graph."""
     return _run(client, None, body)
+
+
+@quick.post(router, "/graphs/{graph}/programs/{name}/run", schemas.request_body(schemas.reference(schemas.Question)))
+def run_deployed(client: Client, body: Body, graph: GraphRef, name: str) -> Document:
+    """A deployed program's rows for some nodes, under `out`, on the graph as it is now."""
+    calls.may_block()
+    asked = validate(schemas.Question, body.document())
+    nodes = None if asked.nodes is None else json_tensors.decode_nodes(asked.nodes, "'nodes'")
+    return client.send(commands.RunProgram(graph, name, nodes, asked.fanout, asked.seed))
+
+
+@router.get("/graphs/{graph}/programs")
+def list_programs(ref: RefDep, exchange: ExchangeDep) -> Response:
+    """Describe the deployed programs, under `programs`."""
+    return exchange.encode({"programs": exchange.client.send(commands.DescribeGraph(ref))["programs"]})
+
+
+@router.put(
+    "/graphs/{graph}/programs/{name}", openapi_extra=schemas.request_body(schemas.reference(schemas.Deployment))
+)
+def deploy(ref: RefDep, name: str, exchange: ExchangeDep) -> Response:
+    """Keep a program of one output, with its tensors. It replaces one of that name, atomically."""
+    given = validate(schemas.Deployment, exchange.body.document())
+    if len(outputs := _outputs(given.program)) != 1:
+        raise InvalidArgument(f"the program has {len(outputs)} outputs; a deployed one has one")
+    bindings = [_binding(raw, f"inputs.{slot}", ref) for slot, raw in enumerate(given.inputs)]
+    return exchange.encode(exchange.client.send(commands.Deploy(ref, name, outputs[0], bindings)))
+
+
+@router.delete("/graphs/{graph}/programs/{name}", status_code=204)
+def undeploy(ref: RefDep, name: str, exchange: ExchangeDep) -> None:
+    exchange.client.send(commands.Undeploy(ref, name))
 
 
 def _run(client: Client, graph: GraphRef | None, body: Body) -> Document:
@@ -59,7 +93,7 @@ def _binding(raw: Any, where: str, default: GraphRef | None) -> Binding:
     if "rows" in raw:
         return validate(schemas.RowsInput, raw, f"{where}.").rows
     given = validate(schemas.FieldInput if "field" in raw else schemas.GraphInput, raw, f"{where}.")
-    graph = default if given.graph is None else GraphRef(given.graph, given.id)
+    graph = default if given.graph is None else GraphRef(given.graph, given.id, given.revision)
     if graph is None:
         raise InvalidArgument(f"'{where}.graph' is missing")
     if not isinstance(given, schemas.FieldInput):

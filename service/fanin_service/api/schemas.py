@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, WithJsonSchema
 
 from fanin import codec
 from fanin_service.api import npy
@@ -21,6 +21,7 @@ TENSOR_SCHEMA = {"anyOf": [_LISTS, _TYPED]}
 
 Tensor = Annotated[Any, WithJsonSchema(TENSOR_SCHEMA)]
 Ids = Annotated[Any, WithJsonSchema({"type": "array", "items": {"type": "integer", "minimum": 0}})]
+Nodes = Annotated[Any, WithJsonSchema({"type": "array", "items": {"type": ["integer", "string"]}})]
 Counts = Annotated[
     Any,
     WithJsonSchema(
@@ -29,6 +30,8 @@ Counts = Annotated[
 ]
 EdgeType = Annotated[tuple[str, str, str], Field(strict=False, description="Source type, name, destination type")]
 
+RelationName = str | EdgeType | None
+
 
 class Strict(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid")
@@ -36,8 +39,8 @@ class Strict(BaseModel):
 
 class EdgeSet(Strict):
     format: Literal["coo", "csr", "csc"] = "coo"
-    src: Ids = None
-    dst: Ids = None
+    src: Nodes = None
+    dst: Nodes = None
     indptr: Ids = Field(None, description="By source for csr, by destination for csc")
     indices: Ids = None
     edata: dict[str, Tensor] = {}
@@ -47,6 +50,12 @@ class TypedEdgeSet(EdgeSet):
     etype: EdgeType
 
 
+class BatchSizes(Strict):
+    ntype: str | None = None
+    etype: EdgeType | None = None
+    sizes: list[int]
+
+
 class GraphUpload(EdgeSet):
     """One set of edges, or `relations`."""
 
@@ -54,7 +63,10 @@ class GraphUpload(EdgeSet):
 
     relations: list[TypedEdgeSet] | None = None
     num_nodes: Counts = Field(None, description="A count, [sources, destinations], or an object by node type")
-    keys: Annotated[Any, WithJsonSchema({"type": "array", "items": {"type": ["integer", "string"]}})] = None
+    keyed: bool = Field(False, description="Whether integers in src and dst are keys, as strings always are")
+    keys: Nodes = Field(None, description="Where src and dst are positions: each node's key, or an object by node type")
+    ndata: dict[str, Any] = Field({}, description="Tensors by name, or objects of them by node type")
+    batch_sizes: list[BatchSizes] = []
 
 
 class OperatorCall(Strict):
@@ -64,7 +76,7 @@ class OperatorCall(Strict):
         extra="allow", json_schema_extra={"examples": [{"op": "copy_lhs", "reduce_op": "sum", "lhs_data": [1, 2, 4]}]}
     )
 
-    nodes: Ids = Field(None, description="Return only these nodes' rows")
+    nodes: Nodes = Field(None, description="Return only these nodes' rows")
     store: str | None = Field(None, description="Keep the result as this field, and return nothing")
     dtype: str | None = Field(None, description="For the tensors that name none; by default float32")
 
@@ -77,6 +89,7 @@ class Program(Strict):
 class GraphInput(Strict):
     graph: str | None = Field(None, description="By default the graph in the path")
     id: str | None = None
+    revision: int | None = Field(None, description="Answer 409 if it has had an append, update or removal since")
 
 
 class FieldInput(GraphInput):
@@ -114,6 +127,62 @@ class EdgeSearch(Strict):
     dst: Ids = None
 
 
+class NodeSearch(Strict):
+    ntype: str | None = None
+    nodes: Nodes
+    label: str = Field("'nodes'", max_length=200, description="What errors call them")
+
+
+class FlowRequest(Strict):
+    etype: RelationName = None
+    seeds: Nodes
+    fanout: list[int] = Field(description="For each block, the input layer's first; -1 keeps every edge")
+    seed: int = 0
+
+
+class Edit(Strict):
+    idempotency_key: str | None = Field(None, description="Or the header of that name")
+
+
+class NewEdges(Edit):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"src": [0], "dst": [1], "data": {"weight": [0.5]}}]})
+
+    etype: RelationName = None
+    src: Nodes
+    dst: Nodes
+    data: dict[str, Tensor] = {}
+
+
+class NewNodes(Edit):
+    ntype: str | None = None
+    count: int | None = Field(None, validation_alias=AliasChoices("count", "num_nodes", "num"))
+    keys: Nodes = None
+    data: dict[str, Tensor] = {}
+
+
+class RowUpdate(Edit):
+    ntype: str | None = None
+    nodes: Nodes = None
+    etype: RelationName = None
+    edge_ids: Ids = None
+    data: dict[str, Tensor]
+
+
+class EdgeRemoval(Edit):
+    etype: RelationName = None
+    edge_ids: Ids
+
+
+class Question(Strict):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"nodes": [0]}]})
+
+    nodes: Nodes = Field(None, description="By default, all")
+    fanout: int | list[int] | None = Field(
+        None, description="Sample: one count, or one a layer, the input layer's first"
+    )
+    seed: int = 0
+
+
 class Renewal(Strict):
     graphs: list[str]
 
@@ -122,9 +191,12 @@ class RowsInput(Strict):
     rows: int
 
 
-class ProgramRun(Strict):
+class Deployment(Strict):
     program: Program
     inputs: list[Any] = Field([], description="By slot: a tensor, {graph}, {field} or {rows}")
+
+
+class ProgramRun(Deployment):
     store: list[str] = Field([], description="Names for the last outputs, which are kept rather than returned")
     explain: str | None = None
 
@@ -141,7 +213,21 @@ class Problem(BaseModel):
     retry_after: float | None = Field(None, description="Seconds. Given only if the request was never begun")
 
 
-MODELS = (GraphUpload, Derivation, EdgeSearch, Renewal, OperatorCall, ProgramRun, Problem)
+MODELS = (
+    *(
+        GraphUpload,
+        Derivation,
+        EdgeSearch,
+        NodeSearch,
+        FlowRequest,
+        Renewal,
+        NewEdges,
+        NewNodes,
+        RowUpdate,
+        EdgeRemoval,
+    ),
+    *(OperatorCall, ProgramRun, Deployment, Question, Problem),
+)
 BINARY = {"schema": {"type": "string", "format": "binary"}}
 
 

@@ -46,17 +46,18 @@ def load(
     url: Url = DEFAULT_URL,
     num_nodes: Annotated[int | None, typer.Option(help="Read ids as positions, not as keys.")] = None,
     undirected: Annotated[bool | None, typer.Option("--undirected/--directed", help="Add each edge's reverse.")] = None,
-    columns: Annotated[str | None, typer.Option(help="SOURCE,DESTINATION, by name or from 0.")] = None,
+    columns: Annotated[
+        str | None, typer.Option(help="SOURCE,DESTINATION or HEAD,RELATION,TAIL, by name or from 0.")
+    ] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Take the name from an existing graph.")] = False,
 ) -> None:
-    """Upload an edge list in a text or CSV file."""
-    from fanin.readers import read_edges
-
+    """Upload a graph from a file or a folder, and say how it was read."""
     chosen = uploads.parse_columns(columns) if columns else None
-    table = read_edges(file, num_nodes=num_nodes, undirected=undirected, columns=chosen)
     with fanin.connect(url) as client:
-        graph = client.upload(uploads.from_table(table, name, replace))
-        print(f"{name}: {graph.num_nodes():,} nodes, {graph.num_edges():,} edges\n{table.summary}")
+        graph = client.load_graph(
+            file, name=name, num_nodes=num_nodes, undirected=undirected, columns=chosen, replace=replace
+        )
+        print(f"{name}: {graph.num_nodes():,} nodes, {graph.num_edges():,} edges\n{graph.summary}")
 
 
 @app.command()

@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from fanin import arrays
@@ -13,6 +15,7 @@ from fanin.errors import Conflict, InvalidArgument
 from fanin.ir import Node
 from fanin.ir.rules import parts_of
 from fanin_kernels.target import Target
+from fanin_service.store.field import Field
 from fanin_service.store.graph import StoredGraph
 from fanin_service.store.ingest import members
 from fanin_service.store.lease import Lease
@@ -58,26 +61,54 @@ class Bindings:
     def shape(self, node: Node) -> tuple[int, ...]:
         return node.shape if node.domain is None else (self.count(node.domain), *node.shape)
 
-    def tensor(self, node: Node, on_device: bool = True) -> Tensor:
-        """An input. It is the caller's or the store's, and must not be changed or returned."""
+    def extended(self, more: Sequence[Binding]) -> "Bindings":
+        """With further slots, on the same versions of the graphs."""
+        longer = Bindings(self.target, self._lease, [*self._bindings, *more])
+        longer._graphs = self._graphs
+        return longer
+
+    def revisions(self) -> dict[str, int]:
+        return {name: graph.revision for name, graph in self._graphs.items() if graph.revision}
+
+    def is_field(self, node: Node) -> bool:
+        return isinstance(self._bound(node, object, "a tensor"), FieldRef)
+
+    def source(self, node: Node) -> Tensor | Field:
+        """What an input is bound to, checked, and where it lies. It must not be changed or returned."""
         bound = self._bound(node, object, "a tensor")
+        source: Tensor | Field
         if isinstance(bound, FieldRef):
-            tensor = self._resolve(bound.graph).field(bound)
+            source = self._resolve(bound.graph).field(bound)
         elif isinstance(bound, Tensor):
-            tensor = bound.detach() if bound.requires_grad else bound
+            source = bound.detach() if bound.requires_grad else bound
         elif arrays.is_array(bound):
-            tensor = arrays.to_torch(bound)
+            source = arrays.to_torch(bound)
+        elif callable(bound):  # the rows of a selection
+            source = bound()
         else:
             raise InvalidArgument(f"input {node.attrs['slot']} must be a tensor or a field")
 
-        shape, dtype, domain = tuple(tensor.shape), arrays.dtype_of(tensor), node.domain
+        shape, dtype, domain = tuple(source.shape), arrays.dtype_of(source), node.domain
         if dtype != node.dtype or (shape[1:] if domain else shape) != node.shape or (domain and not shape):
             error = Conflict if isinstance(bound, FieldRef) else InvalidArgument
             wanted = [*(["rows"] if domain else []), *node.shape]
             raise error(f"{node.attrs['label']} is {dtype}{list(shape)}, but the program takes {node.dtype}{wanted}")
         if domain and shape[0] != self.count(domain):
             self.require_rows(node.attrs["label"], shape[0], domain)
-        return self.target.put(tensor) if on_device else tensor
+        return source
+
+    def tensor(self, node: Node, on_device: bool = True) -> Tensor:
+        source = self.source(node)
+        return source.tensor if isinstance(source, Field) else self.target.put(source) if on_device else source
+
+    def rows(self, node: Node, positions: np.ndarray) -> Tensor:
+        """Some of an input's, on the device."""
+        source = self.source(node)
+        if isinstance(source, Field):
+            return source.take(self.target, positions)
+        index = torch.from_numpy(positions).to(source.device) if source.is_cuda else torch.from_numpy(positions)
+        bits = source.view(getattr(torch, node.dtype.removeprefix("u")))
+        return self.target.put(bits.index_select(0, index).view(source.dtype))
 
     def require_rows(self, label: str, rows: int, domain: Node) -> None:
         if rows != (count := self.count(domain)):

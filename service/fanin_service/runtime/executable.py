@@ -26,8 +26,11 @@ class Checks:
 
     def __init__(self, program: Sequence[Node]) -> None:
         nodes = postorder(program)
-        # Segment bounds are read by the host if they are few, so they stay where they are until then.
-        placed = {*program, *(arg for node in nodes if node.op != "segments" for arg in node.args)}
+        # Bounds and ids are read by the host if they are few, so they stay where they are until then.
+        placed = {
+            *program,
+            *(arg for node in nodes if node.op not in ("segments", "pairs", "index") for arg in node.args),
+        }
         self._inputs = [(node, node in placed) for node in nodes if node.op == "input"]
         self._row_checks = [(ROW_CHECKS[node.op], node) for node in nodes if node.op in ROW_CHECKS]
         self._graph = next((node for node in nodes if node.op == "graph"), None)
@@ -38,6 +41,14 @@ class Checks:
         for check, node in self._row_checks:
             check(bound, node)
         return tensors
+
+    def verify(self, bound: Bindings) -> None:
+        """The checks of `inputs`, with nothing moved or merged."""
+        bound.check_references()
+        for node, _ in self._inputs:
+            bound.source(node)
+        for check, node in self._row_checks:
+            check(bound, node)
 
     def free_side(self, bound: Bindings) -> str:
         """Edge results are written fastest from the side that the edges were uploaded in order of."""

@@ -4,28 +4,31 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fanin import arrays, commands
-from fanin.builder import frame_of
+from fanin import arrays
 from fanin.commands import Document, GraphRef, Run
-from fanin.errors import InvalidArgument, quote, require_choice
-from fanin.ir import Node
+from fanin.errors import require_choice
+from fanin.ir import Node, postorder
 from fanin_kernels.cpu import CpuTarget
 from fanin_kernels.target import Target
 from fanin_service import calls
 from fanin_service.compiler import explain
 from fanin_service.compiler.plan import make_plan
+from fanin_service.compiler.selection import Selection
 from fanin_service.runtime import workspace
 from fanin_service.runtime.bindings import Bindings
 from fanin_service.runtime.executable import Checks, Executable, Values
+from fanin_service.runtime.receptive import ReceptiveField
 from fanin_service.runtime.scheduler import Pause, Scheduler, is_small
-from fanin_service.store import parts
-from fanin_service.store.catalog import Catalog
+from fanin_service.runtime.writes import Writes
+from fanin_service.store import footprint, growth, parts, search
+from fanin_service.store.field import Field
 from fanin_service.store.lease import Lease
 
 CACHED_PLANS = 1024
@@ -44,88 +47,149 @@ def _prepared(target: Target, program: tuple[Node, ...], free_side: str) -> tupl
     return executable, workspace.Estimator(executable.plan)
 
 
+class Sampling(NamedTuple):
+    fanout: int | tuple[int, ...]
+    seed: int
+
+
+@functools.lru_cache(CACHED_PLANS)
+def _selection(program: tuple[Node, ...], slots: int) -> Selection | None:
+    selection = Selection(program, slots)
+    return selection if selection.roots else None
+
+
 class Runner:
     """With a scheduler it serves remote callers, whose arrays are its own and whose results go to the host."""
 
-    def __init__(self, catalog: Catalog, scheduler: Scheduler | None) -> None:
-        self._target, self._catalog, self._scheduler = catalog.target, catalog, scheduler
-        self._on_host = isinstance(self._target, CpuTarget)
+    def __init__(self, target: Target, scheduler: Scheduler | None) -> None:
+        self.target, self.scheduler = target, scheduler
+        self._on_host = isinstance(target, CpuTarget)
         self._have_run: weakref.WeakSet[Executable] = weakref.WeakSet()
 
-    def __call__(self, lease: Lease, run: Run) -> Document:
+    def __call__(self, lease: Lease, run: Run, sampling: Sampling | None = None) -> Document:
         if len(run.bindings) > _FEW_BINDINGS:
             lease.hold([binding for binding in run.bindings if isinstance(binding, GraphRef)])
-        bound = Bindings(self._target, lease, run.bindings)
-        checks = _checks(run.outputs)
-        free_side = checks.free_side(bound)
+        bound = Bindings(self.target, lease, run.bindings)
         if run.explain is not None:
-            return {"explain": self._explain(run, bound, free_side)}
-        returned = len(run.outputs) - len(run.store)
-        if run.store:
-            _check_stores(run.store, run.outputs[max(returned, 0) :], bound)
+            return {"explain": self._explain(lease, run, bound)}
+        if not run.store:
+            reply = {"out": self._compute(lease, run, bound, len(run.outputs), sampling)}
+            return reply | {"revisions": revisions} if (revisions := bound.revisions()) else reply
 
-        if lease.is_limited or self._scheduler:
-            results = self._within_limits(lease, run, bound, checks, free_side)
-        else:
-            inputs = checks.inputs(bound)
-            results = _prepared(self._target, run.outputs, free_side)[0].run(bound, inputs)
-        if run.store:
-            graph, stored = bound.graph(run.outputs[-1].rows.args[0]), run.outputs[returned:]
-            keys = [(frame_of(node.rows), name) for node, name in zip(stored, run.store, strict=True)]
-            self._catalog.commit(GraphRef(graph.name, graph.id), dict(zip(keys, results[returned:], strict=True)))
+        returned = len(run.outputs) - len(run.store)
+        writes = Writes(run, bound)
+        results = self._compute(lease, Run((*run.outputs[:returned], *writes.outputs), run.bindings), bound, returned)
+        writes.commit(lease, results[returned:])
         return {"out": results[:returned]}
 
-    def _within_limits(self, lease: Lease, run: Run, bound: Bindings, checks: Checks, free_side: str) -> list[Tensor]:
-        returned = len(run.outputs) - len(run.store)
+    def _compute(
+        self, lease: Lease, run: Run, bound: Bindings, returned: int, sampling: Sampling | None = None
+    ) -> list[Tensor]:
+        program, checks = run.outputs, _checks(run.outputs)
+        selection = _selection(program, len(run.bindings))
+        if selection and selection.outputs:
+            calls.may_block()
+            checks.verify(bound)
+            draws = sampling and search.draws(*sampling, selection.hops)
+            field = ReceptiveField(selection, bound, draws, lease.reserve if self._on_host else lambda nbytes: None)
+            if field.is_complete:
+                return self._execute(lease, selection.outputs, bound.extended(field.bindings()), returned, None)
+
+        if not lease.is_limited and not self.scheduler:
+            inputs = checks.inputs(bound)
+            return _prepared(self.target, program, checks.free_side(bound))[0].run(bound, inputs)
+        self._merge(lease, program, bound)
         given = [] if self._on_host else [x for x in run.bindings if arrays.is_array(x) and not _is_on_gpu(x)]
         lease.reserve(uploaded := sum(x.nbytes for x in given))
         inputs = checks.inputs(bound)
-        if self._scheduler and all(node.op == "input" for node in run.outputs):
-            return self._pass_through(lease, run, inputs, uploaded)
+        if self.scheduler and all(node.op == "input" for node in program):
+            return self._pass_through(lease, run, inputs, returned, uploaded)
+        return self._execute(lease, program, bound, returned, inputs)
 
-        executable, estimate = _prepared(self._target, run.outputs, free_side)
+    def _merge(self, lease: Lease, program: tuple[Node, ...], bound: Bindings) -> None:
+        """Appends and updates that a full pass needs merged: within the limit, and not on the device's turn."""
+        bound.check_references()
+        if not bound.revisions():
+            return
+        merges: dict[Callable[[], object], int] = {}
+        for node in postorder(program):
+            if node.op == "input" and node.domain and node.rows.op in ("nodes", "edges"):
+                if bound.is_field(node) and isinstance(field := bound.source(node), Field) and not field.is_merged:
+                    merges[functools.partial(getattr, field, "tensor")] = field.nbytes
+            elif node.op == "relation" and not growth.is_whole(
+                edges := bound.graph(node.args[0]).edges(node.attrs["etype"])
+            ):
+                size = footprint.of_relation(self.target, edges.num_edges, edges.counts.values())
+                merges[functools.partial(growth.whole, edges)] = size
+        for merge, size in merges.items():
+            calls.may_block()
+            lease.reserve(size)
+            with calls.timed("merge"):
+                self.scheduler.build(merge, size) if self.scheduler else merge()
+
+    def _execute(
+        self, lease: Lease, program: tuple[Node, ...], bound: Bindings, returned: int, inputs: Values | None
+    ) -> list[Tensor]:
+        """With no `inputs`, they are a selection's, and are taken when the device is ours."""
+        checks = _checks(program)
+        executable, estimate = _prepared(self.target, program, checks.free_side(bound))
+        if not lease.is_limited and not self.scheduler:
+            return executable.run(bound, checks.inputs(bound))
+        if inputs is None:
+            self._merge(lease, program, bound)
         needs = estimate(bound)
-        lease.reserve(needs.peak)
-        if self._scheduler is None:
-            return executable.run(bound, inputs)
+        lease.reserve(needs.peak + (needs.inputs if inputs is None else 0))
 
-        def execute(pause: Pause) -> list[Tensor]:
-            results = executable.run(bound, inputs, pause)
-            if self._target.device.type == "cuda":  # so that a fault fails this request, and nothing is stored
-                torch.cuda.current_stream(self._target.device).synchronize()
+        def execute(pause: Pause | None) -> list[Tensor]:
+            results = executable.run(bound, checks.inputs(bound) if inputs is None else inputs, pause)
+            if pause and self.target.device.type == "cuda":  # so that a fault fails this request, and nothing is stored
+                torch.cuda.current_stream(self.target.device).synchronize()
             return results
 
+        if self.scheduler is None:
+            return execute(None)
         if not is_small(needs.moved) or executable not in self._have_run:  # a first run can still compile
             calls.may_block()
         calls.hold(sum(needs.outputs[:returned]))
-        results = self._scheduler.run(execute, needs.moved)
+        results = self.scheduler.run(execute, needs.moved)
         self._have_run.add(executable)
         return [x.cpu() for x in results[:returned]] + results[returned:]
 
-    def _pass_through(self, lease: Lease, run: Run, inputs: Values, uploaded: int) -> list[Tensor]:
+    def _pass_through(self, lease: Lease, run: Run, inputs: Values, returned: int, uploaded: int) -> list[Tensor]:
         """An upload or a download needs no kernel. Nor a copy, since a transport changes nothing that it is given."""
-        returned = len(run.outputs) - len(run.store)
         tensors = [inputs[node] for node in run.outputs]
         if not is_small(sum(x.nbytes for x in tensors)):
             calls.may_block()
         lease.reserve(max(0, sum(x.nbytes for x in tensors[returned:]) - uploaded))
         calls.hold(sum(x.nbytes for x in tensors[:returned]))
-        is_fresh = len(run.store) == 1 and _fills_its_buffer(run.bindings[run.outputs[-1].attrs["slot"]])
-        keep = functools.partial(parts.adopt, self._target) if is_fresh or uploaded else self._target.copy
+        is_fresh = len(tensors) == returned + 1 and _fills_its_buffer(run.bindings[run.outputs[-1].attrs["slot"]])
+        keep = functools.partial(parts.adopt, self.target) if is_fresh or uploaded else self.target.copy
 
         def move() -> list[Tensor]:
             return [x.cpu() for x in tensors[:returned]] + [keep(x) for x in tensors[returned:]]
 
-        assert self._scheduler is not None
-        return self._scheduler.build(move, sum(x.nbytes for x in tensors[returned:]))
+        assert self.scheduler is not None
+        return self.scheduler.build(move, sum(x.nbytes for x in tensors[returned:]))
 
-    def _explain(self, run: Run, bound: Bindings, free_side: str) -> str:
+    def _explain(self, lease: Lease, run: Run, bound: Bindings) -> str:
         calls.may_block()
         require_choice("explain: 'form'", run.explain, ["text", "dot", "source"])
-        plan = make_plan(run.outputs, free_side)
+        program, selection, heading = run.outputs, _selection(run.outputs, len(run.bindings)), []
+        if selection and not selection.outputs:
+            heading = [f"full pass: {selection.obstacle}"]
+        elif selection:
+            field = ReceptiveField(selection, bound, None, lease.reserve if self._on_host else lambda nbytes: None)
+            heading = [field.summary()]
+            if field.is_complete:
+                program, bound = selection.outputs, bound.extended(field.bindings())
+        plan = make_plan(program, _checks(program).free_side(bound))
         if run.explain == "source":
-            return explain.as_source(plan, self._target)
-        return (explain.as_dot if run.explain == "dot" else explain.as_text)(plan, bound.count)
+            return explain.as_source(plan, self.target)
+        return (
+            explain.as_dot(plan, bound.count)
+            if run.explain == "dot"
+            else "\n".join([*heading, explain.as_text(plan, bound.count)])
+        )
 
 
 def _fills_its_buffer(binding: object) -> bool:
@@ -141,14 +205,3 @@ def _fills_its_buffer(binding: object) -> bool:
 
 def _is_on_gpu(array: arrays.Array) -> bool:
     return isinstance(array, Tensor) and array.is_cuda
-
-
-def _check_stores(names: Sequence[str], nodes: Sequence[Node], bound: Bindings) -> None:
-    if len(names) != len(nodes):
-        raise InvalidArgument(f"'store' has {len(names)} names, but the program has {len(nodes)} outputs")
-    for name, node in zip(names, nodes, strict=True):
-        commands.check_name(name, "field")
-        if node.domain is None or node.domain.op not in ("nodes", "edges"):
-            raise InvalidArgument(f"the field {quote(name)} needs one row for each node or each edge of a graph")
-    if len(graphs := {bound.graph(node.rows.args[0]).name for node in nodes}) > 1:
-        raise InvalidArgument(f"'store' writes to the graphs {quote(sorted(graphs))}; a write is atomic on one only")

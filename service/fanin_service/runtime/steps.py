@@ -28,7 +28,7 @@ STEPS: dict[str, Callable[..., Any]] = {}
 
 # Results that share memory with their first argument, and results that the run does not own.
 VIEWS = frozenset(["align", "as_parameter", "as_rows", "reshape"])
-BORROWED = frozenset(["input", "endpoints", "edge_order", "slice", "part_rows", "permute", "expand"])
+BORROWED = frozenset(["input", "endpoints", "edge_order", "slice", "part_rows", "first_rows", "permute", "expand"])
 
 
 def step(function: Function) -> Function:
@@ -239,6 +239,11 @@ def _join_rows(bound: Bindings, node: Node, *parts: Tensor) -> Tensor:
 @step
 def _part_rows(bound: Bindings, node: Node, x: Tensor) -> Tensor:
     return x.narrow(0, bound.starts(node.args[0].rows)[node.attrs["part"]], bound.count(node.rows))
+
+
+@step
+def _first_rows(bound: Bindings, node: Node, x: Tensor) -> Tensor:
+    return x.narrow(0, 0, bound.count(node.rows))
 
 
 def _same(bound: Bindings, node: Node, x: Tensor) -> Tensor:

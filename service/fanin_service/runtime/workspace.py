@@ -22,6 +22,7 @@ class Needs(NamedTuple):
     peak: int
     moved: int  # bytes that the steps read and write, as a measure of their time
     outputs: tuple[int, ...]
+    inputs: int  # those with plain rows, as a selection's are
 
 
 def nbytes(bound: Bindings, node: Node) -> int:
@@ -78,7 +79,9 @@ def _simulate(plan: Plan, bound: Bindings, built: frozenset[Node]) -> Needs:
         if node not in owner or owner[node] in seen or _is_strided(node):  # it is copied on the way out
             live += count
         seen.add(owner.get(node))
-    return Needs(max(peak, live), moved + sum(outputs), outputs)
+    given = [step for step in plan.steps if isinstance(step, Node) and step.op == "input" and step.domain]
+    inputs = sum(nbytes(bound, node) for node in given if node.rows.op not in ("nodes", "edges"))
+    return Needs(max(peak, live), moved + sum(outputs), outputs, inputs)
 
 
 def _is_view(node: Node) -> bool:
@@ -88,7 +91,7 @@ def _is_view(node: Node) -> bool:
 def _is_strided(node: Node) -> bool:
     while node.op in steps.VIEWS:
         node = node.args[0]
-    return node.op in steps.BORROWED and node.op != "input"
+    return node.op in steps.BORROWED and node.op not in ("input", "first_rows")
 
 
 def _size(bound: Bindings, node: Node) -> int:

@@ -1,24 +1,30 @@
 """The graphs that an engine holds, by name. With a data directory, a write is on disk before it can be seen."""
 
 import contextlib
+import dataclasses
+import functools
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from torch import Tensor
-
-from fanin.commands import Document, FieldRef, Frame, GraphRef, is_named
+from fanin.commands import Document, GraphRef, is_named
 from fanin.errors import Conflict, NotFound, Unavailable, quote
 from fanin_kernels.target import Target
 from fanin_service import calls
-from fanin_service.store import footprint, parts
+from fanin_service.store import files, footprint, manifest, parts
+from fanin_service.store.changes import Change
 from fanin_service.store.directory import DataDirectory, Unreadable, folder_name
 from fanin_service.store.entry import Entry, Saved, damaged, report_damage
+from fanin_service.store.files import Damaged, PartFile
 from fanin_service.store.graph import StoredGraph
+from fanin_service.store.journal import Record
+from fanin_service.store.manifest import Manifest
 from fanin_service.store.memory import Ledger
 from fanin_service.store.spill import Spill
+
+_LEAST_JOURNAL = 2**24
 
 
 class Catalog:
@@ -42,8 +48,9 @@ class Catalog:
                 report_damage(found.name, found.problem)
             else:
                 entry = self._entries[found.description["name"]] = self._new_entry(found.description["name"])
-                entry.rest(*found)
-                entry.check_files()
+                entry.rest(found.description, found.files)
+                entry.journal = found.journal
+                entry.recover()
 
     def close(self) -> None:
         self._closed, self._entries = True, {}
@@ -85,7 +92,7 @@ class Catalog:
         with entry.lock:
             if not replace:
                 self.check_free(graph.name)
-            self._save(graph.description, {}, graph, publish)
+            self._save(entry, graph.description, graph, set(), publish)
         return entry
 
     def remove(self, ref: GraphRef) -> None:
@@ -99,38 +106,53 @@ class Catalog:
             else:
                 self._retire(ref.name, None)
 
-    def commit(self, ref: GraphRef, fields: Mapping[tuple[Frame, str], Tensor]) -> None:
-        """Set fields of a graph that a lease holds: all of them, or none."""
+    def update(self, ref: GraphRef, change_for: Callable[[StoredGraph], Change | None]) -> StoredGraph:
+        """Change a graph that a lease holds, from its latest version: wholly, or not at all."""
         with self._lock_of(ref.name):
             entry = self.find(ref)
-            assert entry.graph is not None
-            graph, changed = entry.graph.with_fields(fields), {parts.Key("field", *key) for key in fields}
-            kept = {key: part for key, part in entry.intact().items() if key not in changed}
-            self._save(graph.description, kept, graph, lambda saved: entry.install(graph, saved))
+            before = entry.graph
+            assert before is not None
+            if (change := change_for(before)) is None:
+                return before
+            graph, replaced, deltas = change.apply(self.target, before), change.replaced(before), change.deltas(before)
+            if replaced or not self._takes_record(entry):
+                publish = functools.partial(entry.install, graph)
+                self._save(entry, graph.description, graph, replaced | deltas.keys(), publish, not replaced)
+            else:
+                self._append(entry, Record(manifest.lasting(graph.description), deltas))
+                entry.install(graph, entry.saved)
+            return graph
 
-    def delete_field(self, field: FieldRef) -> None:
-        """The graph need not be on the device, so one that no longer fits, or has a damaged field, can be mended."""
-        with self._lock_of(field.graph.name):
-            entry, key = self.find(field.graph), parts.Key("field", field.frame, field.name)
+    def delete_part(self, ref: GraphRef, key: parts.Key) -> None:
+        """A field or a program. The graph can be off the device, so one that is too large or damaged is mended."""
+        with self._lock_of(ref.name):
+            entry, listing = self.find(ref), f"{key.kind}s"
+            entry.check_writable()
             before = entry.description
-            fields = [each for each in before["fields"] if parts.Key.of_field(each) != key]
-            if len(fields) == len(before["fields"]):
-                names = [each["name"] for each in fields if parts.frame_in(each) == field.frame]
-                raise NotFound(f"there is no field {quote(field.name)}; there are {quote(names)}")
-            freed = footprint.of_fields(before["fields"]) - footprint.of_fields(fields)
-            after = before | {"fields": fields, "version": before["version"] + 1, "bytes": before["bytes"] - freed}
-            after.pop("damage", None)
+            siblings = [each for each in before[listing] if key.frame is None or parts.frame_in(each) == key.frame]
+            doomed = next((each for each in siblings if each["name"] == key.name), None)
+            if doomed is None:
+                names = [each["name"] for each in siblings]
+                raise NotFound(f"there is no {key.kind} {quote(key.name)}; there are {quote(names)}")
+            after: Document = manifest.lasting(before) | {
+                listing: [each for each in before[listing] if each is not doomed]
+            }
+            after |= {"version": before["version"] + 1, "bytes": before["bytes"] - footprint.of_part(doomed)}
 
             def publish(saved: Saved) -> None:
-                if entry.graph is None:
+                if (graph := entry.graph) is None:
                     entry.rest(after, saved)
                     entry.check_files()
                 else:
-                    entry.install(entry.graph.with_fields({(field.frame, field.name): None}), saved)
+                    fields = {name: x for name, x in graph.fields.items() if parts.Key("field", *name) != key}
+                    programs = {
+                        name: x for name, x in graph.programs.items() if parts.Key("program", None, name) != key
+                    }
+                    entry.install(
+                        dataclasses.replace(graph, fields=fields, programs=programs, version=after["version"]), saved
+                    )
 
-            self._save(
-                after, {other: part for other, part in entry.intact().items() if other != key}, entry.graph, publish
-            )
+            self._save(entry, after, entry.graph, {key}, publish)
         if self.ledger:
             self.ledger.recount(entry)
 
@@ -149,26 +171,55 @@ class Catalog:
             self._retire(name, None)
         return len(expired)
 
-    def _save(
-        self,
-        description: Document,
-        kept: Mapping[parts.Key, Any],
-        graph: StoredGraph | None,
-        publish: Callable[[Saved], None],
-    ) -> None:
-        spare = kept
+    def _takes_record(self, entry: Entry) -> bool:
+        """A journal grows until it weighs as much as the graph, so rewriting that costs each change a fixed share."""
+        if entry.journal is None:
+            return False
+        stored = sum(part.size for part in entry.saved.values() if isinstance(part, PartFile))
+        return entry.journal.weight < max(stored, _LEAST_JOURNAL) and entry.journal.is_intact()
 
-        def extract(key: parts.Key) -> Document:
-            return parts.extract(graph, key) if graph else spare[key].read()
-
+    def _append(self, entry: Entry, record: Record) -> None:
         self._check_open()
         calls.check()
+        assert entry.journal is not None
+        with calls.timed("disk"), files.writing(f"changing the graph {quote(entry.name)}"):
+            entry.journal = entry.journal.appended(record)
+
+    def _save(
+        self,
+        entry: Entry,
+        description: Document,
+        graph: StoredGraph | None,
+        changed: set[parts.Key],
+        publish: Callable[[Saved], None],
+        fold_journal: bool = False,
+    ) -> None:
+        """Write the changed parts and a manifest. To fold the journal is to write all that it has changed, too."""
+        self._check_open()
+        calls.check()
+        kept = {key: part for key, part in entry.intact().items() if key not in changed}
         if self._directory is None or not is_named(description["name"]):
             publish(kept)
             return
-        kept = {key: part for key, part in kept.items() if self._directory.holds(part)}
+        journal = entry.journal
+        if journal and graph and (fold_journal or not journal.is_intact()):
+            kept, journal = {key: part for key, part in kept.items() if key not in journal.changed}, None
+        on_disk = {
+            key: part for key, part in kept.items() if isinstance(part, PartFile) and self._directory.holds(part)
+        }
+
+        def extract(key: parts.Key) -> Document:
+            try:
+                return parts.extract(graph, key) if graph else entry.reader()(key)
+            except Damaged as damage:
+                raise damaged(entry.name, str(damage)) from None
+
+        def published(saved: Manifest) -> None:
+            entry.journal = saved.journal
+            publish(saved.files)
+
         with calls.timed("disk"):
-            self._directory.save(description, kept, extract, publish)
+            self._directory.save(description, on_disk, journal, extract, published)
 
     def _retire(self, name: str, successor: Entry | None) -> None:
         old = self._entries.get(name)

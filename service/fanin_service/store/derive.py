@@ -8,16 +8,17 @@ from torch import Tensor
 
 from fanin import arrays, commands
 from fanin.commands import BIPARTITE, HOMOGENEOUS, DeriveGraph, Frame
-from fanin.errors import InvalidArgument, ResourceExhausted, quote, require_choice
+from fanin.errors import InvalidArgument, quote, require_choice
 from fanin.ir.rules import EdgeType
 from fanin_kernels import device_structure, sparse
 from fanin_kernels.target import Target
-from fanin_service.store.graph import Field, StoredGraph, new_identity
+from fanin_service.store.field import Field
+from fanin_service.store.graph import StoredGraph, new_identity
+from fanin_service.store.ingest import check_batch
+from fanin_service.store.keys import Receipts
 from fanin_service.store.relation import Relation
 
 Reserve = Callable[[int], None]
-
-MAX_BATCH_SIZES = 2**20  # they are part of the description, which every call may read
 
 
 def derive(
@@ -40,8 +41,12 @@ def derive(
         id=graph_id,
         version=1,
         relations=dict(sorted(result.relations.items())),
-        fields={key: Field(field.tensor, 1) for key, field in result.fields.items()},
+        fields={key: field.as_of(1) for key, field in result.fields.items()},
         bundles={},
+        programs={},
+        receipts=Receipts(),
+        revision=min(1, result.revision),  # it may share a field that is yet to be merged
+        renumbered=0,
     )
 
 
@@ -51,7 +56,8 @@ def _only(graph: StoredGraph, etypes: Sequence[EdgeType] | None) -> StoredGraph:
     frames: set[Frame] = {*etypes, *(ntype for src, _, dst in etypes for ntype in (src, dst))}
     return dataclasses.replace(
         graph,
-        relations={etype: graph.relation(etype) for etype in etypes},
+        relations={etype: graph.edges(etype) for etype in etypes},
+        keys={ntype: keys for ntype, keys in graph.keys.items() if ntype in frames},
         num_nodes={ntype: count for ntype, count in graph.num_nodes.items() if ntype in frames},
         fields={key: field for key, field in graph.fields.items() if key[0] in frames},
     )
@@ -63,7 +69,7 @@ def _reverse(target: Target, command: DeriveGraph, reserve: Reserve, graph: Stor
 
     return dataclasses.replace(
         graph,
-        relations={etype[::-1]: relation.reversed() for etype, relation in graph.relations.items()},
+        relations={etype[::-1]: graph.relation(etype).reversed() for etype in graph.relations},
         fields={(turned(frame), name): field for (frame, name), field in graph.fields.items()},
         batch_sizes={turned(frame): sizes for frame, sizes in graph.batch_sizes.items()},
     )
@@ -90,11 +96,7 @@ def _add_self_loop(target: Target, command: DeriveGraph, reserve: Reserve, graph
 def _batch(target: Target, command: DeriveGraph, reserve: Reserve, *graphs: StoredGraph) -> StoredGraph:
     first = graphs[0]
     members = sum(len(next(iter(graph.batch_sizes.values()), [1])) for graph in graphs)
-    if members * (len(first.num_nodes) + len(first.relations)) > MAX_BATCH_SIZES:
-        raise ResourceExhausted(
-            f"batch: {members:,} graphs, counted once for each node type and relation, "
-            f"pass the limit of {MAX_BATCH_SIZES:,}"
-        )
+    check_batch(members, len(first.num_nodes) + len(first.relations))
     for position, graph in enumerate(graphs):
         if differences := _schema(graph) ^ _schema(first):
             raise InvalidArgument(f"batch: graphs 0 and {position} differ in {quote(sorted(differences))}")
@@ -106,7 +108,7 @@ def _batch(target: Target, command: DeriveGraph, reserve: Reserve, *graphs: Stor
     def relation(etype: EdgeType) -> Relation:
         ends = {"src": etype[0], "dst": etype[2]}
         shifts = [{side: start[ntype] for side, ntype in ends.items()} for start in starts]
-        parts = [(graph.relations[etype], shift) for graph, shift in zip(graphs, shifts, strict=True)]
+        parts = [(graph.relation(etype), shift) for graph, shift in zip(graphs, shifts, strict=True)]
         return Relation.joined({side: num_nodes[ntype] for side, ntype in ends.items()}, parts).with_both_sides()
 
     def field(key: tuple[Frame, str]) -> Field:
@@ -119,15 +121,13 @@ def _batch(target: Target, command: DeriveGraph, reserve: Reserve, *graphs: Stor
         num_nodes=num_nodes,
         relations={etype: relation(etype) for etype in first.relations},
         fields={key: field(key) for key in first.fields},
-        keys=None,
+        keys={},
         batch_sizes={f: [n for g in graphs for n in g.batch_sizes.get(f, [g.count(f)])] for f in frames},
     )
 
 
 def _schema(graph: StoredGraph) -> set[str]:
-    fields = (
-        f"{name}: {f.tensor.dtype}{list(f.tensor.shape[1:])} on {frame}" for (frame, name), f in graph.fields.items()
-    )
+    fields = (f"{name}: {f.dtype}{list(f.shape[1:])} on {frame}" for (frame, name), f in graph.fields.items())
     return {*graph.num_nodes, *map(str, graph.relations), *fields}
 
 
@@ -162,7 +162,7 @@ def _sum(target: Target, command: DeriveGraph, reserve: Reserve, *graphs: Stored
 def _sole_relation(name: str, graph: StoredGraph) -> tuple[EdgeType, Relation]:
     if len(graph.relations) != 1:
         raise InvalidArgument(f"{name} needs a graph of one relation, but got {quote(list(graph.relations))}")
-    return next(iter(graph.relations.items()))
+    return next((etype, graph.relation(etype)) for etype in graph.relations)
 
 
 def _csr(relation: Relation) -> tuple[Tensor, Tensor]:

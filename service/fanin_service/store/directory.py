@@ -1,12 +1,13 @@
 """The data directory. A write is published by one rename, after everything that it names is on disk.
 
     fanin.lock                    held by the one engine that uses the directory
-    graphs/<hash of the name>/    a manifest, and the files that it names
+    graphs/<hash of the name>/    a manifest, and the files and the journal that it names
     .fanin-scratch/               graphs on their way in or out, and evicted unnamed ones; emptied at each start
 
 Writes to one graph must not overlap. Those to different graphs may.
 """
 
+import dataclasses
 import fcntl
 import hashlib
 import os
@@ -21,6 +22,7 @@ from fanin.commands import Document
 from fanin.errors import Conflict, InvalidArgument, Unavailable, quote
 from fanin_service.store import files, manifest, parts
 from fanin_service.store.files import Damaged, PartFile
+from fanin_service.store.journal import Journal
 from fanin_service.store.manifest import Manifest
 
 _FOLDER_NAME = re.compile(r"[0-9a-f]{32}")
@@ -65,8 +67,8 @@ class DataDirectory:
     def close(self) -> None:
         self._lock.close()
 
-    def holds(self, part: object) -> bool:
-        return isinstance(part, PartFile) and part.path.parent.parent == self._graphs
+    def holds(self, part: PartFile) -> bool:
+        return part.path.parent.parent == self._graphs
 
     def scan(self) -> Iterator[Manifest | Unreadable]:
         """Every stored graph. Files that an interrupted write left behind are removed."""
@@ -82,7 +84,7 @@ class DataDirectory:
                 yield Unreadable(folder.name, name if name and folder_name(name) == folder.name else None, str(damage))
             else:
                 # A graph that lacks a file is left whole, for whoever comes to mend it.
-                if all(file.path.exists() for file in found.files.values()):
+                if all(path.exists() for path in found.paths()):
                     _sweep(folder, found)
                 yield found
 
@@ -90,26 +92,34 @@ class DataDirectory:
         self,
         description: Document,
         kept: Mapping[parts.Key, PartFile],
+        journal: Journal | None,
         extract: Callable[[parts.Key], Document],
-        published: Callable[[Mapping[parts.Key, PartFile]], None],
+        published: Callable[[Manifest], None],
     ) -> None:
         """Publish a version of a graph, writing only the parts that are not `kept`.
 
         Args:
-            published: Given all its files once a restart would find them, even if the last sync then failed.
+            journal: What the kept parts have gained since they were written. Without one, a new one is begun.
+            published: Called once a restart would find it, even if the last sync then failed.
         """
         home = self._graphs / folder_name(description["name"])
         # A new graph is made in scratch, so a folder in graphs/ with no manifest is always damage, never debris.
         folder = home if home.is_dir() else self.scratch / secrets.token_hex(12)
         written: dict[parts.Key, PartFile] = {}
+        begun = None
         with files.writing(f"storing the graph {quote(description['name'])}"):
             try:
                 folder.mkdir(exist_ok=True)
                 for key in parts.keys_of(description):
                     if key not in kept:
                         written[key] = PartFile.write(folder, extract(key), durable=True)
-                placed = {key: PartFile(home / file.path.name, file.size, file.crc32) for key, file in written.items()}
-                saved = Manifest(description, {**kept, **placed})
+                placed = {
+                    key: dataclasses.replace(file, path=home / file.path.name, version=description["version"])
+                    for key, file in written.items()
+                }
+                if journal is None:
+                    journal = Journal(home / (begun := Journal.create(folder).path).name)
+                saved = Manifest(description, {**kept, **placed}, journal)
                 files.write_file(folder / _DRAFT, [saved.encode()], durable=True)
                 files.sync_folder(folder)
                 (folder / _DRAFT).replace(folder / manifest.NAME)
@@ -117,15 +127,15 @@ class DataDirectory:
                     files.sync_folder(folder)
                     folder.rename(home)
             except BaseException:
-                for file in written.values():
-                    files.discard(file.path)
+                for path in filter(None, [*(file.path for file in written.values()), begun]):
+                    files.discard(path)
                 if folder != home:
                     shutil.rmtree(folder, ignore_errors=True)
                 raise
             try:
                 files.sync_folder(home if folder == home else self._graphs)
             finally:
-                published(saved.files)
+                published(saved)
         _sweep(home, saved)
 
     def delete(self, name: str, published: Callable[[], None]) -> None:
@@ -141,7 +151,7 @@ class DataDirectory:
 
 
 def _sweep(folder: Path, current: Manifest) -> None:
-    named = {file.path.name for file in current.files.values()}
+    named = {path.name for path in current.paths()}
     for name in os.listdir(folder):
         if name == _DRAFT or (manifest.PART_NAME.fullmatch(name) and name not in named):
             files.discard(folder / name)

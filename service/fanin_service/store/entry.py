@@ -3,7 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -15,6 +16,7 @@ from fanin_kernels.target import Target
 from fanin_service.store import files, parts
 from fanin_service.store.files import Damaged, PartFile
 from fanin_service.store.graph import StoredGraph
+from fanin_service.store.journal import Journal
 from fanin_service.store.spill import HostPart, Part, Spill
 
 Saved = Mapping[parts.Key, Part]
@@ -30,10 +32,12 @@ class Entry:
         self.lock, self.loading = lock, threading.Lock()
         self.graph: StoredGraph | None = None  # while it is on the device
         self.saved: Saved = {}  # the parts that are held off the device too
+        self.journal: Journal | None = None  # and what those have gained since
         self.description: Document = {}
         self.gone = False  # deleted or replaced
         self.touched = time.monotonic()
         self._notes = notes
+        self._journal_damage: Damaged | None = None
 
     @property
     def name(self) -> str:
@@ -51,6 +55,26 @@ class Entry:
         """With the bytes as they are now: a graph grows as kernels ask for more forms of it."""
         graph, description = self.graph, self.description
         return description if graph is None else description | {"bytes": graph.nbytes}
+
+    def recover(self) -> None:
+        """Take the description from the journal's last record, if that is later than the manifest."""
+        try:
+            self.journal, latest = self.journal.recovered() if self.journal else (None, None)
+        except Damaged as damage:
+            self._journal_damage = damage
+            self._report(damage)
+            return
+        if latest and latest["version"] > self.description["version"]:
+            self.rest(latest, self.saved)
+        self.check_files()
+
+    def check_writable(self) -> None:
+        """A manifest written over a damaged journal would hide that changes were lost."""
+        if self._journal_damage:
+            self._journal_damage = None
+            self.recover()
+        if self._journal_damage:
+            raise damaged(self.name, str(self._journal_damage))
 
     def check_files(self) -> None:
         try:
@@ -72,9 +96,24 @@ class Entry:
                 del kept[key]
         return kept
 
+    def reader(self) -> Callable[[parts.Key], Document]:
+        """Of the parts as they are now, while it is off the device."""
+        deltas: dict[parts.Key, list[tuple[int, Document]]] = defaultdict(list)
+        for record in self.journal.records() if self.journal else ():
+            for key, delta in record.deltas.items():
+                deltas[key].append((record.description["version"], delta))
+
+        def read(key: parts.Key) -> Document:
+            part = self.saved.get(key)
+            later = [delta for version, delta in deltas.pop(key, ()) if part is None or version > part.version]
+            return parts.replay(self.description, key, part.read() if part else None, later)
+
+        return read
+
     def load(self, target: Target) -> None:
+        self.check_writable()
         try:
-            self.install(parts.assemble(target, self.description, lambda key: self.saved[key].read()), self.saved)
+            self.install(parts.assemble(target, self.description, self.reader()), self.saved)
         except Damaged as damage:
             self._report(damage)
             raise damaged(self.name, str(damage)) from None
@@ -82,11 +121,11 @@ class Entry:
     def save_off_device(self, target: Target, spill: Spill) -> None:
         assert self.graph is not None
         on_host = not isinstance(target, CpuTarget) and self.graph.nbytes * _HOST_SHARE < host_memory.available()
-        keep = HostPart if on_host else spill.write
+        keep, version = HostPart if on_host else spill.write, self.graph.version
         self.saved = self.intact()
         missing = [key for key in parts.keys_of(self.description) if key not in self.saved]
         with files.writing(f"moving the graph {quote(self.name)} off the device to make room"):
-            self.saved = {**self.saved, **{key: keep(parts.extract(self.graph, key)) for key in missing}}
+            self.saved = {**self.saved, **{key: keep(parts.extract(self.graph, key), version) for key in missing}}
 
     def _report(self, damage: Damaged) -> None:
         if self.description.get("damage") != str(damage):

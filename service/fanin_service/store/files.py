@@ -27,6 +27,7 @@ class PartFile:
     path: Path
     size: int
     crc32: int
+    version: int = 0  # of the graph that it was written from; the journal has what came later
 
     @classmethod
     def write(cls, folder: Path, part: Document, *, durable: bool) -> "PartFile":
@@ -35,32 +36,33 @@ class PartFile:
         return cls(path, encoded.size, write_file(path, encoded.slices(), durable=durable))
 
     def check_size(self) -> None:
-        with self._reading():
+        with reading(self.path):
             if (size := self.path.stat().st_size) != self.size:
-                raise Damaged(f"{self._shown} has {size:,} bytes, but {self.size:,} were written")
+                raise Damaged(f"{shown(self.path)} has {size:,} bytes, but {self.size:,} were written")
 
     def read(self) -> Document:
         self.check_size()
         data = host_memory.buffer(self.size)
-        with self._reading(), self.path.open("rb") as file:
+        with reading(self.path), self.path.open("rb") as file:
             intact = file.readinto(data) == self.size and zlib.crc32(data) == self.crc32
         if not intact:
-            raise Damaged(f"{self._shown} does not match its checksum")
+            raise Damaged(f"{shown(self.path)} does not match its checksum")
         try:
             return codec.decode(data)
         except InvalidArgument as error:
-            raise Damaged(f"{self._shown} cannot be read: {error}") from None
+            raise Damaged(f"{shown(self.path)} cannot be read: {error}") from None
 
-    @property
-    def _shown(self) -> str:
-        return "/".join(self.path.parts[-3:])
 
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise Damaged(f"{self._shown} cannot be read: {error.strerror}") from None
+def shown(path: Path) -> str:
+    return "/".join(path.parts[-3:])
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Damaged(f"{shown(path)} cannot be read: {error.strerror}") from None
 
 
 def write_file(path: Path, pieces: Iterable[bytes | memoryview], *, durable: bool) -> int:

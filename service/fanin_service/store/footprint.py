@@ -3,10 +3,9 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-import torch
-
 from fanin import arrays
 from fanin.commands import MAX_COUNT, CreateGraph, DeriveGraph, Document
+from fanin.ir import dtypes
 from fanin.ir.rules import EdgeType
 from fanin_kernels import adjacency
 from fanin_kernels.target import Target
@@ -31,7 +30,8 @@ def of_upload(target: Target, command: CreateGraph) -> int:
                 needed = len(ids) if edges.format != "coo" and position == 0 else _count_of(ids)
                 counts[ntype] = max(needed, counts.get(ntype, 0))
     sizes = {etype: len(edges.arrays[1]) for etype, edges in command.relations.items()}
-    fields = sum(data.nbytes for edges in command.relations.values() for data in edges.data.values())
+    frames = [*command.ndata.values(), *(edges.data for edges in command.relations.values())]
+    fields = sum(array.nbytes for data in frames for array in data.values())
     return _of_structure(target, counts, sizes) + fields
 
 
@@ -44,8 +44,13 @@ def of_description(target: Target, description: Document) -> int:
     return max(structure, description["bytes"])
 
 
-def of_fields(described: Iterable[Document]) -> int:
-    return sum(math.prod(field["shape"]) * getattr(torch, field["dtype"]).itemsize for field in described)
+def of_part(described: Document) -> int:
+    """A field's, or a program's."""
+    return (
+        described["bytes"]
+        if "bytes" in described
+        else math.prod(described["shape"]) * dtypes.itemsize(described["dtype"])
+    )
 
 
 def of_derivation(target: Target, command: DeriveGraph, graphs: Sequence[StoredGraph]) -> int:
@@ -61,7 +66,7 @@ def of_derivation(target: Target, command: DeriveGraph, graphs: Sequence[StoredG
         for (frame, name), field in graph.fields.items():
             if command.keeps(frame, name):
                 added = 0 if isinstance(frame, str) else loops
-                total += field.tensor.nbytes + added * field.tensor.itemsize * math.prod(field.tensor.shape[1:])
+                total += field.nbytes + added * field.row_bytes
     return total
 
 

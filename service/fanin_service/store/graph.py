@@ -6,13 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-from torch import Tensor
-
 from fanin import arrays
-from fanin.commands import UNNAMED_PREFIX, Document, FieldRef, Frame
+from fanin.commands import UNNAMED_PREFIX, Document, FieldRef, Frame, GraphRef
 from fanin.errors import Conflict, NotFound, quote
 from fanin.ir.rules import EdgeType
+from fanin_service.store import growth
+from fanin_service.store.field import Field
+from fanin_service.store.growth import AnyRelation
+from fanin_service.store.keys import Keys, Receipts
+from fanin_service.store.program import Program
 from fanin_service.store.relation import Relation
 
 _BUNDLED_COPIES = 3  # of each relation: with those of its destination type, of its source type, and with all
@@ -25,26 +27,32 @@ def new_identity(name: str | None) -> tuple[str, str]:
 
 
 @dataclass(frozen=True)
-class Field:
-    tensor: Tensor
-    version: int  # of the graph, when the field was assigned
-
-
-@dataclass(frozen=True)
 class StoredGraph:
     name: str
     id: str
     device: str
     id_dtype: str
     num_nodes: Mapping[str, int]  # by type, sorted
-    relations: Mapping[EdgeType, Relation]  # sorted
-    keys: np.ndarray | list[str] | None = None
+    relations: Mapping[EdgeType, AnyRelation]  # sorted
+    keys: Mapping[str, Keys] = dataclasses.field(default_factory=dict)  # of the node types that have them
     fields: Mapping[tuple[Frame, str], Field] = dataclasses.field(default_factory=dict)
     version: int = 1
     batch_sizes: Mapping[Frame, list[int]] = dataclasses.field(default_factory=dict)
     bundles: dict[tuple[EdgeType, ...], Relation] = dataclasses.field(default_factory=dict)  # shared by its versions
+    programs: Mapping[str, Program] = dataclasses.field(default_factory=dict)
+    receipts: Receipts = dataclasses.field(default_factory=Receipts)
+    revision: int = 0  # the version of the last append, update or removal
+    renumbered: int = 0  # and of the last removal, since it came to the device
+
+    @cached_property
+    def ref(self) -> GraphRef:
+        return GraphRef(self.name, self.id)
 
     def relation(self, etype: EdgeType) -> Relation:
+        """With any appended edges merged in."""
+        return growth.whole(self.edges(etype))
+
+    def edges(self, etype: EdgeType) -> AnyRelation:
         if etype not in self.relations:
             raise NotFound(f"the graph has no relation {quote(etype)}; it has {quote(list(self.relations))}")
         return self.relations[etype]
@@ -69,12 +77,12 @@ class StoredGraph:
 
     def count(self, frame: Frame) -> int:
         if not isinstance(frame, str):
-            return self.relation(frame).num_edges
+            return self.edges(frame).num_edges
         if frame not in self.num_nodes:
             raise NotFound(f"the graph has no node type {quote(frame)}; it has {quote(list(self.num_nodes))}")
         return self.num_nodes[frame]
 
-    def field(self, ref: FieldRef) -> Tensor:
+    def field(self, ref: FieldRef) -> Field:
         found = self.fields.get((ref.frame, ref.name))
         if ref.version is not None and (found is None or found.version != ref.version):
             raise Conflict(
@@ -84,27 +92,18 @@ class StoredGraph:
         if found is None:
             names = [name for frame, name in self.fields if frame == ref.frame]
             raise NotFound(f"there is no field {quote(ref.name)}; there are {quote(names)}")
-        return found.tensor
-
-    def with_fields(self, changes: Mapping[tuple[Frame, str], Tensor | None]) -> "StoredGraph":
-        """The next version. None deletes a field."""
-        version, fields = self.version + 1, dict(self.fields)
-        for key, tensor in changes.items():
-            if tensor is None:
-                fields.pop(key, None)
-            else:
-                fields[key] = Field(tensor, version)
-        return dataclasses.replace(self, fields=fields, version=version)
+        return found
 
     @property
     def nbytes(self) -> int:
-        relations = [*self.relations.values(), *list(self.bundles.values())]
-        return sum(each.nbytes for each in relations) + sum(field.tensor.nbytes for field in self.fields.values())
+        parts = (self.relations, self.bundles.copy(), self.fields, self.keys, self.programs)
+        return sum(each.nbytes for kind in parts for each in kind.values())
 
     @cached_property
     def sorted_side(self) -> str:
         """`src` if the edges are in order of source alone, else `dst`."""
-        in_order = {side: all(r.is_sorted(side) for r in self.relations.values()) for side in ("src", "dst")}
+        bases = [growth.layers(relation)[0] for relation in self.relations.values()]
+        in_order = {side: all(base.is_sorted(side) for base in bases) for side in ("src", "dst")}
         return "src" if in_order["src"] and not in_order["dst"] else "dst"
 
     @cached_property
@@ -116,8 +115,8 @@ class StoredGraph:
             {
                 "name": name,
                 **({"ntype": frame} if isinstance(frame, str) else {"etype": list(frame)}),
-                "dtype": arrays.dtype_of(field.tensor),
-                "shape": list(field.tensor.shape),
+                "dtype": arrays.dtype_of(field),
+                "shape": list(field.shape),
                 "version": field.version,
             }
             for (frame, name), field in self.fields.items()
@@ -126,17 +125,21 @@ class StoredGraph:
             "name": self.name,
             "id": self.id,
             "version": self.version,
+            "revision": self.revision,
             "num_nodes": sum(self.num_nodes.values()),
             "num_edges": sum(relation.num_edges for relation in self.relations.values()),
             "node_types": [
-                {"ntype": ntype, "num_nodes": count, **batch(ntype)} for ntype, count in self.num_nodes.items()
+                {"ntype": ntype, "num_nodes": count, "keyed": ntype in self.keys, **batch(ntype)}
+                for ntype, count in self.num_nodes.items()
             ],
             "relations": [
                 {"etype": list(etype), "num_edges": r.num_edges, **batch(etype)} for etype, r in self.relations.items()
             ],
             "fields": fields,
             "id_dtype": self.id_dtype,
-            "keyed": self.keys is not None,
+            "keyed": bool(self.keys),
+            "programs": [program.describe(name) for name, program in self.programs.items()],
+            "idempotency_keys": len(self.receipts),
             "device": self.device,
             "bytes": self.nbytes,
         }

@@ -1,22 +1,25 @@
 """Checks an uploaded graph, and builds its resident form."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from fanin import arrays, commands, uploads
 from fanin.commands import BIPARTITE, HOMOGENEOUS, CreateGraph, Edges, Frame
-from fanin.errors import InvalidArgument, quote
+from fanin.errors import InvalidArgument, ResourceExhausted, quote
 from fanin.ir.build import SIDES, other_side
 from fanin.ir.rules import EdgeType
 from fanin_kernels import adjacency, host_memory
 from fanin_kernels.target import Target
 from fanin_service.store import ids
-from fanin_service.store.graph import Field, StoredGraph, new_identity
+from fanin_service.store.field import Field
+from fanin_service.store.graph import StoredGraph, new_identity
+from fanin_service.store.keys import Keys
 from fanin_service.store.relation import Relation
+
+MAX_BATCH_SIZES = 2**20  # they are part of the description, which every call may read
 
 
 class _End(NamedTuple):
@@ -36,16 +39,19 @@ def build_graph(target: Target, command: CreateGraph) -> StoredGraph:
         needed = len(end.array) - 1 if end.compressed else ids.count_needed(end.array, end.label)
         counts[end.ntype] = max(needed, counts.get(end.ntype, 0))
 
+    rows: dict[Frame, int] = {etype: len(edges.arrays[1]) for etype, edges in command.relations.items()}
+    rows.update(counts.items())
+    _check_by_frame(command, rows)
     sizes = [(counts[e.ntype], len(command.relations[etype].arrays[1])) for etype in ends for e in ends[etype].values()]
     host_memory.require(
         sum(adjacency.build_bytes(*size) for size in sizes if not target.builds_structure(max(size))),
         "storing the graph",
     )
     relations = {etype: _build_relation(target, sides, counts) for etype, sides in ends.items()}
-    fields: dict[tuple[Frame, str], Field] = {
-        (etype, name): Field(_edge_field(target, name, data, relations[etype].num_edges), 1)
-        for etype, edges in command.relations.items()
-        for name, data in edges.data.items()
+    given: list[tuple[Frame, Mapping[str, arrays.Array]]] = [*command.ndata.items()]
+    given += [(etype, edges.data) for etype, edges in command.relations.items()]
+    fields = {
+        (frame, name): _field(target, name, x, rows[frame], frame) for frame, data in given for name, x in data.items()
     }
 
     name, graph_id = new_identity(command.name)
@@ -57,7 +63,8 @@ def build_graph(target: Target, command: CreateGraph) -> StoredGraph:
         id_dtype="int32" if narrow else "int64",
         num_nodes=dict(sorted(counts.items())),
         relations=relations,
-        keys=_checked_keys(command.keys, counts),
+        keys={ntype: Keys.of(keys) for ntype, keys in command.keys.items()},
+        batch_sizes={frame: list(each) for frame, each in command.batch_sizes.items()},
         fields=fields,
     )
 
@@ -98,18 +105,35 @@ def _build_relation(target: Target, ends: Mapping[str, _End], counts: Mapping[st
     return Relation.from_endpoints(target, sizes, {side: endpoints(side) for side in SIDES}).with_both_sides()
 
 
-def _edge_field(target: Target, name: str, data: arrays.Array, num_edges: int) -> Tensor:
+def _field(target: Target, name: str, data: arrays.Array, count: int, frame: Frame) -> Field:
     commands.check_name(name, "field")
-    if data.shape[:1] != (num_edges,):
-        raise InvalidArgument(f"the field {quote(name)} has shape {tuple(data.shape)}, but there are {num_edges} edges")
-    return target.copy(target.put(arrays.to_torch(data).detach()))
+    if data.shape[:1] != (count,):
+        raise InvalidArgument(
+            f"the field {quote(name)} has shape {tuple(data.shape)}, but there are {count} {members(frame)}"
+        )
+    return Field(target.copy(target.put(arrays.to_torch(data).detach())), 1)
 
 
-def _checked_keys(keys: arrays.Array | Sequence[str] | None, counts: Mapping[str, int]) -> arrays.Array:
-    if keys is None:
-        return None
-    keys = np.array(arrays.to_numpy(arrays.as_ids(keys, "'keys'"))) if arrays.is_array(keys) else list(keys)
-    distinct = len(set(keys) if isinstance(keys, list) else np.unique(keys))
-    if list(counts.values()) != [len(keys)] or distinct != len(keys):
-        raise InvalidArgument(f"'keys' has {len(keys)} entries, {distinct} distinct; pass one for each node")
-    return keys
+def _check_by_frame(command: CreateGraph, rows: Mapping[Frame, int]) -> None:
+    if unknown := {*command.keys, *command.ndata, *command.batch_sizes} - rows.keys():
+        raise InvalidArgument(f"the graph has no {quote(next(iter(unknown)))} to give keys, fields or batch sizes to")
+    for ntype, keys in command.keys.items():
+        if len(keys) != rows[ntype]:
+            raise InvalidArgument(f"'keys' has {len(keys)} entries; pass one for each of the {rows[ntype]} nodes")
+    sizes = command.batch_sizes
+    adds_up = all(
+        frame in sizes and sum(sizes[frame]) == n and min(sizes[frame], default=-1) >= 0 for frame, n in rows.items()
+    )
+    if sizes and not (adds_up and len(set(map(len, sizes.values()))) == 1):
+        raise InvalidArgument(
+            "'batch_sizes' must share out every node type's and relation's rows among the same graphs"
+        )
+    check_batch(len(next(iter(sizes.values()), ())), len(rows))
+
+
+def check_batch(graphs: int, frames: int) -> None:
+    if graphs * frames > MAX_BATCH_SIZES:
+        raise ResourceExhausted(
+            f"batch: {graphs:,} graphs, counted once for each node type and relation, "
+            f"pass the limit of {MAX_BATCH_SIZES:,}"
+        )

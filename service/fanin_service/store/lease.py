@@ -4,14 +4,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from fanin.commands import Document, GraphRef
+from fanin.errors import Conflict, quote
 from fanin_service import calls
 from fanin_service.store.catalog import Catalog
+from fanin_service.store.changes import Change
 from fanin_service.store.entry import Entry
 from fanin_service.store.graph import StoredGraph
 from fanin_service.store.memory import Claim, Shortfall
 
 Result = TypeVar("Result")
 Builder = Callable[[Callable[[], Any], int], Any]  # runs a job of about so many bytes, on a thread of its choosing
+Leasing = Callable[[Callable[["Lease", Any], Any], Any], Any]  # runs work and its argument under a new lease
 
 
 class Lease:
@@ -47,13 +50,13 @@ class Lease:
         """The graph as it is now, on the device, where it stays while the lease lasts."""
         entry = self._catalog.find(ref)
         if self._ledger is None:
-            return entry.graph or self._load(entry)
+            return _unrevised(entry.graph or self._load(entry), ref)
         if entry not in self._claim.entries:
             self.hold([ref])
             if entry not in self._claim.entries:  # it was replaced just now
                 raise Shortfall
         graph = self._claim.entries[entry] = self._claim.entries[entry] or entry.graph or self._load(entry)
-        return graph
+        return _unrevised(graph, ref)
 
     def hold(self, refs: Sequence[GraphRef]) -> None:
         """Claim many graphs in one step, ahead of getting them."""
@@ -78,6 +81,14 @@ class Lease:
             self._ledger.arrived(self._claim, entry, size)
         return entry.description
 
+    def update(self, ref: GraphRef, change_for: Callable[[StoredGraph], Change | None]) -> StoredGraph:
+        """`change_for` is asked again if another write comes first."""
+        seen = self.get(ref)
+        change = change_for(seen)
+        if change and self._ledger:
+            self.reserve(change.growth_bytes(self._catalog.target, seen))
+        return self._catalog.update(seen.ref, lambda latest: change if latest is seen else change_for(latest))
+
     def _load(self, entry: Entry) -> StoredGraph:
         calls.may_block()
         with calls.timed("load"), entry.loading:
@@ -95,3 +106,9 @@ class Lease:
                 self._ledger.arrived(self._claim, entry, size)
         assert entry.graph is not None
         return entry.graph
+
+
+def _unrevised(graph: StoredGraph, ref: GraphRef) -> StoredGraph:
+    if ref.revision is not None and ref.revision != graph.revision:
+        raise Conflict(f"the graph {quote(ref.name)} had an append, an update or a removal since the forward pass")
+    return graph

@@ -8,39 +8,38 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fanin.commands import Document
-from fanin_service.store import parts
+from fanin_service.store import journal, parts
 from fanin_service.store.files import SUFFIX, Damaged, PartFile
+from fanin_service.store.journal import Journal
 
 NAME = "manifest.json"
-FORMAT = 1
-PART_NAME = re.compile(r"[0-9a-f]{24}" + re.escape(SUFFIX))
-_KEPT = (
-    "name",
-    "id",
-    "version",
-    "num_nodes",
-    "num_edges",
-    "node_types",
-    "relations",
-    "fields",
-    "id_dtype",
-    "keyed",
-    "bytes",
-)
+FORMAT = 2
+PART_NAME = re.compile(rf"[0-9a-f]{{24}}({re.escape(SUFFIX)}|{re.escape(journal.SUFFIX)})")
+_TRANSIENT = ("device", "damage", "expires_after")
 
 
 class Manifest(NamedTuple):
     description: Document
     files: Mapping[parts.Key, PartFile]
+    journal: Journal | None  # format 1 has none
 
     def encode(self) -> bytes:
+        assert self.journal is not None
         files = [self.files[key] for key in parts.keys_of(self.description)]
         content = {
             "format": FORMAT,
-            "graph": {name: self.description[name] for name in _KEPT},
-            "files": [{"name": file.path.name, "bytes": file.size, "crc32": file.crc32} for file in files],
+            "graph": lasting(self.description),
+            "files": [{"name": f.path.name, "bytes": f.size, "crc32": f.crc32, "version": f.version} for f in files],
+            "journal": {"name": self.journal.path.name, "bytes": self.journal.size},
         }
         return json.dumps({**content, "sha256": _digest(content)}, indent=1).encode() + b"\n"
+
+    def paths(self) -> list[Path]:
+        return [each.path for each in (*self.files.values(), self.journal) if each]
+
+
+def lasting(description: Document) -> Document:
+    return {name: value for name, value in description.items() if name not in _TRANSIENT}
 
 
 def read(folder: Path) -> Manifest:
@@ -51,10 +50,12 @@ def read(folder: Path) -> Manifest:
             raise Damaged(f"{shown} has format {content['format']}, and this Fanin reads up to {FORMAT}; upgrade it")
         if content.pop("sha256") != _digest(content):
             raise Damaged(f"{shown} does not match its checksum")
-        if not all(PART_NAME.fullmatch(file["name"]) for file in content["files"]):
+        graph, log = _upgraded(content["graph"]) if content["format"] == 1 else content["graph"], content.get("journal")
+        if not all(PART_NAME.fullmatch(file["name"]) for file in (*content["files"], log) if file):
             raise Damaged(f"{shown} names a file outside its folder")
-        files = [PartFile(folder / file["name"], file["bytes"], file["crc32"]) for file in content["files"]]
-        return Manifest(content["graph"], dict(zip(parts.keys_of(content["graph"]), files, strict=True)))
+        files = [PartFile(folder / f["name"], f["bytes"], f["crc32"], f.get("version", 0)) for f in content["files"]]
+        by_part = dict(zip(parts.keys_of(graph), files, strict=True))
+        return Manifest(graph, by_part, log and Journal(folder / log["name"], log["bytes"]))
     except OSError as error:
         raise Damaged(f"{shown} cannot be read: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, RecursionError):
@@ -68,6 +69,12 @@ def name_in(folder: Path) -> str | None:
         return json.loads(found[1]) if found else None
     except (OSError, ValueError):
         return None
+
+
+def _upgraded(graph: Document) -> Document:
+    """From format 1, whose keyed graphs had one node type."""
+    node_types = [entry | {"keyed": graph["keyed"]} for entry in graph["node_types"]]
+    return graph | {"node_types": node_types, "revision": 0, "programs": [], "idempotency_keys": 0}
 
 
 def _digest(content: Document) -> str:

@@ -154,8 +154,10 @@ class Ledger:
         """A replaced field still counts while a request reads the version that had it."""
         self.used -= self._resident.pop(entry, 0)
         if versions := self._versions(entry):
-            current = {id(each) for each in versions[0].fields.values()}
-            older = {id(f): f.tensor.nbytes for g in versions[1:] for f in g.fields.values() if id(f) not in current}
+            current = {id(each.base) for each in versions[0].fields.values()}
+            older = {
+                id(f.base): f.base.nbytes for g in versions[1:] for f in g.fields.values() if id(f.base) not in current
+            }
             self._resident[entry] = versions[0].nbytes + sum(older.values())
             self.used += self._resident[entry]
 

@@ -1,28 +1,40 @@
-"""A graph off its device: its description, and a part for each relation, for each field and for its keys."""
+"""A graph off its device: its description, and a part for each relation, field, set of keys and program."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from fanin import arrays
-from fanin.codec.columns import CACHE_LINE
-from fanin.commands import CreateGraph, Document, Edges, Frame
+from fanin.builder import count_of
+from fanin.codec.columns import CACHE_LINE, aligned_empty
+from fanin.commands import CreateGraph, Document, Edges, Frame, GraphRef
 from fanin.ir.build import SIDES
 from fanin_kernels.target import Target
-from fanin_service.store.graph import Field, StoredGraph
+from fanin_service.store import growth
+from fanin_service.store.field import Field
+from fanin_service.store.graph import StoredGraph
 from fanin_service.store.ingest import build_graph
+from fanin_service.store.keys import Keys, Receipts
+from fanin_service.store.program import Program
 
 
 class Key(NamedTuple):
-    kind: str  # "edges", "field" or "keys"
+    kind: str  # "edges", "field", "keys", "program" or "receipts"
     frame: Any = None
     name: str = ""
 
     @classmethod
     def of_field(cls, entry: Document) -> "Key":
         return cls("field", frame_in(entry), entry["name"])
+
+    @classmethod
+    def decode(cls, listed: Sequence[Any]) -> "Key":
+        kind, frame, name = listed
+        return cls(kind, tuple(frame) if isinstance(frame, list) else frame, name)
 
 
 def frame_in(entry: Document) -> Frame:
@@ -32,15 +44,45 @@ def frame_in(entry: Document) -> Frame:
 def keys_of(description: Document) -> Iterator[Key]:
     yield from (Key("edges", frame_in(entry)) for entry in description["relations"])
     yield from map(Key.of_field, description["fields"])
-    if description["keyed"]:
-        yield Key("keys")
+    yield from (Key("keys", entry["ntype"]) for entry in description["node_types"] if entry["keyed"])
+    yield from (Key("program", None, entry["name"]) for entry in description["programs"])
+    if description["idempotency_keys"]:
+        yield Key("receipts")
 
 
 def extract(graph: StoredGraph, key: Key) -> Document:
     """One part, on the host."""
-    if key.kind == "edges":
-        return {side: graph.relations[key.frame].endpoints(side).cpu() for side in SIDES}
-    return {"keys": graph.keys} if key.kind == "keys" else {"data": graph.fields[key.frame, key.name].tensor.cpu()}
+    match key.kind:
+        case "edges":
+            return {side: growth.ends_of(graph.relations[key.frame], side) for side in SIDES}
+        case "field":
+            return {"data": graph.fields[key.frame, key.name].on_host()}
+        case "keys":
+            return {"keys": graph.keys[key.frame].all()}
+        case "program":
+            return graph.programs[key.name].encode()
+    return {"receipts": graph.receipts.pairs()}
+
+
+def replay(description: Document, key: Key, base: Document | None, deltas: Sequence[Document]) -> Document:
+    """A part as it was saved, with what it has gained since."""
+    pieces = [*([base] if base else []), *deltas]
+    if key.kind != "field":
+        return pieces[0] if len(pieces) == 1 else {name: _joined([each[name] for each in pieces]) for name in pieces[0]}
+    first = max((i for i, piece in enumerate(pieces) if piece.get("creates")), default=0)
+    count, like = count_of(description, key.frame), arrays.to_carrier(pieces[first]["data"])
+    if base and not deltas and len(like) == count:
+        return base
+    data = aligned_empty(count * int(np.prod(like.shape[1:])), like.dtype).reshape(count, *like.shape[1:])
+    data[...] = np.zeros((), like.dtype)
+    for piece in pieces[first:]:
+        data[piece.get("rows", slice(len(like)))] = arrays.to_carrier(piece["data"])
+    return {"data": data}
+
+
+def _joined(pieces: list[Any]) -> Any:
+    pieces = [piece for piece in pieces if len(piece)] or pieces
+    return [item for piece in pieces for item in piece] if isinstance(pieces[0], list) else np.concatenate(pieces)
 
 
 def assemble(target: Target, description: Document, read: Callable[[Key], Document]) -> StoredGraph:
@@ -54,19 +96,22 @@ def assemble(target: Target, description: Document, read: Callable[[Key], Docume
     num_nodes = {entry["ntype"]: entry["num_nodes"] for entry in description["node_types"]}
     structure = build_graph(target, CreateGraph(None, relations, num_nodes))
     del relations
-    frames = [*description["node_types"], *description["relations"]]
+    frames, keep = [*description["node_types"], *description["relations"]], functools.partial(adopt, target)
+    ref = GraphRef(description["name"], description["id"])
     return dataclasses.replace(
         structure,
-        name=description["name"],
-        id=description["id"],
-        version=description["version"],
-        id_dtype=description["id_dtype"],
-        keys=read(Key("keys"))["keys"] if description["keyed"] else None,
+        **{name: description[name] for name in ("name", "id", "version", "revision", "id_dtype")},
+        keys={key.frame: Keys.of(read(key)["keys"]) for key in keys_of(description) if key.kind == "keys"},
         batch_sizes={frame_in(entry): entry["batch_sizes"] for entry in frames if "batch_sizes" in entry},
         fields={
-            (frame_in(entry), entry["name"]): Field(adopt(target, read(Key.of_field(entry))["data"]), entry["version"])
+            (frame_in(entry), entry["name"]): Field(keep(read(Key.of_field(entry))["data"]), entry["version"])
             for entry in description["fields"]
         },
+        programs={
+            entry["name"]: Program.decode(read(Key("program", None, entry["name"])), ref, entry["version"], keep)
+            for entry in description["programs"]
+        },
+        receipts=Receipts.of(read(Key("receipts"))["receipts"] if description["idempotency_keys"] else []),
     )
 
 

@@ -1,26 +1,69 @@
-"""Finds edges by id or by their ends. The work follows the degrees of the nodes asked about, not the graph's size."""
+"""Finds the edges of some nodes, whole or sampled. The work follows their degrees, not the graph's size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from fanin import arrays
-from fanin.commands import Document, FindEdges, check_count
-from fanin.errors import InvalidArgument
-from fanin_kernels import host_memory
-from fanin_service.store import ids
-from fanin_service.store.relation import Relation
+from fanin.commands import MAX_COUNT, Document, FindEdges, SampleBlocks, check_count
+from fanin.errors import InvalidArgument, quote
+from fanin.ir.build import SIDES
+from fanin_kernels import host_memory, neighbourhood
+from fanin_kernels.neighbourhood import ALL, NO_NODES, Draw, Found
+from fanin_service.store import edits, growth, ids
+from fanin_service.store.graph import StoredGraph
+from fanin_service.store.growth import AnyRelation
 
-_BYTES_PER_EDGE = 48
+Reserve = Callable[[int], None]
+
+BYTES_PER_EDGE = 48  # with the table that numbers its nodes
+MAX_LAYERS = 64
 
 
-def find_edges(relation: Relation, query: FindEdges, reserve: Callable[[int], None] = lambda nbytes: None) -> Document:
-    """`reserve` is told the bytes that listing some nodes' edges will take, once they are counted. It may raise."""
+def count_edges(relation: AnyRelation, side: str, nodes: np.ndarray, fanout: int = ALL) -> int:
+    degrees = neighbourhood.degrees(growth.levels(relation, side), nodes)
+    return int((degrees if fanout == ALL else np.minimum(degrees, fanout)).sum(dtype=np.int64))
 
-    def checked(given: arrays.Array, count: int, members: str) -> Tensor:
-        found = ids.readable(relation.target, arrays.as_ids(given, query.label))
-        return relation.target.put(ids.checked_ids(found, count, query.label, members))
+
+def edges_at(relation: AnyRelation, side: str, nodes: np.ndarray, draw: Draw, reserve: Reserve) -> Found:
+    check_count(total := count_edges(relation, side, nodes, draw.fanout), "the number of edges found")
+    reserve(total * BYTES_PER_EDGE)
+    host_memory.require(total * BYTES_PER_EDGE, "listing the edges")
+    return neighbourhood.edges(growth.levels(relation, side), nodes, draw)
+
+
+def draws(fanout: int | Sequence[int], seed: int, layers: int | None) -> list[Draw]:
+    """One for each layer, the input layer first."""
+    fanouts = [fanout] * (1 if layers is None else layers) if isinstance(fanout, int) else list(fanout)
+    if not all(type(n) is int and ALL <= n <= MAX_COUNT for n in fanouts) or len(fanouts) > MAX_LAYERS:
+        raise InvalidArgument(f"'fanout' is {quote(fanout)}; pass a count for each layer, or -1 for all neighbours")
+    if layers is not None and len(fanouts) != layers:
+        raise InvalidArgument(f"'fanout' has {len(fanouts)} entries, but the program has {layers} layers")
+    if type(seed) is not int or not -(2**63) <= seed < 2**64:
+        raise InvalidArgument(f"'seed' is {quote(seed)}; pass an integer of 64 bits")
+    return [Draw(count, seed - 2**64 * (seed >= 2**63), layer) for layer, count in enumerate(fanouts)]
+
+
+def sample_blocks(graph: StoredGraph, command: SampleBlocks, reserve: Reserve) -> Document:
+    """Each layer's nodes start with the next one's, so the first layer's and the sizes give them all."""
+    relation, (source_type, _, ntype) = graph.edges(command.etype), command.etype
+    layers = draws(command.fanout, command.seed, None)
+    if source_type != ntype or not layers:
+        raise InvalidArgument("node_flow needs one or more fanouts, and a relation within one node type")
+    seeds = edits.positions(graph, ntype, command.seeds, "'seeds'")
+    nodes, _ = neighbourhood.relabel(NO_NODES, seeds)
+    sizes, blocks = [len(nodes)], []
+    for draw in reversed(layers):
+        found = edges_at(relation, "dst", nodes, draw, reserve)
+        nodes, sources = neighbourhood.relabel(nodes, found.neighbours)
+        sizes.append(len(nodes))
+        blocks.append({"src": sources, "dst": found.owners, "edge_ids": found.edge_ids})
+    return {"nodes": nodes, "sizes": sizes[::-1], "blocks": blocks[::-1]}
+
+
+def find_edges(relation: AnyRelation, query: FindEdges, reserve: Reserve) -> Document:
+    def checked(given: arrays.Array, count: int, members: str) -> np.ndarray:
+        return ids.checked_ids(arrays.to_numpy(arrays.as_ids(given, query.label)), count, query.label, members).numpy()
 
     given = {"src": query.src, "dst": query.dst}
     nodes = {side: checked(x, relation.counts[side], "nodes") for side, x in given.items() if x is not None}
@@ -30,29 +73,14 @@ def find_edges(relation: Relation, query: FindEdges, reserve: Callable[[int], No
         )
     if query.edge_ids is not None:
         edge_ids = checked(query.edge_ids, relation.num_edges, "edges")
-    else:
-        side = next(iter(nodes))
-        asker, edge_ids = _edges_at(relation, side, nodes[side], reserve)
-        if len(nodes) == 2:
-            matches = relation.endpoints("dst")[edge_ids] == nodes["dst"][asker]
-            edge_ids, missing = edge_ids[matches], torch.bincount(asker[matches], minlength=len(nodes["src"])) == 0
-            if missing.any():
-                at = int(missing.int().argmax())
-                raise InvalidArgument(
-                    f"{query.label}[{at}] is {int(nodes['src'][at])} -> {int(nodes['dst'][at])}, which is no edge"
-                )
-    return {"edge_ids": edge_ids, **{side: relation.endpoints(side)[edge_ids] for side in given}}
+        return {"edge_ids": edge_ids, **{side: growth.ends_of(relation, side, edge_ids) for side in SIDES}}
 
-
-def _edges_at(relation: Relation, side: str, nodes: Tensor, reserve: Callable[[int], None]) -> tuple[Tensor, Tensor]:
-    """For each edge of the nodes: the node's position among them, and the edge's id."""
-    rows = relation.adjacency(side)
-    begins = rows.offsets[nodes]
-    degrees = rows.offsets[nodes + 1] - begins
-    check_count(total := int(degrees.sum()), "the number of edges found")
-    reserve(total * _BYTES_PER_EDGE)
-    host_memory.require(total * _BYTES_PER_EDGE, "listing the edges")
-    asker = torch.repeat_interleave(degrees, output_size=total)
-    steps = torch.ones_like(asker).cumsum(0, dtype=torch.int32) - 1
-    positions = (begins - (degrees.cumsum(0, dtype=torch.int32) - degrees))[asker] + steps
-    return asker, positions if relation.is_sorted(side) else rows.edge_ids[positions]
+    side = next(iter(nodes))
+    asker, others, edge_ids = edges_at(relation, side, nodes[side], Draw(), reserve)
+    if len(nodes) == 2:
+        matches = others == nodes["dst"][asker]
+        asker, others, edge_ids = asker[matches], others[matches], edge_ids[matches]
+        if len(missing := np.flatnonzero(np.bincount(asker, minlength=len(nodes["src"])) == 0)):
+            at = missing[0]
+            raise InvalidArgument(f"{query.label}[{at}] is {nodes['src'][at]} -> {nodes['dst'][at]}, which is no edge")
+    return {"edge_ids": edge_ids, **{each: nodes[side][asker] if each == side else others for each in SIDES}}

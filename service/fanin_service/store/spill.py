@@ -1,6 +1,7 @@
 """Where an evicted graph's parts wait if the data directory does not hold them: host memory, or scratch files."""
 
 import contextlib
+import dataclasses
 import fcntl
 import os
 import shutil
@@ -21,6 +22,7 @@ _PREFIX, _CLAIMED = "fanin-spill-", "claimed"
 @dataclass(frozen=True)
 class HostPart:
     document: Document
+    version: int
 
     def read(self) -> Document:
         return self.document
@@ -34,11 +36,11 @@ class Spill:
         self._folder, self._making = folder, threading.Lock()
         self._remove: Callable[[], object] | None = None
 
-    def write(self, part: Document) -> PartFile:
+    def write(self, part: Document, version: int) -> PartFile:
         """The file lasts as long as the object."""
         with self._making:
             self._folder = self._folder or self._temporary_folder()
-        file = PartFile.write(self._folder, part, durable=False)
+        file = dataclasses.replace(PartFile.write(self._folder, part, durable=False), version=version)
         weakref.finalize(file, _in_owner, os.getpid(), files.discard, file.path)
         return file
 

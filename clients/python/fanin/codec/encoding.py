@@ -19,6 +19,7 @@ class Plain(dict[str, Any]):
     """A part of a document that holds no array, and so need not be searched for one."""
 
 
+_LONG_LIST = 16
 _WITHOUT_ARRAYS = frozenset([str, int, float, bool, type(None), Plain])
 
 
@@ -72,6 +73,8 @@ def _take_apart(document: Document) -> tuple[bytes, tuple[Column, ...], list[np.
         if isinstance(value, dict):
             return {key: extract(item, f"{name}/{key}" if name else key) for key, item in value.items()}
         if isinstance(value, list | tuple):
+            if len(value) > _LONG_LIST and set(map(type, value)) <= _WITHOUT_ARRAYS:
+                return value
             return [extract(item, f"{name}/{i}") for i, item in enumerate(value)]
         if not arrays.is_array(value):
             return value

@@ -375,9 +375,15 @@ def _as_rows(x: Node, domain: Node, *, label: str) -> Type:
     return tensor(domain, x.shape[1:], x.dtype)
 
 
-# What the compiler splits `softmax` into. These never travel.
+# What the compiler makes, for a selection and for `softmax`. These never travel.
 
-INTERNAL = frozenset(["softmax_peak", "softmax_scale", "softmax_weight"])
+INTERNAL = frozenset(["first_rows", "softmax_peak", "softmax_scale", "softmax_weight"])
+
+
+@rule
+def _first_rows(x: Node, domain: Node) -> Type:
+    """As many as the domain has."""
+    return tensor(domain, x.shape, x.dtype)
 
 
 @rule

@@ -8,7 +8,7 @@ from torch import nn
 import fanin
 from fanin import Graph
 from fanin import functional as F
-from fanin.nn.common import Activation, NeedsInEdges, like, pair
+from fanin.nn.common import Activation, NeedsInEdges, ends, like, pair
 
 
 @fanin.vertex_program
@@ -40,13 +40,6 @@ class _Attention(NeedsInEdges):
                 nn.init.zeros_(parameter)
             elif not name.startswith("activation"):
                 nn.init.xavier_normal_(parameter, nn.init.calculate_gain("relu"))
-
-    def dropped(self, feat: Any) -> tuple[Any, Any]:
-        return (
-            (self.feat_drop(feat[0]), self.feat_drop(feat[1]))
-            if isinstance(feat, tuple)
-            else pair(self.feat_drop(feat))
-        )
 
     def by_head(self, x: Any) -> Any:
         return x.reshape(*x.shape[:-1], self._heads, self._width)
@@ -95,7 +88,7 @@ class GATConv(_Attention):
         self.reset_parameters()
 
     def forward(self, graph: Graph, feat: Any, edge_weight: Any = None, get_attention: bool = False) -> Any:
-        sources, own = self.dropped(feat)
+        sources, own = ends(graph, feat, self.feat_drop)
         for_sources, for_own = pair(self.fc) if hasattr(self, "fc") else (self.fc_src, self.fc_dst)
         value = self.by_head(for_sources(sources))
         query = value if own is sources and for_own is for_sources else self.by_head(for_own(own))
@@ -136,7 +129,7 @@ class GATv2Conv(_Attention):
         self.reset_parameters()
 
     def forward(self, graph: Graph, feat: Any, get_attention: bool = False) -> Any:
-        sources, own = self.dropped(feat)
+        sources, own = ends(graph, feat, self.feat_drop)
         left = self.by_head(self.fc_src(sources))
         right = left if own is sources and self.fc_dst is self.fc_src else self.by_head(self.fc_dst(own))
         out, *attention = self.attend(graph, own, None, get_attention, left=left, right=right, attn=self.attn[0])

@@ -25,6 +25,14 @@ def pair(x: Any) -> tuple[Any, Any]:
     return x if isinstance(x, tuple) else (x, x)
 
 
+def ends(graph: Graph, feat: Any, dropout: Callable[[Any], Any] = lambda x: x) -> tuple[Any, Any]:
+    """The features of the sources, and of the destinations. A block's destinations are its first sources."""
+    if isinstance(feat, tuple):
+        return dropout(feat[0]), dropout(feat[1])
+    feat = dropout(feat)
+    return feat, feat[: graph.num_dst_nodes()] if getattr(graph, "is_block", False) else feat
+
+
 def require_one_of(name: str, given: Any, choices: tuple[Any, ...]) -> None:
     if given not in choices:
         raise InvalidArgument(f"'{name}' is {given!r}; use one of {choices}")

@@ -7,7 +7,7 @@ from torch import nn
 
 import fanin
 from fanin import Graph, InvalidArgument, fn
-from fanin.nn.common import Activation, NeedsInEdges, aggregate, degrees, normalised_sum, pair, require_one_of
+from fanin.nn.common import Activation, NeedsInEdges, aggregate, degrees, ends, normalised_sum, pair, require_one_of
 
 _NORM_POWERS = {"none": (0, 0), "left": (-1, 0), "right": (0, -1), "both": (-0.5, -0.5)}
 
@@ -91,7 +91,7 @@ class SAGEConv(nn.Module):
                 nn.init.xavier_uniform_(part.weight, nn.init.calculate_gain("relu"))
 
     def forward(self, graph: Graph, feat: Any, edge_weight: Any = None) -> Any:
-        sources, own = map(self.feat_drop, feat) if isinstance(feat, tuple) else pair(self.feat_drop(feat))
+        sources, own = ends(graph, feat, self.feat_drop)
         if self._aggregator == "pool":
             h = self.fc_neigh(aggregate(graph, "max", self.fc_pool(sources).relu(), edge_weight))
         elif self._aggregator == "lstm":
@@ -147,7 +147,7 @@ class GINConv(nn.Module):
         self.eps = (nn.Parameter if learn_eps else nn.Buffer)(torch.tensor([float(init_eps)]))
 
     def forward(self, graph: Graph, feat: Any, edge_weight: Any = None) -> Any:
-        sources, own = pair(feat)
+        sources, own = ends(graph, feat)
         h = own * (1 + self.eps) + aggregate(graph, self._aggregator, sources, edge_weight)
         h = h if self.apply_func is None else self.apply_func(h)
         return self.activation(h) if self.activation else h

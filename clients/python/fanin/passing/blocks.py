@@ -1,7 +1,7 @@
 """The edges that a call passes messages along, with the fields at their ends."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,8 @@ class Block:
     dst: Fields
     data: Fields  # by edge
     etype: EdgeType
-    receivers: Value | None = None  # the positions of the destinations, if they are not all the nodes of their type
+    senders: Value | None = None  # the positions of the sources, if they are not all the nodes of their type
+    receivers: Value | None = None
     selection: Value | None = None  # the ids of the edges, if they are not all the relation's
 
     def domain(self, part: str) -> Expression:
@@ -46,8 +47,8 @@ class Block:
         def read(part: str) -> Value:
             if part == "edge":
                 return node_ids(self.domain("edge"), self.selection)["node"]
-            ends = self.endpoints(part)
-            return (self.receivers[ends] if part == "dst" and self.receivers is not None else ends).astype("int64")
+            ends, nodes = self.endpoints(part), self.receivers if part == "dst" else self.senders
+            return (ends if nodes is None else nodes[ends]).astype("int64")
 
         return LazyFields(lambda: ("src", "dst", "edge"), read)
 
@@ -77,22 +78,19 @@ def whole(call: Call, etypes: Sequence[EdgeType]) -> Block:
 
 
 def chosen(call: Call, etype: EdgeType, edges: Sequence[np.ndarray], receivers: np.ndarray | None = None) -> Block:
-    """Some edges, as `(src, dst, ids)`. With `receivers`, sorted, those nodes alone are the destinations."""
+    """Some edges, as `(src, dst, ids)`, between their own ends alone. `receivers`, sorted, are the destinations."""
     src, dst, edge_ids = edges
-    sources, edge_rows, nodes = call.fields(etype[0]), call.ids(edge_ids), call.fields(etype[2])
-    positions = None if receivers is None else call.ids(receivers)
-    ends = call.ids(src), call.ids(dst if receivers is None else np.searchsorted(receivers, dst))
+    nodes = {"src": np.unique(src), "dst": np.unique(dst) if receivers is None else receivers}
+    ends = [call.ids(np.searchsorted(nodes[side], each)) for side, each in (("src", src), ("dst", dst))]
+    senders, positions, edge_rows = call.ids(nodes["src"]), call.ids(nodes["dst"]), call.ids(edge_ids)
 
     def relation_of(builder: Any) -> Node:
-        destinations = builder.adopt(positions).domain if positions is not None else builder.frame(call.graph, etype[2])
-        return make(
-            "pairs", *map(builder.adopt, ends), builder.frame(call.graph, etype[0]), destinations, label="the selection"
-        )
+        domains = [builder.adopt(each).domain for each in (senders, positions)]
+        return make("pairs", *map(builder.adopt, ends), *domains, label="the selection")
 
-    block = Block(
-        call.expression(relation_of), sources, nodes, rows_of(call.fields(etype), edge_rows), etype, selection=edge_rows
-    )
-    return block if positions is None else replace(block, dst=rows_of(nodes, positions), receivers=positions)
+    sources, destinations = rows_of(call.fields(etype[0]), senders), rows_of(call.fields(etype[2]), positions)
+    data = rows_of(call.fields(etype), edge_rows)
+    return Block(call.expression(relation_of), sources, destinations, data, etype, senders, positions, edge_rows)
 
 
 def node_ids(domain: Expression, chosen: Value | None) -> Fields:

@@ -124,7 +124,7 @@ class Call:
         """Compute now: as torch if the arrays in them are, or if there are none and the graph is."""
         builder = Builder()
         nodes = [builder.adopt(result) for result in results]
-        from_graph = self.graph.scopes.permanent is not None or not self.uses_arrays(results)
+        from_graph = self.graph.scopes.as_dgl or not self.uses_arrays(results)
         return evaluation.evaluate(builder, nodes, self.graph.torch_device if from_graph else None)
 
     def _overwritten(self, frame: Frame, name: str, rows: Value, ids: Value) -> Value:

@@ -166,7 +166,7 @@ class MessagePassing:
         count = call.count(ntype)
         if _is_all(nodes):
             return np.arange(count)
-        positions = arrays.to_numpy(self._graph.positions(_listed(nodes), label))
+        positions = arrays.to_numpy(self._graph.positions(_listed(nodes), label, ntype))
         if (outside := (positions < 0) | (positions >= count)).any():
             raise InvalidArgument(
                 f"{label}[{outside.argmax()}] is {positions[outside][0]}, but there are {count} nodes"

@@ -39,7 +39,7 @@ class RemoteTransport:
             try:
                 return self._connection.call(request, timeout)
             except Interrupted as cause:
-                if commands.writes(command):
+                if not commands.is_safe_to_repeat(command):
                     raise self._endpoint.unreachable(f"{cause}; the write may or may not have been made") from None
                 error: FaninError = self._endpoint.refused(cause)
             except FaninError as refusal:

@@ -9,6 +9,16 @@ from fanin import codec, commands
 from fanin.commands import Binding, Command, Document, FieldRef, Frame, GraphRef
 from fanin.ir import Node, wire
 
+# Commands whose fields are their bodies.
+_POSTED: dict[type, str] = {
+    commands.FindEdges: "find_edges",
+    commands.FindNodes: "find_nodes",
+    commands.SampleBlocks: "node_flow",
+    commands.AddNodes: "nodes",
+    commands.AddEdges: "edges",
+    commands.RemoveEdges: "remove_edges",
+}
+
 
 class Request(NamedTuple):
     method: str
@@ -23,6 +33,7 @@ class Request(NamedTuple):
 
 
 def request_for(command: Command) -> Request:
+    body: Document
     match command:
         case commands.Run(outputs, bindings, store, explain):
             graph = next((binding for binding in bindings if isinstance(binding, GraphRef)), None)
@@ -38,11 +49,21 @@ def request_for(command: Command) -> Request:
             return Request("POST", "/v1/derive", body={**vars(command), "graphs": parts})
         case commands.DescribeGraph(graph):
             return Request("GET", _path(graph.name), {"id": graph.id})
-        case commands.FindEdges(graph):
-            body = {name: given for name, given in vars(command).items() if name != "graph"}
-            return Request("POST", f"{_path(graph.name)}/find_edges", {"id": graph.id}, body)
-        case commands.ReadKeys(graph):
-            return Request("GET", f"{_path(graph.name)}/keys", {"id": graph.id})
+        case commands.ReadKeys(graph, ntype):
+            return Request("GET", f"{_path(graph.name)}/keys", {"id": graph.id, "ntype": ntype})
+        case commands.RunProgram(graph, name, nodes, fanout, seed):
+            body = {"nodes": nodes, "fanout": fanout, "seed": seed}
+            return Request("POST", f"{_program_path(graph, name)}/run", {"id": graph.id}, body)
+        case commands.Deploy(graph, name, output, bindings):
+            body = {"program": _program((output,)), "inputs": [_input(binding) for binding in bindings]}
+            return Request("PUT", _program_path(graph, name), {"id": graph.id}, body)
+        case commands.Undeploy(graph, name):
+            return Request("DELETE", _program_path(graph, name), {"id": graph.id})
+        case commands.UpdateRows(graph, frame, rows, data, key):
+            body = {**_frame(frame), "nodes" if isinstance(frame, str) else "edge_ids": rows, "data": dict(data)}
+            return Request(
+                "POST", f"{_path(graph.name)}/update_rows", {"id": graph.id}, body | {"idempotency_key": key}
+            )
         case commands.DeleteGraph(graph):
             return Request("DELETE", _path(graph.name), {"id": graph.id})
         case commands.DeleteField(FieldRef(graph, frame, name)):
@@ -54,7 +75,13 @@ def request_for(command: Command) -> Request:
             return Request("GET", "/v1/graphs")
         case commands.DescribeService():
             return Request("GET", "/v1/info")
-    raise AssertionError(command)
+    body = dict(vars(command))
+    ref = body.pop("graph")
+    return Request("POST", f"{_path(ref.name)}/{_POSTED[type(command)]}", {"id": ref.id}, body)
+
+
+def _program_path(graph: GraphRef, name: str) -> str:
+    return f"{_path(graph.name)}/programs/{url_quote(name, safe='')}"
 
 
 @functools.lru_cache(256)
@@ -72,8 +99,8 @@ def _frame(frame: Frame) -> Document:
 
 def _input(binding: Binding) -> Any:
     match binding:
-        case GraphRef(name, id):
-            return {"graph": name, "id": id}
+        case GraphRef(name, id, revision):
+            return {"graph": name, "id": id} | ({} if revision is None else {"revision": revision})
         case FieldRef(graph, frame, name, version):
             return {**_input(graph), **_frame(frame), "field": name, "version": version}
         case int(count):
@@ -91,4 +118,6 @@ def _graph_body(command: commands.CreateGraph) -> Document:
         }
         for etype, edges in command.relations.items()
     ]
-    return {"relations": relations, "num_nodes": dict(command.num_nodes), "keys": command.keys}
+    sizes = [{**_frame(frame), "sizes": list(each)} for frame, each in command.batch_sizes.items()]
+    by_type = {"keys": dict(command.keys), "ndata": {ntype: dict(data) for ntype, data in command.ndata.items()}}
+    return {"relations": relations, "num_nodes": dict(command.num_nodes), **by_type, "batch_sizes": sizes}

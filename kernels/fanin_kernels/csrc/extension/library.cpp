@@ -1,6 +1,7 @@
 // The torch extension: torch.ops.fanin, on the stable ABI, so that one build serves torch 2.10 and later.
 #include "extension/adjacency.h"
 #include "extension/launch.h"
+#include "extension/neighbourhood.h"
 #include "extension/pattern.h"
 
 STABLE_TORCH_LIBRARY(fanin, m) {
@@ -10,6 +11,9 @@ STABLE_TORCH_LIBRARY(fanin, m) {
         "int limit) -> Tensor");
   m.def("fill_product(Tensor a_offsets, Tensor a_columns, Tensor b_offsets, Tensor b_columns, int num_columns, "
         "Tensor offsets, Tensor(a!) columns) -> ()");
+  m.def("row_degrees(Tensor[] levels, Tensor rows) -> Tensor");
+  m.def("row_edges(Tensor[] levels, Tensor rows, int fanout, int seed, int layer) -> (Tensor, Tensor, Tensor)");
+  m.def("relabel(Tensor known, Tensor ids) -> (Tensor, Tensor)");
   m.def("load_cpu_kernel(str path) -> int");
   m.def("open_cuda_device(str driver_path, int ordinal, bool has_own_memory) -> int");
   m.def("load_cuda_kernel(int device, Tensor image) -> int");
@@ -20,6 +24,9 @@ STABLE_TORCH_LIBRARY_IMPL(fanin, CompositeExplicitAutograd, m) {
   m.impl("schedule_rows", TORCH_BOX(&fanin::schedule_rows));
   m.impl("count_product", TORCH_BOX(&fanin::count_product));
   m.impl("fill_product", TORCH_BOX(&fanin::fill_product));
+  m.impl("row_degrees", TORCH_BOX(&fanin::row_degrees));
+  m.impl("row_edges", TORCH_BOX(&fanin::row_edges));
+  m.impl("relabel", TORCH_BOX(&fanin::relabel));
   m.impl("load_cpu_kernel", TORCH_BOX(&fanin::load_cpu_kernel));
   m.impl("open_cuda_device", TORCH_BOX(&fanin::open_cuda_device));
   m.impl("load_cuda_kernel", TORCH_BOX(&fanin::load_cuda_kernel));

@@ -1,0 +1,211 @@
+"""A layered sample of a graph: layers of nodes, and a block of edges from each layer to the next."""
+
+from collections.abc import Iterator, MutableMapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from fanin import arrays, keys, values
+from fanin.commands import BIPARTITE, Document, Frame
+from fanin.errors import InvalidArgument, NotFound, quote
+from fanin.frames import Fields
+from fanin.graphs import Graph
+from fanin.ir.rules import EdgeType
+from fanin.passing.methods import ALL
+
+NID = EID = "_ID"  # DGL's name for the field of parent ids
+
+
+class _BlockFields(MutableMapping[tuple[Frame, str], Any]):
+    """A block's private fields. Its destinations' are the next block's sources'."""
+
+    def __init__(self, sources: dict[str, Any], destinations: dict[str, Any]) -> None:
+        self._frames: dict[Frame, dict[str, Any]] = {BIPARTITE[0]: sources, BIPARTITE[2]: destinations, BIPARTITE: {}}
+
+    def __getitem__(self, key: tuple[Frame, str]) -> Any:
+        return self._frames[key[0]][key[1]]
+
+    def __setitem__(self, key: tuple[Frame, str], data: Any) -> None:
+        self._frames[key[0]][key[1]] = data
+
+    def __delitem__(self, key: tuple[Frame, str]) -> None:
+        del self._frames[key[0]][key[1]]
+
+    def __iter__(self) -> Iterator[tuple[Frame, str]]:
+        return ((frame, name) for frame, fields in self._frames.items() for name in fields)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._frames.values()))
+
+
+class NodeFlow:
+    """Made by `g.node_flow`. Layer 0 is the input, and the last layer the distinct seeds.
+
+    Block i is a bipartite graph from layer i to layer i + 1, and its first sources are its destinations. Fields are
+    held here, with their gradients, and are never stored. A node of a layer is named by its position in that layer.
+    """
+
+    def __init__(self, parent: Graph, etype: EdgeType, sample: Document) -> None:
+        self.parent, self._etype = parent, etype
+        self._nodes = [sample["nodes"][:size].astype(np.int64) for size in sample["sizes"]]
+        self._edge_ids = [block["edge_ids"].astype(np.int64) for block in sample["blocks"]]
+        layers = [{NID: parent.as_ours(nodes.copy())} for nodes in self._nodes]
+        self.blocks: list[Graph] = []
+        for i, edges in enumerate(sample["blocks"]):
+            ends = tuple(edges[side].astype(parent.idtype.name) for side in ("src", "dst"))
+            block = parent.client.create_graph(ends, num_nodes=tuple(sample["sizes"][i : i + 2]))
+            block.is_block, block.made_on = True, parent.torch_device
+            block.scopes.permanent = _BlockFields(layers[i], layers[i + 1])
+            block.scopes.permanent[BIPARTITE, EID] = parent.as_ours(self._edge_ids[i].copy())
+            self.blocks.append(block)
+
+    def __repr__(self) -> str:
+        return f"<fanin.NodeFlow: layers of {' -> '.join(f'{len(nodes):,}' for nodes in self._nodes)} nodes>"
+
+    @property
+    def num_layers(self) -> int:
+        return len(self._nodes)
+
+    @property
+    def num_blocks(self) -> int:
+        return len(self.blocks)
+
+    @property
+    def layers(self) -> list[SimpleNamespace]:
+        """`flow.layers[i].data` holds a layer's fields."""
+        return [SimpleNamespace(data=self._layer_data(i)) for i in range(self.num_layers)]
+
+    def layer_size(self, layer_id: int) -> int:
+        return len(self._nodes[self._layer(layer_id)])
+
+    def block_size(self, block_id: int) -> int:
+        return len(self._edge_ids[self._block(block_id)])
+
+    def layer_parent_nid(self, layer_id: int) -> arrays.Array:
+        """The positions of a layer's nodes in the parent."""
+        return self.parent.as_ours(self._nodes[self._layer(layer_id)].copy())
+
+    def block_parent_eid(self, block_id: int) -> arrays.Array:
+        return self.parent.as_ours(self._edge_ids[self._block(block_id)].copy())
+
+    def map_from_parent_nid(self, layer_id: int, nodes: Any) -> arrays.Array:
+        """Where some of the parent's nodes are in a layer. They are keys, if the parent has keys."""
+        wanted, layer = self.parent.positions(nodes, ntype=self._etype[2]), self._nodes[self._layer(layer_id)]
+        local = {node: i for i, node in enumerate(layer.tolist())}
+        if absent := [i for i, node in enumerate(wanted.tolist()) if node not in local]:
+            node = np.array(keys.listed(nodes, "'nodes'"), object)[absent[0]]
+            raise NotFound(f"'nodes'[{absent[0]}] is {quote(node)}, which is not in layer {layer_id}")
+        return self.parent.as_ours(np.array([local[node] for node in wanted.tolist()], np.int64))
+
+    def copy_from_parent(self, node_fields: Any = None, edge_fields: Any = None, *, device: Any = None) -> None:
+        """Fetch the sampled rows of the parent's fields, in one request.
+
+        Args:
+            node_fields, edge_fields: Names; or a list of names for each layer, or each block. By default, all.
+            device: Fetch torch tensors onto it. By default, the parent's kind of array.
+        """
+        places = self._places(node_fields, edge_fields, lambda ours, theirs: list(theirs))
+        rows = [(ours, name, theirs[name][ids]) for ours, theirs, ids, name in places]
+        lazy = [x for _, _, x in rows if isinstance(x, values.Value)]
+        fetched = iter(self.parent.fetch(*lazy) if lazy else ())
+        for ours, name, x in rows:
+            x = next(fetched) if isinstance(x, values.Value) else x
+            ours[name] = x if device is None else arrays.to_torch(x).to(device)
+
+    def copy_to_parent(self, node_fields: Any = None, edge_fields: Any = None) -> None:
+        """Write rows back, as `update_rows` does. Where a node or an edge is in several layers, the last counts."""
+        writes: dict[tuple[bool, str], list[tuple[np.ndarray, arrays.Array]]] = {}
+        for ours, _, ids, name in self._places(node_fields, edge_fields, lambda ours, _: [n for n in ours if n != NID]):
+            x = ours[name]
+            writes.setdefault((ours.frames == [BIPARTITE], name), []).append(
+                (ids, x.numpy() if isinstance(x, values.Value) else x)
+            )
+        for (_, name), parts in writes.items():
+            if len({tuple(x.shape[1:]) for _, x in parts}) > 1:
+                raise InvalidArgument(f"the field {quote(name)} has another shape in each layer; name it for one only")
+        for (on_edges, name), parts in writes.items():
+            ids, data = np.concatenate([ids for ids, _ in parts]), _joined([x for _, x in parts])
+            if on_edges:
+                self.parent.update_rows(name, data=data, edges=ids, etype=self._etype)
+            else:
+                self.parent.update_rows(name, self.parent.keys_at(ids, self._etype[2]), data, ntype=self._etype[2])
+
+    def apply_layer(self, layer_id: int, func: Any, v: Any = ALL) -> None:
+        """`apply_nodes` on a layer, or on its nodes `v`."""
+        block, ntype = self._side(layer_id)
+        block.apply_nodes(func, v, ntype)
+
+    def apply_block(self, block_id: int, func: Any, edges: Any = ALL) -> None:
+        """`apply_edges` on a block, or on some of its edges."""
+        self.blocks[self._block(block_id)].apply_edges(func, edges)
+
+    def block_compute(
+        self, block_id: int, message_func: Any, reduce_func: Any, apply_node_func: Any = None, v: Any = ALL
+    ) -> None:
+        """Pass messages from layer `block_id` to the next: to all its nodes, or to its nodes `v`."""
+        block = self.blocks[self._block(block_id)]
+        if v is None or (isinstance(v, str) and v == ALL):
+            block.update_all(message_func, reduce_func, apply_node_func)
+        else:
+            block.pull(v, message_func, reduce_func, apply_node_func)
+
+    def prop_flow(
+        self, message_funcs: Any, reduce_funcs: Any, apply_node_funcs: Any = None, flow_range: Any = ALL
+    ) -> None:
+        """`block_compute` on each block of a slice, or on all. Give one function, or a list with one for each block."""
+        if not isinstance(flow_range, slice) and flow_range not in (None, ALL):
+            raise InvalidArgument(f"prop_flow: 'flow_range' is {quote(flow_range)}; pass a slice of the blocks")
+        given = [message_funcs, reduce_funcs, apply_node_funcs]
+        if any(isinstance(funcs, list) and len(funcs) != self.num_blocks for funcs in given):
+            raise InvalidArgument(f"prop_flow: a list needs a function for each of the {self.num_blocks} blocks")
+        for i in range(self.num_blocks)[flow_range if isinstance(flow_range, slice) else slice(None)]:
+            message, reduce, apply = (funcs[i] if isinstance(funcs, list) else funcs for funcs in given)
+            self.block_compute(i, message, reduce, apply)
+
+    def _places(self, node_fields: Any, edge_fields: Any, every: Any) -> list[tuple[Fields, Fields, np.ndarray, str]]:
+        """Our fields, the parent's, the parent's ids and a name, for each thing to copy."""
+        kinds = [
+            (node_fields, [layer.data for layer in self.layers], self.parent.nodes[self._etype[2]].data, self._nodes),
+            (edge_fields, [block.edata for block in self.blocks], self.parent.edges[self._etype].data, self._edge_ids),
+        ]
+        places = []
+        for wanted, frames, theirs, ids in kinds:
+            wanted = [wanted] if isinstance(wanted, str) else wanted
+            by_frame = wanted and not isinstance(wanted[0], str)
+            if by_frame and len(wanted) != len(frames):
+                raise InvalidArgument(
+                    f"{quote(wanted)} needs a list of names for each of {len(frames)} layers or blocks"
+                )
+            for i, ours in enumerate(frames):
+                names = every(ours, theirs) if wanted is None else wanted[i] if by_frame else wanted
+                places += [(ours, theirs, ids[i], name) for name in names]
+        return places
+
+    def _layer_data(self, layer_id: int) -> Fields:
+        block, ntype = self._side(layer_id)
+        return block.nodes[ntype].data
+
+    def _side(self, layer_id: int) -> tuple[Graph, str]:
+        layer = self._layer(layer_id)
+        return (self.blocks[layer - 1], BIPARTITE[2]) if layer else (self.blocks[0], BIPARTITE[0])
+
+    def _layer(self, layer_id: int) -> int:
+        return _index(layer_id, self.num_layers, "layer")
+
+    def _block(self, block_id: int) -> int:
+        return _index(block_id, self.num_blocks, "block")
+
+
+def _index(given: int, count: int, what: str) -> int:
+    if not isinstance(given, int | np.integer) or not -count <= given < count:
+        raise InvalidArgument(f"there is no {what} {quote(given)}; there are {count}")
+    return int(given) % count
+
+
+def _joined(parts: Sequence[arrays.Array]) -> arrays.Array:
+    if not any(map(arrays.is_torch, parts)):
+        return np.concatenate(parts)
+    import torch
+
+    return torch.cat([arrays.to_torch(part) for part in parts])

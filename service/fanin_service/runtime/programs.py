@@ -1,0 +1,97 @@
+"""Deploying a program, and answering for some nodes with it."""
+
+import functools
+
+import numpy as np
+from torch import Tensor
+
+from fanin import arrays, commands
+from fanin.commands import Deploy, Document, FieldRef, GraphRef, Run, RunProgram
+from fanin.errors import InvalidArgument, NotFound, quote
+from fanin.ir import postorder
+from fanin_service import calls
+from fanin_service.runtime.batcher import Batcher
+from fanin_service.runtime.runner import Runner, Sampling
+from fanin_service.store import edits, search
+from fanin_service.store.changes import Change
+from fanin_service.store.graph import StoredGraph
+from fanin_service.store.lease import Lease, Leasing
+from fanin_service.store.program import Program
+
+
+class Programs:
+    def __init__(self, runner: Runner, leased: Leasing) -> None:
+        self._runner, self._leased, self.batcher = runner, leased, Batcher()
+
+    def deploy(self, lease: Lease, command: Deploy) -> Document:
+        commands.check_name(command.name, "program")
+        graph, target = lease.get(command.graph), self._runner.target
+        _check_deployable(graph, command)
+        lease.reserve(sum(binding.nbytes for binding in command.bindings if arrays.is_array(binding)))
+
+        def keep(array: arrays.Array) -> Tensor:
+            return target.copy(target.put(arrays.to_torch(array).detach()))
+
+        program = Program.of(command.output, command.bindings, graph.ref, keep)
+        # One run checks it against the graph and compiles it, before any caller depends on it.
+        self._runner(lease, _for_nodes(program, np.arange(min(1, graph.count(program.ntype)))))
+        deployed = lease.update(graph.ref, lambda _: Change(programs={command.name: program}))
+        return deployed.programs[command.name].describe(command.name)
+
+    def run(self, command: RunProgram) -> Document:
+        sampling = None if command.fanout is None else _sampling(command)
+        ref, nodes = self._leased(_positions, command)
+
+        def evaluate(positions: np.ndarray | None) -> Tensor:
+            return self._leased(functools.partial(self._evaluate, ref, command.name, sampling), positions)
+
+        if nodes is None or self._runner.scheduler is None:
+            return {"out": evaluate(nodes)}
+        rows = self.batcher.run((ref, command.name, sampling), nodes, evaluate)
+        calls.check()
+        return {"out": rows}
+
+    def _evaluate(
+        self, ref: GraphRef, name: str, sampling: Sampling | None, lease: Lease, nodes: np.ndarray | None
+    ) -> Tensor:
+        program = _named(graph := lease.get(ref), name)
+        if nodes is None and sampling:
+            nodes = np.arange(graph.count(program.ntype))
+        run = Run((program.output,), program.bindings) if nodes is None else _for_nodes(program, nodes)
+        return self._runner(lease, run, sampling)["out"][0]
+
+
+def _sampling(command: RunProgram) -> Sampling:
+    assert command.fanout is not None
+    search.draws(command.fanout, command.seed, None)
+    return Sampling(command.fanout if isinstance(command.fanout, int) else tuple(command.fanout), command.seed)
+
+
+def _positions(lease: Lease, command: RunProgram) -> tuple[GraphRef, np.ndarray | None]:
+    """Found before a request joins a batch, so that its mistakes are its own. A node never moves."""
+    program = _named(graph := lease.get(command.graph), command.name)
+    return graph.ref, None if command.nodes is None else edits.positions(graph, program.ntype, command.nodes, "'nodes'")
+
+
+def _named(graph: StoredGraph, name: str) -> Program:
+    if name not in graph.programs:
+        raise NotFound(f"there is no program {quote(name)}; there are {quote(list(graph.programs))}")
+    return graph.programs[name]
+
+
+def _for_nodes(program: Program, nodes: np.ndarray) -> Run:
+    return Run((program.for_rows,), [*program.bindings, len(nodes), nodes.astype(np.int64)])
+
+
+def _check_deployable(graph: StoredGraph, command: Deploy) -> None:
+    if command.output.domain is None or command.output.rows.op != "nodes":
+        raise InvalidArgument("deploy: the value needs a row for each node; pass it whole, with no rows selected")
+    for binding in command.bindings:
+        ref = binding.graph if isinstance(binding, FieldRef) else binding
+        if isinstance(ref, GraphRef) and (ref.name != graph.name or ref.id not in (None, graph.id)):
+            raise InvalidArgument(
+                f"deploy: the value reads the graph {quote(ref.name)}, which appends to {quote(graph.name)} would not "
+                "reach; build it on this graph alone"
+            )
+    if any(node.attrs.get("label") == commands.DROPOUT_MASK for node in postorder([command.output])):
+        raise InvalidArgument("deploy: the value has dropout in it, fixed for ever; call model.eval() first")

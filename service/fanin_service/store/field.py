@@ -1,0 +1,128 @@
+"""A stored tensor. Changed and appended rows wait in a few patches, until a full pass needs them merged."""
+
+import copy
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fanin_kernels.target import Target
+from fanin_service.store.growth import SMALL_RUN
+
+
+class _Patch(NamedTuple):
+    """On the host."""
+
+    rows: np.ndarray  # rising
+    data: np.ndarray  # each row's bytes
+
+    @classmethod
+    def latest(cls, rows: np.ndarray, data: np.ndarray) -> "_Patch":
+        """The last of each row."""
+        distinct, from_end = np.unique(rows[::-1], return_index=True)
+        return cls(distinct, data[len(rows) - 1 - from_end])
+
+
+class Field:
+    """Its content never changes. A row that neither the base nor a patch has is 0."""
+
+    def __init__(self, tensor: Tensor, version: int) -> None:
+        self.version = version  # of the graph, when the field was assigned
+        self.shape, self.dtype = tuple(tensor.shape), tensor.dtype
+        self._layers: tuple[Tensor, tuple[_Patch, ...], Target | None] = tensor, (), None
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """With the rows that only a merge will allocate."""
+        base, patches, _ = self._layers
+        return self.shape[0] * self.row_bytes + sum(
+            p.rows.nbytes + p.data.nbytes for p in patches if p.rows[0] < len(base)
+        )
+
+    @property
+    def base(self) -> Tensor:
+        """Which versions of a field share."""
+        return self._layers[0]
+
+    @property
+    def is_merged(self) -> bool:
+        return self._layers[2] is None
+
+    @property
+    def tensor(self) -> Tensor:
+        base, patches, target = self._layers
+        if target is None:
+            return base
+        merged = target.empty(self.shape, self.dtype)
+        self._fill(merged, base, patches, target)
+        self._layers = merged, (), None
+        return merged
+
+    def as_of(self, version: int) -> "Field":
+        same = copy.copy(self)
+        same.version = version
+        return same
+
+    def on_host(self) -> Tensor:
+        """With no merge on the device."""
+        base, patches, target = self._layers
+        return (
+            base.cpu() if target is None else self._fill(torch.empty(self.shape, dtype=self.dtype), base.cpu(), patches)
+        )
+
+    def patched(
+        self, target: Target, count: int, rows: np.ndarray | None, data: Tensor | None, version: int
+    ) -> "Field":
+        """With `count` rows in all, and host `data` in some. Each patch is over twice the size of the next."""
+        base, patches, _ = self._layers
+        if rows is not None and data is not None and data.numel():
+            new = _as_bytes(data.contiguous()).numpy()
+            while patches and len(patches[-1].rows) <= max(2 * len(rows), SMALL_RUN):
+                (old_rows, old), patches = patches[-1], patches[:-1]
+                rows, new = np.concatenate([old_rows, rows]), np.concatenate([old, new])
+            patches = (*patches, _Patch.latest(rows, new))
+        result = Field(base, version)
+        result.shape, result._layers = (count, *self.shape[1:]), (base, patches, target)
+        return result
+
+    def take(self, target: Target, rows: np.ndarray) -> Tensor:
+        """Some rows, at a cost that follows their number."""
+        (base, patches, _), out = self._layers, target.empty((len(rows), *self.shape[1:]), self.dtype)
+        if not out.numel():
+            return out
+        if len(base):
+            clipped = rows if len(base) == self.shape[0] else np.minimum(rows, len(base) - 1)
+            torch.index_select(_as_bytes(base), 0, target.put(torch.from_numpy(clipped)), out=_as_bytes(out))
+        if len(base) < self.shape[0] and len(added := np.flatnonzero(rows >= len(base))):
+            _as_bytes(out).index_fill_(0, target.put(torch.from_numpy(added)), 0)
+        for patch in patches:
+            at = np.minimum(patch.rows.searchsorted(rows), len(patch.rows) - 1)
+            if len(hits := np.flatnonzero(patch.rows[at] == rows)):
+                _put_rows(out, hits, patch.data[at[hits]], target)
+        return out
+
+    @staticmethod
+    def _fill(out: Tensor, base: Tensor, patches: tuple[_Patch, ...], target: Target | None = None) -> Tensor:
+        if out.numel():
+            out[: len(base)].copy_(base)
+            _as_bytes(out)[len(base) :].zero_()
+            for patch in patches:
+                _put_rows(out, patch.rows.astype(np.int64), patch.data, target)
+        return out
+
+
+def _as_bytes(rows: Tensor) -> Tensor:
+    """Torch cannot index every dtype, but bytes move just as well."""
+    flat = rows.view(-1).as_strided([rows.numel()], [1])  # a lone number may have any stride
+    return flat.view(torch.uint8).view(len(rows), -1)
+
+
+def _put_rows(out: Tensor, rows: np.ndarray, data: np.ndarray, target: Target | None) -> None:
+    index, new = (target.put(torch.from_numpy(x)) if target else torch.from_numpy(x) for x in (rows, data))
+    _as_bytes(out).index_copy_(0, index, new)
