@@ -1,6 +1,11 @@
+import json
 import re
+import shlex
+import shutil
 import subprocess
 import sys
+
+import pytest
 
 from tests.conftest import ROOT
 
@@ -38,3 +43,31 @@ def test_gat_comes_within_a_point_of_its_paper(shared):
 
 def test_rgcn_learns_on_wn18rr(shared):
     assert accuracy("rgcn_wn18rr.py", shared / "data/wn18rr", "--epochs", "10") > 70
+
+
+def test_sage_trained_on_sampled_blocks_is_as_good_deployed(shared):
+    assert accuracy("sage_blocks_cora.py", shared / "data/cora") >= 78
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
+def test_the_tutorial_prints_what_it_shows_and_a_bad_rating_raises_the_risk(shared, http, url):
+    text = (ROOT / "docs/tutorial.md").read_text().replace("http://localhost:8000", url).replace("localhost:8000", url)
+    loading, asking = re.findall(r"```bash\n(.*?)```", text, re.DOTALL)
+    code = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+
+    def run(*command):
+        return subprocess.check_output(command, text=True, cwd=shared / "data/formats").splitlines()
+
+    def shell(block):
+        lines = [line.replace("fanin ", f"{sys.executable} -m fanin_service ") for line in block.splitlines()]
+        return [run(*shlex.split(line))[0] for line in lines if not line.startswith("#")]
+
+    printed = [*shell(loading), *run(sys.executable, "-c", code), *shell(asking)]
+
+    # Trained numbers differ a little between machines, so only what comes before their last digits is compared.
+    shown = [
+        re.sub(r"(0\.\d)\d+.*", r"\1", line) for line in re.findall(r"(?:^|\)  )# (.*)", loading + code + asking, re.M)
+    ]
+    assert [line[: len(start)] for line, start in zip(printed, shown, strict=True)] == shown
+    before, after = (json.loads(line)["out"]["data"][0] for line in printed[-3::2])
+    assert after > 2 * before

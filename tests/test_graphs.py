@@ -1,6 +1,8 @@
 import gc
 import gzip
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -191,3 +193,44 @@ def test_a_missing_device_is_named():
         fanin.connect(device="cuda:99")
     with pytest.raises(fanin.InvalidArgument, match="'tpu'"):
         fanin.connect(device="tpu")
+
+
+@pytest.mark.parametrize(
+    ("path", "nodes", "edges"),
+    [
+        ("cora/edges.csv", 2708, 10556),
+        ("slashdot/soc-Slashdot0902.txt.gz", 82168, 948464),
+        ("wn18rr/train.tsv", 40714, 86835),
+        ("formats/karate.mtx", 34, 156),
+        ("formats/soc-sign-bitcoinotc.csv", 5881, 35592),
+        ("formats/foodweb-baydry.konect", 128, 2137),
+        ("formats/ogbg_molfreesolv", 5600, 5385),
+    ],
+)
+def test_every_shared_graph_loads_by_the_sdk_and_as_an_upload(shared, http, url, path, nodes, edges, tmp_path):
+    source = shared / "data" / path
+    content = Path(shutil.make_archive(tmp_path / "raw", "zip", source) if source.is_dir() else source).read_bytes()
+
+    g, uploaded = fanin.connect(url).load_graph(source), http.put("/v1/graphs/g", content=content).json()
+
+    assert (g.num_nodes(), g.num_edges()) == (uploaded["num_nodes"], uploaded["num_edges"]) == (nodes, edges)
+    assert g.batch_size == (642 if source.is_dir() else 1) and "ids are" in uploaded["summary"]
+
+
+def test_node_features_are_joined_on_the_key(client, tmp_path):
+    (tmp_path / "edges.csv").write_text("from,to,time\n30,10,1700000000\n20,10,1700000001\n")
+    (tmp_path / "nodes.csv").write_text("age,member,score\n41,30,0.5\n29,10,2\n")
+    (tmp_path / "stranger.csv").write_text("id,height\n10,1\n99,2\n")
+    g = client.load_graph(tmp_path / "edges.csv")
+
+    g.load_node_data(tmp_path / "nodes.csv", key="member")
+    g.load_node_data(tmp_path / "nodes.csv", key="member", stack_as="x")
+    with pytest.raises(fanin.NotFound, match="stranger.csv.* is 99"):
+        g.load_node_data(tmp_path / "stranger.csv")
+
+    assert {name: x.numpy().tolist() for name, x in g.ndata.items()} == {
+        "age": [29, 0, 41],
+        "score": [2, 0, 0.5],
+        "x": [[29, 2], [0, 0], [41, 0.5]],
+    }
+    assert g.edata["time"].numpy().tolist() == [1700000000, 1700000001]

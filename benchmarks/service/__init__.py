@@ -1,1 +1,1 @@
-"""The service itself: `python -m benchmarks.service.transport` and `python -m benchmarks.service.soak`."""
+"""The service itself: `python -m benchmarks.service.NAME`, for transport, serving or soak."""

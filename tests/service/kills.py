@@ -1,5 +1,6 @@
 """Kills a service in the middle of writes, again and again: `python -m tests.service.kills 100`."""
 
+import json
 import random
 import sys
 import tempfile
@@ -28,24 +29,33 @@ def field_of(seed, nodes):
     return np.random.default_rng(seed).integers(100, size=(nodes, 16)).astype(np.float32)
 
 
+def appended(seed):
+    return np.random.default_rng(seed).integers(10, size=(2, seed % 5000 + 1))
+
+
 def expected(state):
-    """A state is None, or the seeds of a graph and of its fields. A negative seed is that field's neighbour maximum."""
+    """A state is None, or the seeds of a graph, its fields and its appends. A negative one is a neighbour maximum."""
     if state is None:
         return None
     (src, dst, nodes), fields = edges_of(state[0]), {}
+    added = np.concatenate([np.zeros((2, 0), int), *(appended(seed) for seed in state[2])], 1)
     for name, seed in state[1].items():
         fields[name] = field_of(abs(seed), nodes)
         if seed < 0:
             messages, fields[name] = fields[name][src], np.zeros_like(fields[name])
             np.maximum.at(fields[name], dst, messages)
-    return {"src": src, "dst": dst, **fields}
+    marks = {"mark": np.r_[np.zeros(len(src)), added.sum(0)]} if state[2] else {}
+    return {"src": np.r_[src, added[0]], "dst": np.r_[dst, added[1]], **fields, **marks}
 
 
 def found(client, name):
     if name not in client.graphs():
         return None
     g = client.graph(name)
-    return {**dict(zip(("src", "dst"), g.edges(), strict=True)), **{key: x.numpy() for key, x in g.ndata.items()}}
+    return {
+        **dict(zip(("src", "dst"), g.edges(), strict=True)),
+        **{key: x.numpy() for key, x in (*g.ndata.items(), *g.edata.items())},
+    }
 
 
 def same(a, b):
@@ -88,23 +98,26 @@ class Writer:
         seed, choice = self.random.randrange(1, 2**31), self.random.random()
         if self.acknowledged is None or choice < 0.15:
             src, dst, nodes = edges_of(seed)
-            self.attempted = seed, {}
+            self.attempted = seed, {}, ()
             client.create_graph((src, dst), num_nodes=nodes, name=self.name, replace=True)
             return
-        g, (graph_seed, fields) = client.graph(self.name), self.acknowledged
+        g, (graph_seed, fields, appends) = client.graph(self.name), self.acknowledged
         if choice < 0.22:
             self.attempted = None
             g.delete()
         elif choice < 0.32 and fields:
             doomed = self.random.choice(sorted(fields))
-            self.attempted = graph_seed, {name: each for name, each in fields.items() if name != doomed}
+            self.attempted = graph_seed, {name: each for name, each in fields.items() if name != doomed}, appends
             del g.ndata[doomed]
-        elif choice < 0.5 and "a" in fields:
-            self.attempted = graph_seed, fields | {"h": -fields["a"]}
+        elif choice < 0.5 and "a" in fields and not appends:
+            self.attempted = graph_seed, fields | {"h": -fields["a"]}, appends
             g.ndata["h"] = ops.copy_u_max(g, g.ndata["a"])
+        elif choice > 0.7:
+            self.attempted = graph_seed, fields, (*appends, seed)
+            g.add_edges(*appended(seed), {"mark": appended(seed).sum(0)})
         else:
             a, b = (field_of(each, g.num_nodes()) for each in (seed, seed + 1))
-            self.attempted = graph_seed, fields | {"a": seed, "b": seed + 1}
+            self.attempted = graph_seed, fields | {"a": seed, "b": seed + 1}, appends
             g.ndata.update(a=a, b=b)
 
 
@@ -120,8 +133,9 @@ def run(folder, kills, seed=0):
                 assert client.info()["damaged"] == []
                 checked = [writer.check(client) for writer in writers]
                 outcomes.update(checked if kill else [])
-                parts = sum(3 + len(writer.acknowledged[1]) for writer in writers if writer.acknowledged)
-                assert sum(path.is_file() for path in folder.rglob("*")) == parts + 1, "a write left files behind"
+                for manifest in folder.rglob("manifest.json"):
+                    named = len(json.loads(manifest.read_text())["files"]) + 2  # with itself and the journal
+                    assert len(list(manifest.parent.iterdir())) == named, "a write left files behind"
             if kill < kills:
                 urls, started = [service.url, service.flight_url] * WRITERS, threading.Event()
                 running = [

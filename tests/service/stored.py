@@ -1,4 +1,4 @@
-"""The graphs in tests/fixtures, where each format's directory was written by `fill` and is never written again."""
+"""The graphs in tests/fixtures, which are never written again. Format 1 is from `fill`; format 2 from `grow` too."""
 
 import numpy as np
 import torch
@@ -35,7 +35,9 @@ def fill(client):
 
 
 def check(client):
-    assert client.graphs() == sorted(["batch", "empty", "named", ODD_NAME, "numbered", "shop"])
+    assert [name for name in client.graphs() if name != "live"] == sorted(
+        ["batch", "empty", "named", ODD_NAME, "numbered", "shop"]
+    )
     assert client.info()["damaged"] == []
     g, shop, named, batch = map(client.graph, (ODD_NAME, "shop", "named", "batch"))
     assert [ids.tolist() for ids in g.edges()] == [[1, 0, 1], [2, 2, 2]]
@@ -55,3 +57,19 @@ def check(client):
     assert client.graph("numbered").keys.tolist() == [7, 900, 12345678901234]
     assert (batch.batch_num_nodes().tolist(), batch.in_degrees().tolist()) == ([3, 3], [0, 0, 3, 0, 0, 3])
     assert (client.graph("empty").num_src_nodes(), client.graph("empty").num_dst_nodes()) == (2, 5)
+
+
+def grow(client):
+    g = client.create_graph({("user", "buys", "item"): (["ann"], [10**12])}, name="live")
+    g.edata["w"] = np.float32([2])
+    g.add_edges(["bo"], [10**12], {"w": [3]}, idempotency_key="first")
+    g.deploy("spent", ops.copy_e_sum(g, g.edata["w"])[:, None] @ np.float32([[1, 10]]))
+    g.add_edges(["ann"], [5], {"w": [4], "late": [True]})
+    g.update_rows("w", edges=[0], data=[7])
+
+
+def check_grown(client):
+    g = client.graph("live")
+    g.add_edges(["bo"], [10**12], {"w": [3]}, idempotency_key="first")
+    assert (g.keys["user"], g.edata["late"].numpy().tolist()) == (["ann", "bo"], [False, False, True])
+    assert g.run("spent", [5, 10**12]).tolist() == [[4, 40], [10, 100]]

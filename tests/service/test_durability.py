@@ -49,6 +49,10 @@ def test_every_released_format_opens_whole_and_takes_writes(fixture, tmp_path):
     with fanin.connect(data_dir=folder) as client:
         stored.check(client)
         assert np.array_equal(client.graph("named").ndata["new"].numpy(), X)
+        if fixture.name != "format-1":
+            stored.check_grown(client)
+        client.graph("numbered").add_edges([7], [8])
+    assert fanin.connect(data_dir=folder).graph("numbered").in_degrees([8, 7]).tolist() == [1, 1]
 
 
 def test_everything_named_comes_back_after_a_kill_and_handles_still_work(start, tmp_path):
@@ -106,6 +110,7 @@ WRITES = {
     "replace": lambda client: client.create_graph(([0], [1]), name="hurt", replace=True),
     "set": lambda client: client.graph("hurt").ndata.update(x=-X, y=X),
     "unset": lambda client: client.graph("hurt").ndata.__delitem__("x"),
+    "append": lambda client: client.graph("hurt").add_edges([0], [1]),
     "delete": lambda client: client.graph("hurt").delete(),
 }
 
@@ -144,7 +149,7 @@ def test_a_write_that_fails_at_any_step_leaves_the_old_data_or_the_new(write, tm
             seen = contents(client)
         with fanin.connect(data_dir=folder) as client:
             assert contents(client) == seen and seen in (old, new)
-    assert failing >= 2
+    assert failing >= (1 if write == "append" else 2)
 
 
 def test_a_full_disk_fails_the_write_and_keeps_the_old_data(start, tmp_path):

@@ -56,6 +56,8 @@ class Metrics(Collector):
         catalog, scheduler = self._engine.catalog, self._engine.scheduler
         ledger = catalog.ledger
         assert ledger is not None and scheduler is not None
+        batcher = self._engine.programs.batcher
+        waiting = ledger.waiting + scheduler.waiting + batcher.waiting
         gauges = {
             "fanin_ready": ("1 while /readyz passes", self._health.state == "ready"),
             "fanin_device_bytes": ("Graphs, fields and workspace on the device", ledger.used),
@@ -63,14 +65,13 @@ class Metrics(Collector):
             "fanin_queue_bytes": ("Bodies and replies of the requests in flight", self._admission.held),
             "fanin_queue_limit_bytes": ("Past this, large requests get 429", self._admission.limit),
             "fanin_requests_in_flight": ("Requests admitted and not yet answered", self._admission.requests),
-            "fanin_requests_waiting": ("Those that wait for memory or the device", ledger.waiting + scheduler.waiting),
+            "fanin_requests_waiting": ("Those that wait for memory or the device", waiting),
             "fanin_damaged_graphs": ("Stored graphs that cannot be read", len(catalog.damage())),
         }
         for name, (about, value) in gauges.items():
             yield GaugeMetricFamily(name, about, value)
         yield CounterMetricFamily("fanin_evictions", "Graphs moved off the device", ledger.evictions)
         yield CounterMetricFamily("fanin_compilations", "Kernels compiled, not found in the cache", cache.builds)
-        batcher = self._engine.programs.batcher
         yield CounterMetricFamily("fanin_program_batches", "Runs of deployed programs for a few nodes", batcher.batches)
         yield CounterMetricFamily("fanin_program_batched_requests", "The requests that they answered", batcher.requests)
         places = Tally("device" if entry.graph else entry.description["device"] for entry in catalog.all())

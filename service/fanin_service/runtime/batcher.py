@@ -26,6 +26,10 @@ class Batcher:
         self._lock = threading.Lock()
         self._waiting: dict[Hashable, list[_Request]] = {}  # has a key while a batch of it runs
 
+    @property
+    def waiting(self) -> int:
+        return sum(map(len, list(self._waiting.values())))
+
     def run(self, key: Hashable, nodes: np.ndarray, evaluate: Callable[[np.ndarray], Tensor]) -> Tensor:
         """`evaluate` gives a row for each node, and is the same for every request with this key."""
         if len(nodes) > MAX_NODES // 4:
