@@ -64,10 +64,13 @@ def test_the_tutorial_prints_what_it_shows_and_a_bad_rating_raises_the_risk(shar
 
     printed = [*shell(loading), *run(sys.executable, "-c", code), *shell(asking)]
 
-    # Trained numbers differ a little between machines, so only what comes before their last digits is compared.
-    shown = [
-        re.sub(r"(0\.\d)\d+.*", r"\1", line) for line in re.findall(r"(?:^|\)  )# (.*)", loading + code + asking, re.M)
-    ]
-    assert [line[: len(start)] for line, start in zip(printed, shown, strict=True)] == shown
+    shown = re.findall(r"(?:^|\)  )# (.*)", loading + code + asking, re.MULTILINE)
+    for line, expected in zip(printed, shown, strict=True):  # trained numbers differ a little between machines
+        assert re.sub(r"0\.[\d.]+", "", line) == re.sub(r"0\.[\d.]+", "", expected)
+        assert _fractions(line) == pytest.approx(_fractions(expected), abs=0.02)
     before, after = (json.loads(line)["out"]["data"][0] for line in printed[-3::2])
     assert after > 2 * before
+
+
+def _fractions(line):
+    return [float(digits) for digits in re.findall(r"0\.\d+", line)]

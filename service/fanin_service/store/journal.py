@@ -98,12 +98,8 @@ class Journal:
                 length, checksum = _SIZES.unpack_from(head) if intact else (0, None)
                 payload = bytearray(file.read(length))
                 if len(payload) != length or zlib.crc32(payload) != checksum:
-                    # A cut write leaves too little, or after a power loss zeros. Anything else is damage.
-                    is_cut = (
-                        len(head) < _HEAD
-                        or len(payload) < length
-                        or (_ends_blank(head + payload) and not any(file.read()))
-                    )
+                    # A cut write ends early, or after a power loss in zeros where Arrow's end marker would be.
+                    is_cut = len(payload) < length or not (any(payload[-8:]) or any(file.read()))
                     if is_cut and at >= self.size:
                         return
                     raise Damaged(f"{files.shown(self.path)} has a bad record at byte {at:,}")
@@ -111,8 +107,3 @@ class Journal:
                 yield Record(found["graph"], {Key.decode(delta.pop("part")): delta for delta in found["deltas"]}), at
             if at < self.size:
                 raise Damaged(f"{files.shown(self.path)} has {at:,} bytes, but {self.size:,} were written")
-
-
-def _ends_blank(record: bytes) -> bool:
-    """A whole one ends with Arrow's end-of-stream marker."""
-    return not any(record[-8:])
