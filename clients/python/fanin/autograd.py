@@ -58,7 +58,9 @@ def _pinned(binding: Binding, revisions: Mapping[str, int]) -> Binding:
     if isinstance(binding, FieldRef):
         return dataclasses.replace(binding, graph=_pinned(binding.graph, revisions))
     return (
-        GraphRef(binding.name, binding.id, revisions.get(binding.name, 0)) if isinstance(binding, GraphRef) else binding
+        GraphRef(binding.name, binding.id, revisions.get(binding.name, 0), binding)
+        if isinstance(binding, GraphRef)
+        else binding
     )
 
 

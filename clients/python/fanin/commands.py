@@ -29,6 +29,7 @@ class GraphRef:
     name: str
     id: str | None = None  # if given, a graph that has since taken the name is a Conflict
     revision: int | None = None  # if given, so is one that has since had an append, an update or a removal
+    origin: "GraphRef | None" = field(default=None, compare=False)  # an unnamed graph lives as long as its first ref
 
 
 @dataclass(frozen=True)

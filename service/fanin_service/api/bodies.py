@@ -73,7 +73,7 @@ class Body:
         text = bytes(self.data)
         take(self._size * JSON_EXPANSION + text.count(b"[") * _BYTES_PER_LIST, "parsing the JSON")
         try:
-            return json_text.loads(text)
+            return json_text.loads(text, parse_constant=str)
         except ValueError as error:
             raise InvalidArgument(f"the body is not valid JSON: {str(error)[:200]}") from None
 

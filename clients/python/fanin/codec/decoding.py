@@ -152,7 +152,7 @@ def _document(header: bytes, columns: dict[str, np.ndarray]) -> Document:
             raise InvalidArgument(f"the Arrow header names a column {quote(name)} twice, or one that is not there")
         return unused.pop(name)
 
-    document = json_text.loads(header, insert)
+    document = json_text.loads(header, object_hook=insert)
     if not isinstance(document, dict):
         raise ValueError("its header must be an object")
     return document | unused

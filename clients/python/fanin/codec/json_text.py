@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,14 +15,14 @@ _STEPS = np.zeros(256, np.int8)
 _STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
 
 
-def loads(text: bytes, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
-    """Raises ValueError. Bare NaN and Infinity come back as strings."""
+def loads(text: bytes, **options: Any) -> Any:
+    """Takes the options of `json.loads`, and raises ValueError."""
     if _may_be_deep(text):
         _check_structure(text)
     # The C parser holds the interpreter's lock to the end, and so would stall probes, unless it calls Python.
     hooks: dict[str, Any] = {"parse_int": _integer, "parse_float": _real} if len(text) > _LONG else {}
     try:
-        return json.loads(text, object_hook=object_hook, parse_constant=str, **hooks)
+        return json.loads(text, **options, **hooks)
     except RecursionError:  # UTF-16 can hide its brackets from the count
         raise ValueError("it nests too deep") from None
 
