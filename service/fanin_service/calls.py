@@ -41,9 +41,13 @@ def check() -> None:
         raise DeadlineExceeded("the request's timeout passed, so it was cancelled")
 
 
+def is_quick() -> bool:
+    return (call := current.get()) is not None and call.on_loop
+
+
 def may_block() -> None:
     """Comes before anything that can wait or take long."""
-    if (call := current.get()) and call.on_loop:
+    if is_quick():
         raise WouldBlock
 
 

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from fanin import codec
 from fanin.codec import json_text
 from fanin.commands import Document
@@ -66,7 +68,7 @@ class Body:
         if not self._size:
             raise InvalidArgument("the request has no body")
         if self.is_arrow:
-            return codec.decode(self.data, self._make_room)
+            return codec.decode(self.data, self._make_room, _pooled)
         if self.is_npy:
             return npy.decode(self.data)
         _check_json_size(self._size)
@@ -116,6 +118,10 @@ def parsing_text() -> Iterator[None]:
         yield
     finally:
         _parsing.release()
+
+
+def _pooled(count: int, dtype: np.dtype) -> np.ndarray:
+    return np.frombuffer(host_memory.buffer(count * dtype.itemsize), dtype)
 
 
 def _check_json_size(nbytes: int) -> None:

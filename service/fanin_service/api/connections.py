@@ -28,6 +28,13 @@ class BoundedConnection(HttpToolsProtocol):
         self._stop_waiting()
         super().on_headers_complete()
 
+    def on_body(self, body: bytes) -> None:
+        if self.cycle.body or self.cycle.response_complete:
+            super().on_body(body)
+        else:  # the usual case, where uvicorn would copy the chunk twice and pause the socket
+            self.cycle.body = body  # type: ignore[assignment]
+            self.cycle.message_event.set()
+
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
         if not self._in_head and self.cycle and self.cycle.response_complete:  # the rest of a body that was refused

@@ -41,7 +41,7 @@ _UPLOAD = ("POST", "/v1/graphs")  # these are refused before their bodies are re
 _METHODS = ("GET", "POST", *_WRITES)
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,64}")
 _TIMEOUT, _SIZE = TIMEOUT_HEADER.encode(), SIZE_HEADER.encode()
-_IDLE_WHILE_DRAINING = 3.0
+_IDLE_STEP, _IDLE_WHILE_DRAINING = 0.1, 3.0
 _CALLER_WENT_AWAY = 499
 _log = logging.getLogger("fanin")
 
@@ -59,7 +59,8 @@ class Gate:
     ) -> None:
         self.keys, self.body_limit, self.idle_seconds = keys, body_limit, idle
         self._app, self._admission, self._health, self._metrics = app, admission, health, metrics
-        self._waits: set[asyncio.Timeout] = set()
+        self._waits: dict[asyncio.Timeout, float] = {}  # since when
+        self._timer: asyncio.TimerHandle | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] in OPEN_PATHS:
@@ -88,23 +89,27 @@ class Gate:
     def drain(self) -> None:
         """Take no more requests, and stop waiting long for a caller that has stalled."""
         self._health.draining, self.idle_seconds = True, min(self.idle_seconds, _IDLE_WHILE_DRAINING)
-        latest = asyncio.get_running_loop().time() + self.idle_seconds
-        for wait in self._waits:
-            if not wait.expired():
-                wait.reschedule(min(latest, wait.when() or latest))
 
     async def unless_idle(self, transfer: Awaitable[Result]) -> Result:
         """A read or a write, which a caller that has stalled cannot hold up for ever."""
-        wait = asyncio.timeout(self.idle_seconds)
+        wait = asyncio.timeout(None)  # most end at once, so one timer watches them all
         try:
             async with wait:
-                self._waits.add(wait)
+                self._waits[wait] = time.monotonic()
+                self._timer = self._timer or asyncio.get_running_loop().call_later(_IDLE_STEP, self._end_idle_waits)
                 return await transfer
         except TimeoutError:
             stalled = DeadlineExceeded(f"the caller moved no data for {self.idle_seconds:g} s (--idle-timeout)")
             raise problems.with_status(stalled, 408) from None
         finally:
-            self._waits.discard(wait)
+            self._waits.pop(wait, None)
+
+    def _end_idle_waits(self) -> None:
+        loop, oldest = asyncio.get_running_loop(), time.monotonic() - self.idle_seconds
+        for wait in [wait for wait, since in self._waits.items() if since < oldest]:
+            del self._waits[wait]
+            wait.reschedule(loop.time())
+        self._timer = loop.call_later(_IDLE_STEP, self._end_idle_waits) if self._waits else None
 
     async def _serve(
         self, scope: Scope, headers: dict[bytes, bytes], receive: Receive, send: Send, call: calls.Call

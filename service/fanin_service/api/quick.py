@@ -1,7 +1,7 @@
 """Routes whose calls are often tiny.
 
-FastAPI's dependencies and a change of threads each cost more than such a call's own work. So these routes read their
-few parameters themselves, and try a small request on the event loop first.
+FastAPI's layers and a change of threads each cost more than such a call's own work. So these routes are matched ahead
+of it, read their few parameters themselves, and try a small request on the event loop first.
 """
 
 import re
@@ -9,8 +9,10 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
+from starlette.types import Receive, Scope, Send
 
 from fanin.commands import Document, GraphRef
 from fanin.errors import require_choice
@@ -22,6 +24,23 @@ Handler = Callable[..., Document]
 
 _SMALL_BODY = 2**14
 _FORMATS = typing.get_args(Format)
+_endpoints: set[Callable[..., Any]] = set()
+
+
+class Shortcut:
+    """Answers these routes itself, and leaves every other request to FastAPI."""
+
+    def __init__(self, app: FastAPI) -> None:
+        self._app = app
+        self._routes = [route for route in app.routes if isinstance(route, APIRoute) and route.endpoint in _endpoints]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        for route in self._routes if scope["method"] == "POST" else ():
+            if found := route.path_regex.match(scope["path"]):
+                scope.update(app=self._app, route=route, path_params=found.groupdict())
+                response = await route.endpoint(Request(scope))
+                return await response(scope, receive, send)
+        await self._app(scope, receive, send)
 
 
 def post(router: APIRouter, path: str, body_spec: dict[str, Any]) -> Callable[[Handler], Handler]:
@@ -41,6 +60,7 @@ def post(router: APIRouter, path: str, body_spec: dict[str, Any]) -> Callable[[H
 
             return _if_quick(answer, len(exchange.body.data)) or await run_in_threadpool(answer)
 
+        _endpoints.add(endpoint)
         spec = {**body_spec, "parameters": _parameters(path)}
         router.post(path, name=handler.__name__, description=handler.__doc__, openapi_extra=spec)(endpoint)
         return handler

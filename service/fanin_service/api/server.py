@@ -32,6 +32,7 @@ from fanin_service.api.health import Health
 from fanin_service.api.keys import Keys
 from fanin_service.api.logs import JsonLines
 from fanin_service.api.metrics import Metrics
+from fanin_service.api.quick import Shortcut
 from fanin_service.engine import Engine, target_named
 from fanin_service.runtime.scheduler import Scheduler
 from fanin_service.settings import BANNER, DEFAULT_FLIGHT_PORT, Settings
@@ -74,7 +75,7 @@ class _Service:
         admission = Admission(settings.queue_limit or min(max(memory_limit // 4, 2**26), 2**32))
         metrics = Metrics(engine, admission, self.health)
         self._gate = Gate(
-            create_app(engine, self.health, metrics),
+            Shortcut(create_app(engine, self.health, metrics)),
             Keys(settings.api_key, settings.read_api_key),
             admission,
             self.health,

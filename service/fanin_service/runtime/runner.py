@@ -98,6 +98,7 @@ class Runner:
         if not lease.is_limited and not self.scheduler:
             inputs = checks.inputs(bound)
             return _prepared(self.target, program, checks.free_side(bound))[0].run(bound, inputs)
+        bound.check_references()
         self._merge(lease, program, bound)
         given = [] if self._on_host else [x for x in run.bindings if arrays.is_array(x) and not _is_on_gpu(x)]
         lease.reserve(uploaded := sum(x.nbytes for x in given))
@@ -108,7 +109,6 @@ class Runner:
 
     def _merge(self, lease: Lease, program: tuple[Node, ...], bound: Bindings) -> None:
         """Appends and updates that a full pass needs merged: within the limit, and not on the device's turn."""
-        bound.check_references()
         if not bound.revisions():
             return
         merges: dict[Callable[[], object], int] = {}

@@ -93,10 +93,16 @@ class Ledger:
         with self._changed:
             self._claims.discard(claim)
             self.used -= claim.granted
-            for entry in claim.entries:
-                self._measure(entry)
+            for entry, graph in claim.entries.items():
+                if (
+                    calls.is_quick() and graph is entry.graph and not entry.gone and entry in self._resident
+                ):  # it cannot have grown
+                    self._resident[entry] = self._resident.pop(entry)
+                else:
+                    self._measure(entry)
             claim.entries = {}
-            self._changed.notify_all()
+            if self._waiting:
+                self._changed.notify_all()
 
     def recount(self, entry: Entry) -> None:
         with self._changed:

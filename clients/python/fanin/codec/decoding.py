@@ -19,6 +19,8 @@ from fanin.errors import FaninError, InvalidArgument, quote
 from fanin.ir import dtypes
 from fanin.ir.checks import MAX_RANK
 
+Allocate = Callable[[int, np.dtype], np.ndarray]
+
 MAX_COLUMNS = 2**16
 _ROWS_KEY = b"num_rows"
 _LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType
@@ -32,11 +34,14 @@ class _Layout(NamedTuple):
     columns: list[tuple[int, str, np.dtype, tuple[int, ...]]]
 
 
-def decode(body: memoryview, make_room: Callable[[int], None] | None = None) -> Document:
+def decode(
+    body: memoryview, make_room: Callable[[int], None] | None = None, allocate: Allocate = aligned_empty
+) -> Document:
     """The arrays point into `body` where they can, and are writable if it is.
 
     Args:
         make_room: Told the bytes that a body will take once it is read, so that it can refuse.
+        allocate: Gives the memory for an array that has to be put together.
     """
     with _refusing():
         if layout := _own_layout(body):
@@ -54,7 +59,9 @@ def decode(body: memoryview, make_room: Callable[[int], None] | None = None) -> 
         if (rows := int(metadata.get(_ROWS_KEY, table.num_rows))) != table.num_rows:
             raise InvalidArgument(f"the Arrow table declares {rows:,} rows, but {table.num_rows:,} arrived")
         pairs = zip(table.schema, table, strict=True)
-        return _document(metadata.get(HEADER_KEY, b"{}"), {f.name: _to_array(f, chunks, body) for f, chunks in pairs})
+        return _document(
+            metadata.get(HEADER_KEY, b"{}"), {f.name: _to_array(f, chunks, body, allocate) for f, chunks in pairs}
+        )
 
 
 def decode_batches(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Document:
@@ -158,7 +165,7 @@ def _document(header: bytes, columns: dict[str, np.ndarray]) -> Document:
     return document | unused
 
 
-def _to_array(field: pa.Field, column: pa.ChunkedArray, body: memoryview) -> np.ndarray:
+def _to_array(field: pa.Field, column: pa.ChunkedArray, body: memoryview, allocate: Allocate) -> np.ndarray:
     label, metadata = f"the Arrow column {quote(field.name)}", field.metadata or {}
     shape, axes, chunks = [len(column)], None, column.chunks or [column.combine_chunks()]
     if isinstance(field.type, pa.FixedShapeTensorType):
@@ -178,7 +185,7 @@ def _to_array(field: pa.Field, column: pa.ChunkedArray, body: memoryview) -> np.
         raise InvalidArgument(f"{label} has more than {MAX_RANK} axes, which is the limit")
     if not _is_shape(shape) or math.prod(shape) != count:
         raise InvalidArgument(f"{label} declares the shape {quote(shape)}, but holds {count:,} values")
-    flat = _joined([_flat_numpy(chunk) for chunk in chunks], body)
+    flat = _joined([_flat_numpy(chunk) for chunk in chunks], body, allocate)
     if metadata.get(b"dtype") == b"bfloat16" and flat.dtype == np.uint16:
         flat = flat.view(arrays.BFLOAT16_BITS)
     return flat.reshape(shape).transpose([0, *(axis + 1 for axis in axes)]) if axes else flat.reshape(shape)
@@ -194,13 +201,13 @@ def _row_length(chunks: list[pa.Array], label: str) -> int:
     return int(lengths[0])
 
 
-def _joined(pieces: list[np.ndarray], body: memoryview) -> np.ndarray:
+def _joined(pieces: list[np.ndarray], body: memoryview, allocate: Allocate) -> np.ndarray:
     """Arrow's buffers are read-only, so a lone piece inside the body is pointed at the body itself."""
     first = pieces[0]
     offset = first.ctypes.data - np.frombuffer(body, np.uint8).ctypes.data
     if len(pieces) == 1 and first.flags.aligned and first.size and 0 <= offset < len(body):
         return np.ndarray(first.shape, first.dtype, body, offset)
-    return np.concatenate(pieces, out=aligned_empty(sum(map(len, pieces)), first.dtype))
+    return np.concatenate(pieces, out=allocate(sum(map(len, pieces)), first.dtype))
 
 
 def _flat_numpy(values: pa.Array) -> np.ndarray:

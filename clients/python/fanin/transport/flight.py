@@ -46,6 +46,8 @@ class FlightConnection:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint, self._listener = endpoint, _Listener()
         self._headers = [(name.encode(), value.encode()) for name, value in endpoint.headers.items()]
+        # Once glibc has freed a large block, it stops giving each message's pages back and faulting in new ones.
+        np.empty(2**24, np.uint8)
         trusted = (endpoint.ca_file or ssl.get_default_verify_paths().cafile) if endpoint.secure else None
         try:
             self._client = flight.FlightClient(
