@@ -11,7 +11,8 @@ import fanin
 from fanin import fn, ops
 from fanin_kernels.devices import select_target
 from fanin_service.engine import Engine
-from fanin_service.store import catalog, field, growth
+from fanin_service.runtime.writes import Writes
+from fanin_service.store import field, growth, writer
 from tests import emulator
 from tests.conftest import DEVICES
 
@@ -237,7 +238,7 @@ def test_any_mix_of_edits_and_restarts_equals_a_graph_built_afresh(name, seed, d
     for module, constant, value in (
         (growth, "SMALL_RUN", 2),
         (field, "SMALL_RUN", 2),
-        (catalog, "_LEAST_JOURNAL", 2**19),
+        (writer, "LEAST_JOURNAL", 2**19),
     ):
         monkeypatch.setattr(module, constant, value)  # so that short runs reach every layer, and fold their journal
     target, random = emulator.shared_gpu() if name == "emulated" else select_target(name), np.random.default_rng(seed)
@@ -261,3 +262,40 @@ def test_any_mix_of_edits_and_restarts_equals_a_graph_built_afresh(name, seed, d
             rows = None if step % 40 == 0 else random.integers(300, size=3).tolist()
             for have, want in zip(readings(g, rows), readings(model.build(fresh), rows), strict=True):
                 assert_array_equal(have, want, strict=True)
+
+
+def test_a_dgl_graphs_fields_stay_in_step_through_repeats_and_refusals():
+    g = fanin.graph(([0, 1], [1, 2]))
+    g.edata["w"] = torch.tensor([[1.0], [2]])
+
+    for _ in range(2):
+        g.add_edges([2], [0], {"w": [[3]]}, idempotency_key="add")
+        g.remove_edges([0], idempotency_key="remove")
+    g.update_rows("w", edges=1, data=[7])
+    for refused in (
+        lambda: g.add_edges([0], [9], {"w": [1, 2]}),
+        lambda: g.add_edges([-1], [9]),
+        lambda: g.update_rows("w", edges=[-1], data=[[0]]),
+    ):
+        with pytest.raises(fanin.InvalidArgument):
+            refused()
+
+    assert (g.num_nodes(), g.num_edges(), g.edata["w"].tolist()) == (3, 2, [[2], [7]])
+
+
+def test_a_pull_keeps_an_update_that_lands_while_it_runs(monkeypatch):
+    g, commit = fanin.connect().create_graph(([0, 0], [1, 2]), num_nodes=4), Writes.commit
+    g.ndata["x"] = np.float32([5, 0, 0, 0])
+    monkeypatch.setattr(Writes, "commit", lambda *arguments: (g.update_rows("x", [3], [7]), commit(*arguments)))
+
+    g.pull([1, 2], fn.copy_u("x", "m"), fn.sum("m", "x"))
+
+    assert g.ndata["x"].numpy().tolist() == [5, 5, 5, 7]
+
+
+def test_a_graph_cannot_grow_past_ever_loading():
+    g = fanin.connect().create_graph(([0], [1]))
+    g.ndata["x"] = np.ones((2, 4096))
+
+    with pytest.raises(fanin.ResourceExhausted, match="needs"):
+        g.add_nodes(2_000_000_000)

@@ -185,3 +185,28 @@ def test_work_follows_the_field_and_not_the_graph(work, tmp_path):
 
     assert 0 < target.numbers < 5000
     assert sum(path.stat().st_size - stored.get(path, 0) for path in tmp_path.rglob("*")) < 20_000
+
+
+def test_numpy_needs_no_gradients_and_so_no_full_pass():
+    g = sparse_graph(fanin.Client(Engine(target := Counting())), 100_000)
+    g.add_edges([1], [40])
+    target.numbers, value = 0, nn.GraphConv(WIDTH, 2).double()(g, g.ndata["x"])[[40]]
+
+    value.numpy()
+
+    assert 0 < target.numbers < 5000 and ".torch() keeps gradients" in value.explain()
+
+
+@pytest.mark.parametrize("across", ["max", "min", "sum", "stack"])
+def test_cross_reducers_select_too(device, across):
+    random = np.random.default_rng(0)
+    g = device.create_graph(
+        {("n", name, "n"): tuple(random.integers(900, size=(2, 999))) for name in "ab"}, num_nodes={"n": 900}
+    )
+    g.ndata["x"] = random.standard_normal((900, 2))
+    with g.local_scope():
+        g.multi_update_all({name: (fn.copy_u("x", "m"), fn.max("m", "h")) for name in "ab"}, across)
+        value = g.ndata["h"]
+
+    assert value[[1, 5, 7]].explain().splitlines()[0].endswith("in 1 hop")
+    assert_array_equal(value[[1, 5, 7]].numpy(), value.numpy()[[1, 5, 7]])

@@ -178,3 +178,28 @@ def test_a_flow_passes_messages_layer_by_layer_and_writes_back(client):
     flow.copy_to_parent([[], ["top"], ["h"]], ["w"])
     assert [g.ndata[name].numpy().tolist() for name in ("h", "top")] == [[1, 2, 4, 20200], [0, 0, 2, 0]]
     assert g.edata["w"].numpy().tolist() == [1, 10, 200, 1000]
+
+
+def test_statistics_over_all_nodes_follow_appends(client):
+    g = client.create_graph(([0], [1]))
+    g.ndata["x"] = np.float64([[1, 4], [3, 2]])
+    x = g.ndata["x"][: g.num_dst_nodes()]
+    g.deploy("scaled", (x - x.mean(0)) / x.std(0))
+    g.deploy("class", x.argmax(1))
+
+    g.add_nodes(1, {"x": [[5, 5]]})
+
+    assert (g.run("scaled")[:, 0].tolist(), g.run("class").tolist()) == ([-1, 0, 1], [1, 0, 0])
+
+
+def test_a_flow_refuses_edge_ids_that_have_shifted(client):
+    g = client.create_graph(([0, 1], [2, 2]))
+    g.ndata[fanin.NID], g.edata["w"] = np.arange(3) + 100, np.float32([4, 5])
+    flow = g.node_flow([2], [-1])
+
+    g.remove_edges([0])
+
+    flow.copy_from_parent(edge_fields=[])
+    assert flow.blocks[0].srcdata[fanin.NID].tolist() == [2, 0, 1]
+    with pytest.raises(fanin.Conflict, match="sample it again"):
+        flow.copy_from_parent()

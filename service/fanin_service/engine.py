@@ -12,7 +12,6 @@ from fanin.commands import Command, Document, GraphRef, is_named
 from fanin.errors import FaninError, InvalidArgument, PermissionDenied, ResourceExhausted, Unavailable
 from fanin.version import __version__
 from fanin_kernels import cache
-from fanin_kernels.cpu import CpuTarget
 from fanin_kernels.devices import select_target
 from fanin_kernels.errors import KernelUnavailable
 from fanin_kernels.target import Target
@@ -59,7 +58,7 @@ class Engine:
         self.catalog = Catalog(target, None if data_dir is None else DataDirectory(data_dir), limit, unnamed_ttl)
         runner = Runner(target, scheduler)
         self._run: Callable[[Lease, commands.Run], Document] = runner
-        self.programs = Programs(runner, self._leased)
+        self.programs, self._on_host = Programs(runner, self._leased), runner.on_host
         self._build = scheduler.build if scheduler else _build_here
         self._shared_lease = None if limit else Lease(self.catalog, self._build)  # it has nothing to hold
 
@@ -154,19 +153,10 @@ class Engine:
         return lease.add(self._build(lambda: derive(self.target, command, graphs, lease.reserve), cost), replace=False)
 
     def _find_edges(self, lease: Lease, command: commands.FindEdges) -> Document:
-        return search.find_edges(lease.get(command.graph).edges(command.etype), command, self._for_search(lease))
+        return search.find_edges(lease.get(command.graph).edges(command.etype), command, self._on_host(lease))
 
     def _sample_blocks(self, lease: Lease, command: commands.SampleBlocks) -> Document:
-        return search.sample_blocks(lease.get(command.graph), command, self._for_search(lease))
-
-    def _for_search(self, lease: Lease) -> search.Reserve:
-        """Edges are found on the host, whose memory is the device's only on a CPU."""
-
-        def reserve(nbytes: int) -> None:
-            lease.reserve(nbytes if isinstance(self.target, CpuTarget) else 0)
-            calls.hold(nbytes // 4)
-
-        return reserve
+        return search.sample_blocks(lease.get(command.graph), command, self._on_host(lease))
 
     def _describe(self) -> Document:
         entries, ledger = self.catalog.all(), self.catalog.ledger

@@ -97,6 +97,8 @@ def arrow_bodies(runs):
         ("PUT", "/v1/graphs/toy/ndata/y", as_arrow(x=X.tolist())),
         ("PUT", "/v1/graphs/toy/ndata/y", bytes(codec.encode({"x": X > 4}))),
         ("POST", "/v1/graphs/toy/ops/copy_u_sum", bytes(codec.encode({"x": X}))),
+        ("POST", "/v1/graphs/made/edges", as_arrow(**TOY, weight=[0.5, 1, 2])),
+        ("POST", "/v1/graphs/toy/update_rows", bytes(codec.encode({"nodes": np.arange(3), "data": {"y": X}}))),
         *(("POST", "/v1/run", bytes(codec.encode(run))) for run in runs[:3]),
     ]
 

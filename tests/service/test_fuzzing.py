@@ -7,6 +7,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+import fanin
 from tests.service import fuzzing
 
 EXAMPLES = os.environ.get("SCHEMATHESIS_EXAMPLES", "10")  # for each route
@@ -30,9 +31,12 @@ def test_schemathesis_finds_no_server_error(fuzzed, tmp_path):
     if program is None:
         pytest.skip("schemathesis is not installed")
     httpx.put(f"{fuzzed.url}/v1/graphs/toy", json=fuzzing.TOY).raise_for_status()
+    g = fanin.connect(fuzzed.url).graph("toy")
+    g.deploy("p", fanin.ops.copy_u_sum(g, g.in_degrees(lazy=True)))
     # Most routes need a graph that exists and an operator that does, or they stop at 404.
     (tmp_path / "schemathesis.toml").write_text(
-        '[[operations]]\ninclude-path-regex = "graphs/.graph./"\nparameters = { graph = "toy", operator = "gspmm" }\n'
+        '[[operations]]\ninclude-path-regex = "graphs/.graph./"\n'
+        'parameters = { graph = "toy", operator = "gspmm", name = "p" }\n'
         '[[operations]]\ninclude-path-regex = "^/v1/ops"\nparameters = { operator = "segment_reduce" }\n'
         '[[operations]]\ninclude-name = "DELETE /v1/graphs/{graph}"\nparameters = { graph = "other" }\n'
     )

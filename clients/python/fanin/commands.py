@@ -160,6 +160,7 @@ class UpdateRows:
     rows: Nodes  # or edge ids
     data: Mapping[str, Array]
     idempotency_key: str | None = None
+    by_position: bool = False  # even if the nodes have keys
 
 
 @dataclass(frozen=True)

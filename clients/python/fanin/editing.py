@@ -2,13 +2,13 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from fanin import arrays, commands, keys
-from fanin.builder import count_of
+from fanin.builder import count_of, fields_of
 from fanin.commands import Frame
 from fanin.dynamo import opaque_methods
 from fanin.errors import InvalidArgument, quote
@@ -37,13 +37,11 @@ class Editing:
     ) -> None:
         """Append nodes. `num` is how many, or on a keyed graph their keys; integer keys can also just count on."""
         g, ntype = self._edited, self._edited.to_ntype(ntype)
-        is_count = not isinstance(num, str) and np.ndim(num) == 0
-        count, named = (
-            (arrays.as_count(num, "add_nodes: 'num'"), None) if is_count else (None, keys.listed(num, "'keys'"))
-        )
-        self._append(
-            ntype, count or 0, data, lambda rows: commands.AddNodes(g.ref, ntype, count, named, rows, idempotency_key)
-        )
+        is_count = isinstance(num, float) or (keys.is_one(num) and not isinstance(num, str))
+        count = arrays.as_count(num, "add_nodes: 'num'") if is_count else None
+        named = None if is_count else keys.listed(num, "'keys'")
+        stored, held = self._grown(ntype, count or 0, data)
+        self._send(commands.AddNodes(g.ref, ntype, count, named, stored, idempotency_key), held)
 
     def add_edges(
         self,
@@ -57,15 +55,12 @@ class Editing:
         """Append the edges `u[i] -> v[i]`. On a keyed graph, a new key adds its node."""
         g, etype = self._edited, self._edited.to_canonical_etype(etype)
         src, dst = keys.listed(u, "'src'"), keys.listed(v, "'dst'")
-        for ntype, ends in ((etype[0], src), (etype[2], dst)) if g.scopes.as_dgl else ():
-            if len(ends) and (missing := int(np.max(ends)) + 1 - g.num_nodes(ntype)) > 0:
-                g.add_nodes(missing, ntype=ntype)
-        self._append(
-            etype,
-            max(len(src), len(dst)),
-            data,
-            lambda rows: commands.AddEdges(g.ref, etype, src, dst, rows, idempotency_key),
-        )
+        stored, held = self._grown(etype, max(len(src), len(dst)), data)
+        if g.scopes.as_dgl and _are_edges(src, dst):  # DGL adds the nodes that they need
+            for ntype, ends in ((etype[0], src), (etype[2], dst)):
+                if (missing := int(ends.max()) + 1 - g.num_nodes(ntype)) > 0:
+                    g.add_nodes(missing, ntype=ntype)
+        self._send(commands.AddEdges(g.ref, etype, src, dst, stored, idempotency_key), held)
 
     def update_rows(
         self,
@@ -73,27 +68,37 @@ class Editing:
         nodes: Any = None,
         data: Any = None,
         *,
+        positions: Any = None,
         edges: Any = None,
         ntype: str | None = None,
         etype: str | EdgeType | None = None,
         idempotency_key: str | None = None,
     ) -> None:
-        """Set the rows of some nodes, or with `edges=` of some edge ids. Of a repeated row, the last counts."""
-        g = self._edited
-        if (nodes is None) == (edges is None):
-            raise InvalidArgument("update_rows: pass 'nodes', or for an edge field 'edges'")
+        """Set the rows of some nodes, `positions` or `edges`. Of a repeated row, the last counts."""
+        g, given = self._edited, {"'nodes'": nodes, "'positions'": positions, "'edges'": edges}
+        if len(chosen := [(label, x) for label, x in given.items() if x is not None]) != 1:
+            raise InvalidArgument("update_rows: pass 'nodes' or 'positions', or for an edge field 'edges'")
         frame: Frame = g.to_ntype(ntype) if edges is None else g.to_canonical_etype(etype)
-        chosen = nodes if edges is None else edges
-        rows, new = keys.listed(chosen, "'nodes'" if edges is None else "'edges'"), _arrays({field: data})[field]
-        new = new[None] if keys.is_one(chosen) and new.shape[:1] != (1,) else new
-        if (private := g.scopes.fields) is None or (frame, field) not in private:
-            g.client.send(commands.UpdateRows(g.ref, frame, rows, _storable({field: new}), idempotency_key))
+        (label, which), new, old = chosen[0], _arrays({field: data})[field], self._held(frame).get(field)
+        rows = keys.listed(which, label)
+        if keys.is_one(which):
+            shape = fields_of(g.describe(), frame).get(field, {}).get("shape") if old is None else old.shape
+            new = new if shape is not None and new.ndim == len(shape) else new[None]
+        if old is None:
+            g.client.send(
+                commands.UpdateRows(g.ref, frame, rows, _storable({field: new}), idempotency_key, nodes is None)
+            )
             return
-        if not arrays.is_array(old := private[frame, field]):
-            raise InvalidArgument(f"update_rows: the field {quote(field)} is lazy or deleted in this scope")
-        changed, at = arrays.snapshot(old), g.positions(rows, ntype=frame) if isinstance(frame, str) else rows
-        changed[np.asarray(at)] = arrays.to_torch(new).to(old) if arrays.is_torch(old) else arrays.to_numpy(new)
-        private[frame, field] = changed
+        at = arrays.as_ids(rows if nodes is None else g.positions(rows, label, g.to_ntype(ntype)), label)
+        if not arrays.is_array(old) or tuple(new.shape) != (len(at), *old.shape[1:]):
+            raise InvalidArgument(
+                f"update_rows: the private field {quote(field)} needs an array, and a row for each id"
+            )
+        if len(outside := np.flatnonzero((at < 0) | (at >= len(old)))):
+            raise InvalidArgument(f"{label}[{outside[0]}] is {at[outside[0]]}, but there are {len(old)} rows")
+        changed = arrays.snapshot(old)
+        changed[at] = arrays.to_torch(new).to(old) if arrays.is_torch(old) else arrays.to_numpy(new)
+        self._hold({(frame, field): changed})
 
     def remove_edges(
         self, eids: Any, etype: str | EdgeType | None = None, *, idempotency_key: str | None = None
@@ -101,11 +106,10 @@ class Editing:
         """Later ids shift down, so this costs the size of the relation and its fields."""
         g, etype = self._edited, self._edited.to_canonical_etype(etype)
         doomed, held = arrays.as_ids(keys.listed(eids, "'eids'"), "'eids'"), self._held(etype)
-        kept = np.arange(g.num_edges(etype)) if held else None
-        g.client.send(commands.RemoveEdges(g.ref, etype, doomed, idempotency_key))
-        g.scopes.pending.pop(etype, None)
-        if kept is not None and g.scopes.fields is not None:
-            g.scopes.fields.update({(etype, name): x[np.delete(kept, doomed)] for name, x in held.items()})
+        kept = ~np.isin(np.arange(g.num_edges(etype) if held else 0), doomed)
+        left = {(etype, name): x[kept] for name, x in held.items()}
+        if self._send(commands.RemoveEdges(g.ref, etype, doomed, idempotency_key), left):
+            g.scopes.pending.pop(etype, None)
 
     def load_node_data(
         self,
@@ -127,14 +131,22 @@ class Editing:
 
         load(self._edited, self._edited.to_ntype(ntype), path, key, columns, stack_as)
 
-    def _append(
-        self, frame: Frame, added: int, data: Data, command_for: Callable[[Mapping[str, Any]], commands.Edit]
-    ) -> None:
+    def _send(self, edit: commands.Edit, held: Mapping[Any, Any]) -> bool:
+        """Makes the change, with the private fields that follow it. False if it had been made already."""
+        if self._edited.client.send(edit)["repeated"]:
+            return False
+        self._hold(held)
+        return True
+
+    def _hold(self, fields: Mapping[Any, Any]) -> None:
+        if (private := self._edited.scopes.fields) is not None:
+            private.update(fields)
+
+    def _grown(self, frame: Frame, added: int, data: Data) -> tuple[dict[str, Any], dict[Any, Any]]:
+        """The rows to store; or for a graph from `fanin.graph`, its handle's fields, grown with their gradients."""
         g, given = self._edited, _arrays(data)
-        if not g.scopes.as_dgl or (private := g.scopes.fields) is None:
-            g.client.send(command_for(_storable(given)))
-            return
-        # A graph from `fanin.graph` keeps its fields in its handle, where they grow with their gradients.
+        if not g.scopes.as_dgl:
+            return _storable(given), {}
         before, held, torch = count_of(g.describe(), frame), self._held(frame), sys.modules["torch"]
         grown = {}
         for name in {*held, *given}:
@@ -145,12 +157,17 @@ class Editing:
                     f"the field {quote(name)} has shape {tuple(new.shape)}, but it needs {(added, *old.shape[1:])}"
                 )
             grown[frame, name] = torch.cat([old, new.to(old)])
-        g.client.send(command_for({}))
-        private.update(grown)
+        return {}, grown
 
     def _held(self, frame: Frame) -> dict[str, Any]:
         private = self._edited.scopes.fields or {}
         return {name: x for (owner, name), x in private.items() if owner == frame and x is not DELETED}
+
+
+def _are_edges(src: Any, dst: Any) -> bool:
+    if not all(isinstance(ends, np.ndarray) and len(ends) and ends.min() >= 0 for ends in (src, dst)):
+        return False
+    return len(src) == len(dst) or 1 in (len(src), len(dst))
 
 
 def _arrays(data: Data) -> dict[str, arrays.Array]:

@@ -89,4 +89,7 @@ def explain(builder: Builder, outputs: Sequence[Node], form: str, backward: bool
     # Only sizes and selections matter to a plan, so no other array is sent.
     selections = {node.args[0].attrs.get("slot") for node in postorder(program) if node.op == "index"}
     sizes = [0 if arrays.is_array(x) and slot not in selections else x for slot, x in enumerate(bindings)]
-    return client_of(builder).send(commands.Run(program, sizes, explain=form))["explain"]
+    plan = client_of(builder).send(commands.Run(program, sizes, explain=form))["explain"]
+    if plan.startswith("selected") and arrays.grad_enabled() and any(getattr(x, "requires_grad", 0) for x in bindings):
+        return plan.replace("\n", "; but .torch() keeps gradients, and so runs the full pass\n", 1)
+    return plan

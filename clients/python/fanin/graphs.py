@@ -246,19 +246,8 @@ class Graph(MessagePassing, Editing, Serving):
     @property
     def keys(self) -> Any:
         """Each node's key, or None if nodes are named by position. With several node types, a dict by type."""
-        found = {ntype: self._keys_of(ntype) for ntype in self.ntypes}
+        found = {ntype: self.keys_of(ntype) for ntype in self.ntypes}
         return found if len(found) > 1 and self.is_keyed else found[self.ntypes[0]]
-
-    def keys_at(self, positions: Array, ntype: str | None = None) -> Any:
-        """What names the nodes at these positions: their keys, or the positions themselves."""
-        found = self._keys_of(self.to_ntype(ntype))
-        return (
-            positions
-            if found is None
-            else [found[i] for i in positions]
-            if isinstance(found, list)
-            else found[positions]
-        )
 
     def positions(self, nodes: Any, label: str = "'nodes'", ntype: str | None = None) -> Array:
         """The positions of some nodes, which on a keyed graph are named by key."""
@@ -268,7 +257,7 @@ class Graph(MessagePassing, Editing, Serving):
             "positions"
         ]
 
-    def _keys_of(self, ntype: str) -> Any:
+    def keys_of(self, ntype: str) -> Any:
         return self.client.send(commands.ReadKeys(self.ref, ntype))["keys"] if ntype in self._keyed else None
 
     def _node_ids(self, ntype: str | None = None) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fanin import arrays, keys, values
 from fanin.commands import BIPARTITE, Document, Frame
-from fanin.errors import InvalidArgument, NotFound, quote
+from fanin.errors import Conflict, InvalidArgument, NotFound, quote
 from fanin.frames import Fields
 from fanin.graphs import Graph
 from fanin.ir.rules import EdgeType
@@ -47,7 +47,7 @@ class NodeFlow:
     """
 
     def __init__(self, parent: Graph, etype: EdgeType, sample: Document) -> None:
-        self.parent, self._etype = parent, etype
+        self.parent, self._etype, self._version = parent, etype, sample["version"]
         self._nodes = [sample["nodes"][:size].astype(np.int64) for size in sample["sizes"]]
         self._edge_ids = [block["edge_ids"].astype(np.int64) for block in sample["blocks"]]
         layers = [{NID: parent.as_ours(nodes.copy())} for nodes in self._nodes]
@@ -105,7 +105,7 @@ class NodeFlow:
             node_fields, edge_fields: Names; or a list of names for each layer, or each block. By default, all.
             device: Fetch torch tensors onto it. By default, the parent's kind of array.
         """
-        places = self._places(node_fields, edge_fields, lambda ours, theirs: list(theirs))
+        places = self._places(node_fields, edge_fields, lambda ours, theirs: theirs)
         rows = [(ours, name, theirs[name][ids]) for ours, theirs, ids, name in places]
         lazy = [x for _, _, x in rows if isinstance(x, values.Value)]
         fetched = iter(self.parent.fetch(*lazy) if lazy else ())
@@ -116,7 +116,7 @@ class NodeFlow:
     def copy_to_parent(self, node_fields: Any = None, edge_fields: Any = None) -> None:
         """Write rows back, as `update_rows` does. Where a node or an edge is in several layers, the last counts."""
         writes: dict[tuple[bool, str], list[tuple[np.ndarray, arrays.Array]]] = {}
-        for ours, _, ids, name in self._places(node_fields, edge_fields, lambda ours, _: [n for n in ours if n != NID]):
+        for ours, _, ids, name in self._places(node_fields, edge_fields, lambda ours, theirs: ours):
             x = ours[name]
             writes.setdefault((ours.frames == [BIPARTITE], name), []).append(
                 (ids, x.numpy() if isinstance(x, values.Value) else x)
@@ -129,7 +129,7 @@ class NodeFlow:
             if on_edges:
                 self.parent.update_rows(name, data=data, edges=ids, etype=self._etype)
             else:
-                self.parent.update_rows(name, self.parent.keys_at(ids, self._etype[2]), data, ntype=self._etype[2])
+                self.parent.update_rows(name, data=data, positions=ids, ntype=self._etype[2])
 
     def apply_layer(self, layer_id: int, func: Any, v: Any = ALL) -> None:
         """`apply_nodes` on a layer, or on its nodes `v`."""
@@ -179,7 +179,10 @@ class NodeFlow:
                 )
             for i, ours in enumerate(frames):
                 names = every(ours, theirs) if wanted is None else wanted[i] if by_frame else wanted
-                places += [(ours, theirs, ids[i], name) for name in names]
+                places += [(ours, theirs, ids[i], name) for name in names if wanted is not None or name != NID]
+        uses_edges = any(ours.frames == [BIPARTITE] for ours, *_ in places)
+        if uses_edges and self.parent.describe()["renumbered"] > self._version:
+            raise Conflict("edges were removed from the parent after this flow was sampled; sample it again")
         return places
 
     def _layer_data(self, layer_id: int) -> Fields:

@@ -37,7 +37,7 @@ def load(
 
 
 def _positions(g: Graph, ntype: str, keys: Any, label: str) -> np.ndarray:
-    if isinstance(g.keys_at(np.arange(0), ntype), list) and not isinstance(keys, list):
+    if isinstance(g.keys_of(ntype), list) and not isinstance(keys, list):
         keys = list(map(str, keys.tolist()))
     rows = np.asarray(g.positions(keys, label, ntype))
     if len(outside := np.flatnonzero((rows < 0) | (rows >= g.num_nodes(ntype)))):

@@ -9,6 +9,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fanin import arrays, values
 from fanin import functional as F
 from fanin.builder import Builder
@@ -171,10 +173,24 @@ def _log_softmax(x: Value, dim: int) -> Value:
     return x - _logsumexp(x, dim, True)
 
 
+def _position_of(reducer: str, x: Value, dim: int, keepdim: bool = False) -> Value:
+    """Of the first extreme within each row."""
+    axis = _inner_axis(x, dim, f"arg{reducer}")
+    size = x.node.shape[axis]
+    positions = np.arange(size, dtype=np.float64).reshape(size, *[1] * (len(x.node.shape) - axis - 1))
+    wins = (x == x.reduce(reducer, dim, True)) | (x != x)
+    return F.where(wins, positions, size).reduce("min", dim, keepdim).astype("int64")
+
+
+CALLS |= {f"arg{name}": functools.partial(_position_of, name) for name in ("max", "min")}
+
+
 @call("var")
 def _var(x: Value, dim: int, unbiased: bool = True, keepdim: bool = False, correction: int | None = None) -> Value:
     squares = ((x - x.mean(dim, True)) ** 2).sum(dim, keepdim)
-    return squares / (x.shape[dim] - (int(unbiased) if correction is None else correction))
+    over_rows = x.feature_axis(dim, "var: 'dim'") < 0  # then they are counted when it runs, since appends add more
+    count = _full_like(x.astype("float64"), 1).sum(dim, keepdim).astype(squares.dtype) if over_rows else x.shape[dim]
+    return squares / (count - (int(unbiased) if correction is None else correction))
 
 
 @call("std")

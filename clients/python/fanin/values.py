@@ -1,5 +1,6 @@
 """Lazy values: array expressions that run on the engine, in one request, when their result is asked for."""
 
+import contextlib
 import functools
 import math
 import numbers
@@ -109,7 +110,9 @@ class Value(Expression):
 
     def numpy(self) -> np.ndarray:
         """Compute it. bfloat16 comes back as float32, which NumPy can hold."""
-        return arrays.to_numpy(compute(self)[0])
+        # NumPy carries no gradient, and without one a selection need not keep every row for backward.
+        with sys.modules["torch"].no_grad() if arrays.grad_enabled() else contextlib.nullcontext():
+            return arrays.to_numpy(compute(self)[0])
 
     def torch(self) -> Any:
         """Compute it, on the device of the torch tensors in it, or else the CPU."""
@@ -200,7 +203,7 @@ class Value(Expression):
         if x.domain is None and all(indexing.is_basic(part) for part in parts):
             return lazy(builder, indexing.index_within(x, parts))
         rows, x = parts[0], indexing.index_within(builder.with_rows(x, "the value"), parts[1:])
-        if indexing.is_everything(rows):
+        if indexing.is_everything(rows) or (isinstance(rows, slice) and rows.indices(n := len(self)) == (0, n, 1)):
             return lazy(builder, x)
         picked = build.take(x, builder.ids(self._positions(rows), "'rows'"), "'rows'")
         one = isinstance(rows, numbers.Integral)

@@ -61,15 +61,15 @@ def add_nodes(g: Graph, given: schemas.NewNodes) -> commands.Edit:
 @_post("/update_rows", schemas.RowUpdate)
 def update_rows(g: Graph, given: schemas.RowUpdate) -> commands.Edit:
     """Set some rows of one or more fields."""
-    if (given.nodes is None) == (given.edge_ids is None):
-        raise InvalidArgument("pass 'nodes', or for edge fields 'edge_ids'")
-    frame: Frame = g.to_ntype(given.ntype) if given.edge_ids is None else g.to_canonical_etype(given.etype)
-    rows = (
-        json_tensors.decode_nodes(given.nodes, "'nodes'")
-        if given.edge_ids is None
-        else json_tensors.decode_ids(given.edge_ids, "'edge_ids'")
-    )
-    return commands.UpdateRows(g.ref, frame, rows, _data(g, frame, given.data), given.idempotency_key)
+    chosen = {
+        name: getattr(given, name) for name in ("nodes", "positions", "edge_ids") if getattr(given, name) is not None
+    }
+    if len(chosen) != 1:
+        raise InvalidArgument("pass 'nodes' or 'positions', or for edge fields 'edge_ids'")
+    ((name, raw),) = chosen.items()
+    frame: Frame = g.to_canonical_etype(given.etype) if name == "edge_ids" else g.to_ntype(given.ntype)
+    rows, data = json_tensors.decode_nodes(raw, f"'{name}'"), _data(g, frame, given.data)
+    return commands.UpdateRows(g.ref, frame, rows, data, given.idempotency_key, name == "positions")
 
 
 @_post("/remove_edges", schemas.EdgeRemoval)

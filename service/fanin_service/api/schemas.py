@@ -163,6 +163,7 @@ class NewNodes(Edit):
 class RowUpdate(Edit):
     ntype: str | None = None
     nodes: Nodes = None
+    positions: Ids = Field(None, description="In place of nodes, even if they have keys")
     etype: RelationName = None
     edge_ids: Ids = None
     data: dict[str, Tensor]

@@ -154,6 +154,13 @@ class Selection:
                 return local if op == "reduce" else make("lookup", local, self._input(Need("ids", edges)))
 
             return _Rule([(args[0], edges)], reduced)
+        if op == "reduce" and _stacks(node):
+
+            def across(*parts: Node) -> Node:
+                owners = _join(*[make("positions", domain := self._domain(space))] * len(parts))
+                return node.with_args([_join(*parts), args[1].with_args([owners, domain])])
+
+            return _Rule([(part, space) for part in args[0].args], across)
         if op == "join_rows":
             return _Rule(
                 [(x, Nodes((group,), space.level)) for x, group in zip(args, space.groups, strict=True)], _join
@@ -220,6 +227,14 @@ def _is_root(node: Node) -> bool:
         return False
     ids = index.args[0]
     return ids.op == "input" and ids.rows.op == "rows" and index.end("dst").op in ("nodes", "edges")
+
+
+def _stacks(node: Node) -> bool:
+    """Whether it reduces several values of the same nodes, row by row, as a cross reducer does."""
+    messages, index = node.args
+    owners = index.args[0] if index.op == "index" else index
+    is_stack = messages.op == owners.op == "join_rows" and node.rows.op == "nodes"
+    return is_stack and all(part is make("positions", node.rows) for part in owners.args)
 
 
 def _join(*parts: Node) -> Node:

@@ -4,7 +4,7 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -82,6 +82,10 @@ class Runner:
         writes.commit(lease, results[returned:])
         return {"out": results[:returned]}
 
+    def on_host(self, lease: Lease) -> search.Reserve:
+        """For the edges that a search finds. The host's memory is the device's only on a CPU."""
+        return lease.reserve if self._on_host else calls.hold
+
     def _compute(
         self, lease: Lease, run: Run, bound: Bindings, returned: int, sampling: Sampling | None = None
     ) -> list[Tensor]:
@@ -91,7 +95,7 @@ class Runner:
             calls.may_block()
             checks.verify(bound)
             draws = sampling and search.draws(*sampling, selection.hops)
-            field = ReceptiveField(selection, bound, draws, lease.reserve if self._on_host else lambda nbytes: None)
+            field = ReceptiveField(selection, bound, draws, self.on_host(lease))
             if field.is_complete:
                 return self._execute(lease, selection.outputs, bound.extended(field.bindings()), returned, None)
 
@@ -111,17 +115,7 @@ class Runner:
         """Appends and updates that a full pass needs merged: within the limit, and not on the device's turn."""
         if not bound.revisions():
             return
-        merges: dict[Callable[[], object], int] = {}
-        for node in postorder(program):
-            if node.op == "input" and node.domain and node.rows.op in ("nodes", "edges"):
-                if bound.is_field(node) and isinstance(field := bound.source(node), Field) and not field.is_merged:
-                    merges[functools.partial(getattr, field, "tensor")] = field.nbytes
-            elif node.op == "relation" and not growth.is_whole(
-                edges := bound.graph(node.args[0]).edges(node.attrs["etype"])
-            ):
-                size = footprint.of_relation(self.target, edges.num_edges, edges.counts.values())
-                merges[functools.partial(growth.whole, edges)] = size
-        for merge, size in merges.items():
+        for merge, size in _pending_merges(program, bound):
             calls.may_block()
             lease.reserve(size)
             with calls.timed("merge"):
@@ -178,18 +172,29 @@ class Runner:
         if selection and not selection.outputs:
             heading = [f"full pass: {selection.obstacle}"]
         elif selection:
-            field = ReceptiveField(selection, bound, None, lease.reserve if self._on_host else lambda nbytes: None)
+            field = ReceptiveField(selection, bound, None, self.on_host(lease))
             heading = [field.summary()]
             if field.is_complete:
                 program, bound = selection.outputs, bound.extended(field.bindings())
         plan = make_plan(program, _checks(program).free_side(bound))
         if run.explain == "source":
             return explain.as_source(plan, self.target)
-        return (
-            explain.as_dot(plan, bound.count)
-            if run.explain == "dot"
-            else "\n".join([*heading, explain.as_text(plan, bound.count)])
-        )
+        if run.explain == "dot":
+            return explain.as_dot(plan, bound.count)
+        return "\n".join([*heading, explain.as_text(plan, bound.count)])
+
+
+def _pending_merges(program: tuple[Node, ...], bound: Bindings) -> Iterator[tuple[Callable[[], object], int]]:
+    for node in postorder(program):
+        if node.op == "input" and bound.is_field(node):
+            field = bound.source(node)
+            if isinstance(field, Field) and not field.is_merged:
+                yield functools.partial(getattr, field, "tensor"), field.nbytes
+        elif node.op == "relation":
+            edges = bound.graph(node.args[0]).edges(node.attrs["etype"])
+            if not growth.is_whole(edges):
+                size = footprint.of_relation(bound.target, edges.num_edges, edges.counts.values())
+                yield functools.partial(growth.whole, edges), size
 
 
 def _fills_its_buffer(binding: object) -> bool:

@@ -17,8 +17,6 @@ from fanin_service.store.field import Field
 from fanin_service.store.graph import StoredGraph
 from fanin_service.store.lease import Lease
 
-_PATCHED_SHARE = 1 / 4  # of a field's rows; for more, a new tensor is the cheaper
-
 
 class Writes:
     """`outputs` is what must be computed for them."""
@@ -73,7 +71,7 @@ class Writes:
             )
         else:
             keeps = old.op == "expand" and old.args[0].attrs.get("number") == "0.0" and key not in self._graph.fields
-        if not keeps or bound.count(given.rows) > count * _PATCHED_SHARE:
+        if not keeps:
             return None
         rows = arrays.to_numpy(bound.tensor(given, on_device=False))
         return ids.checked_ids(rows, count, node.args[2].attrs["label"], members_of(node.rows)).numpy()

@@ -10,21 +10,18 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from fanin.commands import Document, GraphRef, is_named
-from fanin.errors import Conflict, NotFound, Unavailable, quote
+from fanin.errors import Conflict, NotFound, quote
 from fanin_kernels.target import Target
 from fanin_service import calls
-from fanin_service.store import files, footprint, manifest, parts
+from fanin_service.store import footprint, manifest, parts
 from fanin_service.store.changes import Change
 from fanin_service.store.directory import DataDirectory, Unreadable, folder_name
 from fanin_service.store.entry import Entry, Saved, damaged, report_damage
-from fanin_service.store.files import Damaged, PartFile
 from fanin_service.store.graph import StoredGraph
 from fanin_service.store.journal import Record
-from fanin_service.store.manifest import Manifest
 from fanin_service.store.memory import Ledger
 from fanin_service.store.spill import Spill
-
-_LEAST_JOURNAL = 2**24
+from fanin_service.store.writer import Writer
 
 
 class Catalog:
@@ -41,7 +38,7 @@ class Catalog:
         self._entries: dict[str, Entry] = {}
         self._unreadable: dict[str, Unreadable] = {}  # by folder
         self._locks: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
-        self._naming, self._closed = threading.RLock(), False
+        self._naming, self._writer = threading.RLock(), Writer(directory)
         for found in directory.scan() if directory else ():
             if isinstance(found, Unreadable):
                 self._unreadable[found.folder] = found
@@ -53,7 +50,7 @@ class Catalog:
                 entry.recover()
 
     def close(self) -> None:
-        self._closed, self._entries = True, {}
+        self._writer.is_closed, self._entries = True, {}
         self._spill.close()
         if self._directory:
             for lock in list(self._locks.values()):
@@ -92,7 +89,7 @@ class Catalog:
         with entry.lock:
             if not replace:
                 self.check_free(graph.name)
-            self._save(entry, graph.description, graph, set(), publish)
+            self._writer.save(entry, graph.description, graph, set(), publish)
         return entry
 
     def remove(self, ref: GraphRef) -> None:
@@ -115,11 +112,11 @@ class Catalog:
             if (change := change_for(before)) is None:
                 return before
             graph, replaced, deltas = change.apply(self.target, before), change.replaced(before), change.deltas(before)
-            if replaced or not self._takes_record(entry):
+            if replaced or not self._writer.takes_record(entry):
                 publish = functools.partial(entry.install, graph)
-                self._save(entry, graph.description, graph, replaced | deltas.keys(), publish, not replaced)
+                self._writer.save(entry, graph.description, graph, replaced | deltas.keys(), publish, not replaced)
             else:
-                self._append(entry, Record(manifest.lasting(graph.description), deltas))
+                self._writer.append(entry, Record(manifest.lasting(graph.description), deltas))
                 entry.install(graph, entry.saved)
             return graph
 
@@ -134,25 +131,18 @@ class Catalog:
             if doomed is None:
                 names = [each["name"] for each in siblings]
                 raise NotFound(f"there is no {key.kind} {quote(key.name)}; there are {quote(names)}")
-            after: Document = manifest.lasting(before) | {
-                listing: [each for each in before[listing] if each is not doomed]
-            }
-            after |= {"version": before["version"] + 1, "bytes": before["bytes"] - footprint.of_part(doomed)}
+            left, size = [each for each in before[listing] if each is not doomed], footprint.of_part(doomed)
+            after: Document = manifest.lasting(before) | {listing: left, "version": before["version"] + 1}
+            after["bytes"] = before["bytes"] - size
 
             def publish(saved: Saved) -> None:
-                if (graph := entry.graph) is None:
+                if entry.graph is None:
                     entry.rest(after, saved)
                     entry.check_files()
                 else:
-                    fields = {name: x for name, x in graph.fields.items() if parts.Key("field", *name) != key}
-                    programs = {
-                        name: x for name, x in graph.programs.items() if parts.Key("program", None, name) != key
-                    }
-                    entry.install(
-                        dataclasses.replace(graph, fields=fields, programs=programs, version=after["version"]), saved
-                    )
+                    entry.install(_without(entry.graph, key), saved)
 
-            self._save(entry, after, entry.graph, {key}, publish)
+            self._writer.save(entry, after, entry.graph, {key}, publish)
         if self.ledger:
             self.ledger.recount(entry)
 
@@ -170,56 +160,6 @@ class Catalog:
         for name in expired:
             self._retire(name, None)
         return len(expired)
-
-    def _takes_record(self, entry: Entry) -> bool:
-        """A journal grows until it weighs as much as the graph, so rewriting that costs each change a fixed share."""
-        if entry.journal is None:
-            return False
-        stored = sum(part.size for part in entry.saved.values() if isinstance(part, PartFile))
-        return entry.journal.weight < max(stored, _LEAST_JOURNAL) and entry.journal.is_intact()
-
-    def _append(self, entry: Entry, record: Record) -> None:
-        self._check_open()
-        calls.check()
-        assert entry.journal is not None
-        with calls.timed("disk"), files.writing(f"changing the graph {quote(entry.name)}"):
-            entry.journal = entry.journal.appended(record)
-
-    def _save(
-        self,
-        entry: Entry,
-        description: Document,
-        graph: StoredGraph | None,
-        changed: set[parts.Key],
-        publish: Callable[[Saved], None],
-        fold_journal: bool = False,
-    ) -> None:
-        """Write the changed parts and a manifest. To fold the journal is to write all that it has changed, too."""
-        self._check_open()
-        calls.check()
-        kept = {key: part for key, part in entry.intact().items() if key not in changed}
-        if self._directory is None or not is_named(description["name"]):
-            publish(kept)
-            return
-        journal = entry.journal
-        if journal and graph and (fold_journal or not journal.is_intact()):
-            kept, journal = {key: part for key, part in kept.items() if key not in journal.changed}, None
-        on_disk = {
-            key: part for key, part in kept.items() if isinstance(part, PartFile) and self._directory.holds(part)
-        }
-
-        def extract(key: parts.Key) -> Document:
-            try:
-                return parts.extract(graph, key) if graph else entry.reader()(key)
-            except Damaged as damage:
-                raise damaged(entry.name, str(damage)) from None
-
-        def published(saved: Manifest) -> None:
-            entry.journal = saved.journal
-            publish(saved.files)
-
-        with calls.timed("disk"):
-            self._directory.save(description, on_disk, journal, extract, published)
 
     def _retire(self, name: str, successor: Entry | None) -> None:
         old = self._entries.get(name)
@@ -242,15 +182,17 @@ class Catalog:
         with self._naming:
             return self._locks.setdefault(name, threading.RLock())
 
-    def _check_open(self) -> None:
-        if self._closed:
-            raise Unavailable("this client is closed")
-
     def _absent(self, name: str) -> Exception:
-        self._check_open()
+        self._writer.check_open()
         if found := self._unreadable.get(folder_name(name)):
             return damaged(name, found.problem)
         expired = "; an unnamed graph expires when its client falls silent" * (
             not is_named(name) and bool(self._unnamed_ttl)
         )
         return NotFound(f"there is no graph {quote(name)}{expired}")
+
+
+def _without(graph: StoredGraph, key: parts.Key) -> StoredGraph:
+    fields = {name: x for name, x in graph.fields.items() if parts.Key("field", *name) != key}
+    programs = {name: x for name, x in graph.programs.items() if parts.Key("program", None, name) != key}
+    return dataclasses.replace(graph, fields=fields, programs=programs, version=graph.version + 1)

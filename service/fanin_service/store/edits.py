@@ -40,16 +40,17 @@ def change_for(graph: StoredGraph, edit: Edit) -> Change | None:
         case AddEdges():
             change = _add_edges(graph, edit)
         case UpdateRows():
-            change = Change(rows=_rows(graph, edit.frame, positions(graph, edit.frame, edit.rows, "'rows'"), edit.data))
+            at = positions(graph, edit.frame, edit.rows, "'rows'", edit.by_position)
+            change = Change(rows=_rows(graph, edit.frame, at, edit.data))
         case RemoveEdges():
             change = Change(removed_edges={edit.etype: positions(graph, edit.etype, edit.edge_ids, "'edge_ids'")})
     return dataclasses.replace(change, receipt=receipt)
 
 
-def positions(graph: StoredGraph, frame: Frame, given: Any, label: str) -> np.ndarray:
+def positions(graph: StoredGraph, frame: Frame, given: Any, label: str, by_position: bool = False) -> np.ndarray:
     """Of edges, or of nodes, which are named by key if their type has keys. As int32."""
     count = graph.count(frame)
-    if isinstance(frame, str) and frame in graph.keys:
+    if isinstance(frame, str) and frame in graph.keys and not by_position:
         return graph.keys[frame].positions(given, label).astype(np.int32)
     return ids.checked_ids(arrays.to_numpy(arrays.as_ids(given, label)), count, label, members(frame)).numpy()
 

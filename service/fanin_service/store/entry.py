@@ -22,6 +22,7 @@ from fanin_service.store.spill import HostPart, Part, Spill
 Saved = Mapping[parts.Key, Part]
 
 _HOST_SHARE = 4  # a GPU's graph waits in host memory if this many of it would fit there
+_STILL_HERE = "the graph is still in memory, and its next write stores it again"
 _log = logging.getLogger("fanin")
 
 
@@ -92,7 +93,7 @@ class Entry:
                 if isinstance(part, PartFile):
                     part.check_size()
             except Damaged as damage:
-                report_damage(self.name, f"{damage}; it is still in memory, and its next write stores it again")
+                report_damage(self.name, f"{damage}; {_STILL_HERE}")
                 del kept[key]
         return kept
 
@@ -123,6 +124,9 @@ class Entry:
         on_host = not isinstance(target, CpuTarget) and self.graph.nbytes * _HOST_SHARE < host_memory.available()
         keep, version = HostPart if on_host else spill.write, self.graph.version
         self.saved = self.intact()
+        if self.journal and not self.journal.is_intact():
+            report_damage(self.name, f"{files.shown(self.journal.path)} has changed; {_STILL_HERE}")
+            self.saved, self.journal = {k: p for k, p in self.saved.items() if k not in self.journal.changed}, None
         missing = [key for key in parts.keys_of(self.description) if key not in self.saved]
         with files.writing(f"moving the graph {quote(self.name)} off the device to make room"):
             self.saved = {**self.saved, **{key: keep(parts.extract(self.graph, key), version) for key in missing}}

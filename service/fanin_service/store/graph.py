@@ -42,7 +42,7 @@ class StoredGraph:
     programs: Mapping[str, Program] = dataclasses.field(default_factory=dict)
     receipts: Receipts = dataclasses.field(default_factory=Receipts)
     revision: int = 0  # the version of the last append, update or removal
-    renumbered: int = 0  # and of the last removal, since it came to the device
+    renumbered: int = 0  # and of the last removal
 
     @cached_property
     def ref(self) -> GraphRef:
@@ -126,6 +126,7 @@ class StoredGraph:
             "id": self.id,
             "version": self.version,
             "revision": self.revision,
+            "renumbered": self.renumbered,
             "num_nodes": sum(self.num_nodes.values()),
             "num_edges": sum(relation.num_edges for relation in self.relations.values()),
             "node_types": [

@@ -16,6 +16,8 @@ Result = TypeVar("Result")
 Builder = Callable[[Callable[[], Any], int], Any]  # runs a job of about so many bytes, on a thread of its choosing
 Leasing = Callable[[Callable[["Lease", Any], Any], Any], Any]  # runs work and its argument under a new lease
 
+_CHECKED_FROM = 2**26
+
 
 class Lease:
     def __init__(self, catalog: Catalog, build: Builder) -> None:
@@ -85,8 +87,11 @@ class Lease:
         """`change_for` is asked again if another write comes first."""
         seen = self.get(ref)
         change = change_for(seen)
-        if change and self._ledger:
-            self.reserve(change.growth_bytes(self._catalog.target, seen))
+        if change:
+            # Appended rows are allocated only by a merge, so a graph could otherwise grow past ever loading again.
+            self.reserve(size := change.growth_bytes(self._catalog.target, seen))
+            if size >= _CHECKED_FROM and size > (free := self._catalog.target.available()) and not self._ledger:
+                raise MemoryError(f"the change needs {size:,} bytes, but {free:,} are free")
         return self._catalog.update(seen.ref, lambda latest: change if latest is seen else change_for(latest))
 
     def _load(self, entry: Entry) -> StoredGraph:

@@ -74,7 +74,7 @@ def name_in(folder: Path) -> str | None:
 def _upgraded(graph: Document) -> Document:
     """From format 1, whose keyed graphs had one node type."""
     node_types = [entry | {"keyed": graph["keyed"]} for entry in graph["node_types"]]
-    return graph | {"node_types": node_types, "revision": 0, "programs": [], "idempotency_keys": 0}
+    return graph | {"node_types": node_types, "revision": 0, "renumbered": 0, "programs": [], "idempotency_keys": 0}
 
 
 def _digest(content: Document) -> str:

@@ -100,7 +100,7 @@ def assemble(target: Target, description: Document, read: Callable[[Key], Docume
     ref = GraphRef(description["name"], description["id"])
     return dataclasses.replace(
         structure,
-        **{name: description[name] for name in ("name", "id", "version", "revision", "id_dtype")},
+        **{name: description[name] for name in ("name", "id", "version", "revision", "renumbered", "id_dtype")},
         keys={key.frame: Keys.of(read(key)["keys"]) for key in keys_of(description) if key.kind == "keys"},
         batch_sizes={frame_in(entry): entry["batch_sizes"] for entry in frames if "batch_sizes" in entry},
         fields={

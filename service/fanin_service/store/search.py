@@ -58,7 +58,7 @@ def sample_blocks(graph: StoredGraph, command: SampleBlocks, reserve: Reserve) -
         nodes, sources = neighbourhood.relabel(nodes, found.neighbours)
         sizes.append(len(nodes))
         blocks.append({"src": sources, "dst": found.owners, "edge_ids": found.edge_ids})
-    return {"nodes": nodes, "sizes": sizes[::-1], "blocks": blocks[::-1]}
+    return {"nodes": nodes, "sizes": sizes[::-1], "blocks": blocks[::-1], "version": graph.version}
 
 
 def find_edges(relation: AnyRelation, query: FindEdges, reserve: Reserve) -> Document:
@@ -82,5 +82,6 @@ def find_edges(relation: AnyRelation, query: FindEdges, reserve: Reserve) -> Doc
         asker, others, edge_ids = asker[matches], others[matches], edge_ids[matches]
         if len(missing := np.flatnonzero(np.bincount(asker, minlength=len(nodes["src"])) == 0)):
             at = missing[0]
-            raise InvalidArgument(f"{query.label}[{at}] is {nodes['src'][at]} -> {nodes['dst'][at]}, which is no edge")
+            pair = f"{nodes['src'][at]} -> {nodes['dst'][at]}"
+            raise InvalidArgument(f"{query.label}[{at}] is {pair}, which is no edge (those are positions, not keys)")
     return {"edge_ids": edge_ids, **{each: nodes[side][asker] if each == side else others for each in SIDES}}

@@ -46,7 +46,7 @@ class _Attention(NeedsInEdges):
 
     def attend(self, graph: Graph, own: Any, edge_weight: Any, get_attention: bool, **inputs: Any) -> list[Any]:
         """The attended features with the residual, and the attention if it is wanted."""
-        self.check_in_edges(graph)
+        self.check_in_edges(graph, own)
         scale = None if edge_weight is None else edge_weight.reshape(-1, 1, 1)
         if self.training and self.attn_drop.p > 0:
             # One number per edge and head, from torch's own generator.

@@ -92,7 +92,9 @@ class NeedsInEdges(torch.nn.Module):
         self._allow_zero_in_degree = set_value
 
     @opaque
-    def check_in_edges(self, graph: Graph) -> None:
+    def check_in_edges(self, graph: Graph, feat: Any) -> None:
+        if isinstance(pair(feat)[0], Value):  # it will run later, on the graph as it is then
+            return
         if self._allow_zero_in_degree or _with_in_edges.get(graph) == (version := graph.describe()["version"]):
             return
         if not graph.in_degrees().all():

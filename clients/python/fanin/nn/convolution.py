@@ -39,7 +39,7 @@ class GraphConv(NeedsInEdges):
             nn.init.zeros_(self.bias)
 
     def forward(self, graph: Graph, feat: Any, weight: Any = None, edge_weight: Any = None) -> Any:
-        self.check_in_edges(graph)
+        self.check_in_edges(graph, feat)
         if weight is not None and self.weight is not None:
             raise InvalidArgument(
                 "GraphConv: 'weight' was passed, but the layer has its own; build it with weight=False"

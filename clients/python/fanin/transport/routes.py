@@ -59,8 +59,9 @@ def request_for(command: Command) -> Request:
             return Request("PUT", _program_path(graph, name), {"id": graph.id}, body)
         case commands.Undeploy(graph, name):
             return Request("DELETE", _program_path(graph, name), {"id": graph.id})
-        case commands.UpdateRows(graph, frame, rows, data, key):
-            body = {**_frame(frame), "nodes" if isinstance(frame, str) else "edge_ids": rows, "data": dict(data)}
+        case commands.UpdateRows(graph, frame, rows, data, key, by_position):
+            named_by = "edge_ids" if not isinstance(frame, str) else "positions" if by_position else "nodes"
+            body = {**_frame(frame), named_by: rows, "data": dict(data)}
             return Request(
                 "POST", f"{_path(graph.name)}/update_rows", {"id": graph.id}, body | {"idempotency_key": key}
             )

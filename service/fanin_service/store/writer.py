@@ -1,0 +1,77 @@
+"""Makes a graph's next version durable: by a record in its journal, or by new files and a manifest."""
+
+from collections.abc import Callable
+
+from fanin.commands import Document, is_named
+from fanin.errors import Unavailable, quote
+from fanin_service import calls
+from fanin_service.store import files, parts
+from fanin_service.store.directory import DataDirectory
+from fanin_service.store.entry import Entry, Saved, damaged
+from fanin_service.store.files import Damaged, PartFile
+from fanin_service.store.graph import StoredGraph
+from fanin_service.store.journal import Record
+from fanin_service.store.manifest import Manifest
+
+LEAST_JOURNAL = 2**24
+
+
+class Writer:
+    """Called under the entry's lock. With no directory, or for an unnamed graph, a version is only published."""
+
+    def __init__(self, directory: DataDirectory | None) -> None:
+        self._directory, self.is_closed = directory, False
+
+    def check_open(self) -> None:
+        if self.is_closed:
+            raise Unavailable("this client is closed")
+
+    def takes_record(self, entry: Entry) -> bool:
+        """A journal grows until it weighs as much as the graph, so rewriting that costs each change a fixed share."""
+        if entry.journal is None:
+            return False
+        stored = sum(part.size for part in entry.saved.values() if isinstance(part, PartFile))
+        return entry.journal.weight < max(stored, LEAST_JOURNAL) and entry.journal.is_intact()
+
+    def append(self, entry: Entry, record: Record) -> None:
+        self.check_open()
+        calls.check()
+        assert entry.journal is not None
+        with calls.timed("disk"), files.writing(f"changing the graph {quote(entry.name)}"):
+            entry.journal = entry.journal.appended(record)
+
+    def save(
+        self,
+        entry: Entry,
+        description: Document,
+        graph: StoredGraph | None,
+        changed: set[parts.Key],
+        publish: Callable[[Saved], None],
+        fold_journal: bool = False,
+    ) -> None:
+        """Write the changed parts and a manifest. To fold the journal is to write all that it has changed, too."""
+        self.check_open()
+        calls.check()
+        kept = {key: part for key, part in entry.intact().items() if key not in changed}
+        if self._directory is None or not is_named(description["name"]):
+            publish(kept)
+            return
+        journal = entry.journal
+        if journal and graph and (fold_journal or not journal.is_intact()):
+            kept, journal = {key: part for key, part in kept.items() if key not in journal.changed}, None
+        on_disk = {
+            key: part for key, part in kept.items() if isinstance(part, PartFile) and self._directory.holds(part)
+        }
+
+        def extract(key: parts.Key) -> Document:
+            try:
+                return parts.extract(graph, key) if graph else entry.reader()(key)
+            except Damaged as damage:
+                raise damaged(entry.name, str(damage)) from None
+
+        def published(saved: Manifest) -> None:
+            entry.journal = saved.journal
+            publish(saved.files)
+
+        with calls.timed("disk"):
+            self._directory.save(description, on_disk, journal, extract, published)
