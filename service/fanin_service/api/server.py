@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ctypes
 import gc
 import ipaddress
 import logging
@@ -23,6 +22,7 @@ import uvloop
 from fanin.errors import InvalidArgument, Unavailable
 from fanin_kernels import host_memory
 from fanin_kernels.target import Target
+from fanin_service.api import allocator
 from fanin_service.api.admission import MAX_REQUESTS, Admission
 from fanin_service.api.app import create_app
 from fanin_service.api.connections import BoundedConnection
@@ -42,13 +42,12 @@ GPU_SHARE, HOST_SHARE = 0.85, 0.6  # of the free memory, for the default limit
 _KEEP_ALIVE_SECONDS = 75  # longer than proxies keep idle connections, so that it is they who close them
 _CHORE_SECONDS = 5
 _UNREADY_SECONDS = 3  # between a fault and the exit, for a balancer to see it
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _log = logging.getLogger("fanin")
 
 
 def serve(settings: Settings, target: Target | None = None) -> int:
     """Serve until SIGTERM or SIGINT, or until the device fails. Returns the exit status."""
-    _tune_allocator()
+    allocator.tune()
     sys.setswitchinterval(0.001)  # the event loop waits this long for each busy thread, many times a request
     with contextlib.closing(JsonLines.install(settings.log_level)):
         _check_certificate(settings)
@@ -131,6 +130,7 @@ class _Service:
             except Exception:
                 _log.exception("unnamed graphs could not be expired")
             self.health.check_device()
+            allocator.release_free_pages()
 
     def _rest_config(self) -> uvicorn.Config:
         return uvicorn.Config(
@@ -190,11 +190,3 @@ def _default_memory_limit(target: Target) -> int:
     if target.device.type == "cuda":
         return int(GPU_SHARE * torch.cuda.mem_get_info(target.device)[0])
     return int(HOST_SHARE * host_memory.available())
-
-
-def _tune_allocator() -> None:
-    """Left alone, glibc maps fresh pages for every Flight batch, and each thread's arena keeps what it has freed."""
-    with contextlib.suppress(AttributeError):
-        mallopt = ctypes.CDLL(None).mallopt
-        for option, value in ((_M_MMAP_THRESHOLD, 2**21), (_M_TRIM_THRESHOLD, 2**25), (_M_ARENA_MAX, 2)):
-            mallopt(option, value)
