@@ -10,28 +10,26 @@ _SHOWN_FROM = 2**23  # bytes
 
 @contextlib.contextmanager
 def bar(path: object) -> Iterator[Callable[[int, int], None] | None]:
-    """Gives what a reader reports to. It pulses once the file is read, until the block ends."""
-    try:
-        from rich.console import Console
-        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
-    except ImportError:  # the SDK alone does not need it
-        yield None
-        return
+    """Gives what a reader reports to. The bar stays, full, until the block ends."""
     if not (sys.stderr and sys.stderr.isatty() and isinstance(path, str | os.PathLike)):
         yield None
         return
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    shown, name = Progress(*columns, console=Console(stderr=True), transient=True), os.path.basename(path)
-    reading = shown.add_task(f"Reading {name}")
-    loading = shown.add_task(f"Loading {name}", total=None, visible=False)
+    from tqdm import tqdm
+
+    name, shown = os.path.basename(path), None
 
     def report(done: int, total: int) -> None:
+        nonlocal shown
         if total >= _SHOWN_FROM:
-            shown.update(reading, completed=done, total=total, visible=done < total)
-            shown.update(loading, visible=done >= total)
-            shown.start()
+            if shown is None:
+                shown = tqdm(desc=f"Reading {name}", total=total, unit="B", unit_scale=True, leave=False)
+            shown.total = total
+            shown.update(done - shown.n)
+            if done >= total:
+                shown.set_description_str(f"Loading {name}")
 
     try:
         yield report
     finally:
-        shown.stop()
+        if shown is not None:
+            shown.close()

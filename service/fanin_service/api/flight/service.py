@@ -22,6 +22,7 @@ Method = Callable[[Bridge, bytes], Awaitable[list[bytes]]]
 _SERVICE = "arrow.flight.protocol.FlightService"
 _MAX_MESSAGE = 2**31 - 1
 _MAX_ROUTE = 2**14
+_MAX_PENDING_SECONDS = 3600
 _ACTIONS = {
     "GET info": "The version, the device and totals",
     "GET graphs/{graph}": "Describe a graph",
@@ -32,8 +33,12 @@ _ACTIONS = {
 
 
 def create_server(gate: Gate) -> grpc.aio.Server:
-    # With SO_REUSEPORT, which is gRPC's default, a second service would share the port in silence.
-    options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", min(gate.body_limit, _MAX_MESSAGE))]
+    options = [
+        ("grpc.so_reuseport", 0),  # or a second service would share the port in silence
+        ("grpc.max_receive_message_length", min(gate.body_limit, _MAX_MESSAGE)),
+        # By default gRPC cancels, with no reason given, a call that a busy event loop has not taken up in 30 seconds.
+        ("grpc.server_max_unrequested_time_in_server", _MAX_PENDING_SECONDS),
+    ]
     methods = {
         "DoExchange": _do_exchange,
         "DoPut": _do_put,
