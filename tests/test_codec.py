@@ -73,3 +73,13 @@ def test_an_error_that_is_caught_in_a_cycle_can_be_collected():
 def _refuse_large(nbytes):
     if nbytes > 2**20:
         raise MemoryError
+
+
+def test_a_stream_with_no_batches_gives_empty_tensors_of_the_declared_shape():
+    schema = pa.schema({"x": pa.fixed_shape_tensor(pa.float32(), [2, 3], permutation=[1, 0]), "y": pa.int64()})
+    sink = pa.BufferOutputStream()
+    pa.ipc.new_stream(sink, schema).close()
+
+    decoded = codec.decode(memoryview(sink.getvalue()).cast("B"))
+
+    assert decoded["x"].shape == (0, 3, 2) and decoded["y"].shape == (0,)

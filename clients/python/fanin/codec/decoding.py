@@ -167,7 +167,7 @@ def _document(header: bytes, columns: dict[str, np.ndarray]) -> Document:
 
 def _to_array(field: pa.Field, column: pa.ChunkedArray, body: memoryview, allocate: Allocate) -> np.ndarray:
     label, metadata = f"the Arrow column {quote(field.name)}", field.metadata or {}
-    shape, axes, chunks = [len(column)], None, column.chunks or [column.combine_chunks()]
+    shape, axes, chunks = [len(column)], None, column.chunks or [pa.nulls(0, field.type)]
     if isinstance(field.type, pa.FixedShapeTensorType):
         axes, declared = field.type.permutation, [len(column), *field.type.shape]
         chunks = [chunk.storage for chunk in chunks]
