@@ -1,5 +1,6 @@
 """Appends, row updates, removals and keys."""
 
+import bisect
 import copy
 
 import numpy as np
@@ -12,7 +13,7 @@ from fanin import fn, ops
 from fanin_kernels.devices import select_target
 from fanin_service.engine import Engine
 from fanin_service.runtime.writes import Writes
-from fanin_service.store import field, growth, writer
+from fanin_service.store import field, footprint, growth, writer
 from tests import emulator
 from tests.conftest import DEVICES
 
@@ -246,6 +247,8 @@ def test_any_mix_of_edits_and_restarts_equals_a_graph_built_afresh(name, seed, d
     def connect():
         return fanin.Client(Engine(target, data_dir=tmp_path if durable else None, memory_limit=2**22))
 
+    # As many nodes as just fit the limit, which pushes every other graph out.
+    filling = bisect.bisect(range(2**20), 2**22 - 1000, key=lambda n: footprint.of_relation(target, 0, (n, n))) - 1
     model, client, fresh = Model(random), connect(), fanin.connect(device="cpu")
     g = model.build(client, "g")
     for step in range(1, 121):
@@ -256,7 +259,7 @@ def test_any_mix_of_edits_and_restarts_equals_a_graph_built_afresh(name, seed, d
             client.close()
             g = (client := connect()).graph("g")
         elif event < 0.2:
-            client.create_graph(([], []), num_nodes=(2**22 - 1000) // 48).delete()
+            client.create_graph(([], []), num_nodes=filling).delete()
             assert g.info()["device"] in ("disk", "host")
         if step % 10 == 0:
             rows = None if step % 40 == 0 else random.integers(300, size=3).tolist()
