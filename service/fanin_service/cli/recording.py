@@ -46,7 +46,8 @@ class CudaRecorder(Recorder, CudaTarget):
     def __init__(self, name: str) -> None:
         CudaTarget.__init__(self, torch.device("cpu"))
         self.name, self.sources = name, set()
-        self.cluster_from_bytes = 0  # so that a tiny graph reaches the kernels that order a large one
+        # So that a tiny graph reaches the kernels that order a large one.
+        self.cluster_from_bytes = self.cluster_from_degree = 0
 
     def compile(self, source: str) -> Path:
         return nvrtc.build_cubin(source, self.architecture())
