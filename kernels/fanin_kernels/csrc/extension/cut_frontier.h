@@ -36,12 +36,8 @@ class Frontier {
     return kNone;
   }
 
-  // A guess at what a later `pop` gives, for prefetching.
-  i32 peek(size_t ahead) const {
-    if (lowest_ == kLevels) return kNone;
-    const Level& level = levels_[lowest_];
-    return level.next + ahead < level.nodes.size() ? level.nodes[level.next + ahead] : kNone;
-  }
+  // Whether another node waits at the level of the last `pop`. Trusts: that gave a node.
+  bool has_tie() const { return levels_[lowest_].next < levels_[lowest_].nodes.size(); }
 
   void clear() {
     for (; lowest_ < kLevels; ++lowest_) levels_[lowest_].clear();

@@ -8,8 +8,8 @@
 // Trusts: every id is in range.
 #pragma once
 
-#include "extension/neighbourhood.h"
 #include "extension/cut_holders.h"
+#include "extension/neighbourhood.h"
 
 namespace fanin::partition {
 

@@ -53,7 +53,6 @@ class Flags {
   bool operator[](size_t at) const { return words_[at / 64] >> at % 64 & 1; }
   void set(size_t at) { words_[at / 64] |= u64{1} << at % 64; }
   void clear(size_t at) { words_[at / 64] &= ~(u64{1} << at % 64); }
-  void prefetch(size_t at) const { __builtin_prefetch(&words_[at / 64]); }
 
  private:
   Scratch<u64> words_;
