@@ -172,7 +172,7 @@ def test_the_seed_alone_decides_the_cut(method):
 
 @pytest.mark.parametrize(
     ("method", "parts", "checksum"),
-    [("ne", 8, 756810421), ("ne", 100, 4250746389), ("libra", 8, 3798411924), ("libra", 100, 115279741)],
+    [("ne", 8, 756810421), ("ne", 100, 4250746389), ("libra", 8, 3994947473), ("libra", 100, 41684519)],
 )
 def test_a_cut_is_the_same_on_every_platform(method, parts, checksum):
     ids = np.arange(5000)

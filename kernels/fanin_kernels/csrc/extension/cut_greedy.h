@@ -50,25 +50,26 @@ class Greedy {
     }
   };
 
-  // Fisher and Yates, with each position drawn early enough to be prefetched.
-  // Self-loops go last: met first, one would tie its node to a part that knows none of its neighbours.
+  // Edges are dealt at random into piles, and each pile is shuffled: as even as one shuffle, but within the cache.
+  // Self-loops have a last pile: met first, one would tie its node to a part that knows none of its neighbours.
   void shuffle() {
-    std::array<i32, kPrefetchAhead> drawn;
-    const auto draw = [&](i64 at) {
-      const i32 position = drawn[at % kPrefetchAhead] = random_.below(std::min(at + 1, problem_.edges));
-      __builtin_prefetch(&stream_[position], 1);
+    constexpr int kPiles = 256;
+    const auto pile_of = [&](i32 edge, Random& random) {
+      return problem_.src[edge] == problem_.dst[edge] ? kPiles : random.below(kPiles);
     };
-    for (i64 at = 0; at < kPrefetchAhead; ++at) draw(at);
-    i64 shuffled = 0, loops_from = problem_.edges;
-    for (i32 id = 0; id < problem_.edges; ++id) {
-      const Edge edge{problem_.src[id], problem_.dst[id], id};
-      if (edge.src == edge.dst) {
-        stream_[--loops_from] = edge;
-        continue;
-      }
-      Edge& other = stream_[drawn[shuffled % kPrefetchAhead]];
-      stream_[shuffled] = other, other = edge;
-      draw(shuffled++ + kPrefetchAhead);
+    std::array<i32, kPiles + 2> bounds{};
+    Random rehearsal = random_;
+    for (i32 edge = 0; edge < problem_.edges; ++edge) ++bounds[pile_of(edge, rehearsal) + 1];
+    std::partial_sum(bounds.begin(), bounds.end(), bounds.begin());
+    auto cursors = bounds;
+    for (i32 edge = 0; edge < problem_.edges; ++edge) {
+      const i64 at = cursors[pile_of(edge, random_)]++;
+      stream_[at] = {problem_.src[edge], problem_.dst[edge], edge};
+      __builtin_prefetch(&stream_[std::min(at + kPrefetchAhead / 2, problem_.edges)], 1);
+    }
+    for (int pile = 0; pile < kPiles; ++pile) {
+      Edge* edges = &stream_[bounds[pile]];
+      for (i32 at = 1; at < bounds[pile + 1] - bounds[pile]; ++at) std::swap(edges[at], edges[random_.below(at + 1)]);
     }
   }
 
