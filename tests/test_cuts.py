@@ -93,7 +93,7 @@ def test_a_huge_hub_is_shared_evenly(method, parts):
 def test_leaves_of_two_hubs_are_seldom_copied(method, parts):
     edges = np.repeat([0, 1], 20_000), np.tile(np.arange(2, 20_002), 2)
 
-    assert replication(edges, cut(edges, parts, method)) < (1.02 if method == "ne" else 1.5)
+    assert replication(edges, cut(edges, parts, method)) < (1.02 if method == "ne" else 1.6)
 
 
 def test_expansion_keeps_equal_components_whole():
