@@ -64,6 +64,7 @@ class Target(ABC):
     folder: str  # in csrc
     header_suffix: str
     merge_fan_in = 32
+    runs_kernels = True  # or else it only stores, and sorts edges only when they are searched
     # Rows are visited by community from this many bytes of scattered reads, if their mean degree is this high.
     cluster_from_bytes: int
     cluster_from_degree: int

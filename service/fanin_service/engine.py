@@ -9,18 +9,24 @@ import torch
 
 from fanin import commands, uploads
 from fanin.commands import Command, Document, GraphRef, is_named
-from fanin.errors import FaninError, InvalidArgument, PermissionDenied, ResourceExhausted, Unavailable
+from fanin.errors import FaninError, InvalidArgument, PermissionDenied, Unavailable
 from fanin.version import __version__
 from fanin_kernels import cache
 from fanin_kernels.devices import select_target
 from fanin_kernels.errors import KernelUnavailable
 from fanin_kernels.target import Target
-from fanin_service import calls
+from fanin_service import calls, failures
+from fanin_service.distributed.cluster import Cluster
+from fanin_service.distributed.group import Job
+from fanin_service.distributed.lobby import Address
+from fanin_service.distributed.moves import Moves
+from fanin_service.distributed.processes import devices_for
+from fanin_service.distributed.runner import DistributedRunner
 from fanin_service.runtime.programs import Programs
-from fanin_service.runtime.runner import Runner
 from fanin_service.runtime.scheduler import Scheduler
+from fanin_service.settings import Settings
 from fanin_service.sizes import parse_size
-from fanin_service.store import edits, footprint, search
+from fanin_service.store import cuts, edits, footprint, search
 from fanin_service.store.catalog import Catalog
 from fanin_service.store.changes import Change
 from fanin_service.store.derive import derive
@@ -29,9 +35,6 @@ from fanin_service.store.graph import StoredGraph
 from fanin_service.store.ingest import build_graph
 from fanin_service.store.lease import Lease
 from fanin_service.store.parts import Key
-
-# The CUDA driver, cuBLAS and torch's CPU allocator report it as plain errors.
-_OUT_OF_MEMORY = ("out of memory", "ALLOC_FAILED", "can't allocate memory", "bad_alloc")
 
 
 class Engine:
@@ -42,6 +45,8 @@ class Engine:
         memory_limit: For graphs and workspace on the device.
         scheduler: Shares the device between a service's callers. Without one, each runs on its own thread.
         unnamed_ttl: Seconds after which `catalog.expire` deletes an unnamed graph that is not used or renewed.
+        workers: How many to start, for distributed graphs. Each keeps to `memory_limit` too.
+        coordinator: `HOST:PORT`, where workers on other hosts may join.
     """
 
     def __init__(
@@ -52,15 +57,26 @@ class Engine:
         memory_limit: int | str | None = None,
         scheduler: Scheduler | None = None,
         unnamed_ttl: float | None = None,
+        workers: int = 0,
+        coordinator: str | None = None,
+        worker_timeout: float = Settings.worker_timeout,
     ) -> None:
         limit = None if memory_limit is None else parse_size(memory_limit, "'memory_limit'")
         self.target, self.scheduler, self._durable = target, scheduler, data_dir is not None
+        devices, address = devices_for(target, workers), None if coordinator is None else Address.parse(coordinator)
         self.catalog = Catalog(target, None if data_dir is None else DataDirectory(data_dir), limit, unnamed_ttl)
-        runner = Runner(target, scheduler)
+        runner = DistributedRunner(target, scheduler, self._on_workers)
         self._run: Callable[[Lease, commands.Run], Document] = runner
         self.programs, self._on_host = Programs(runner, self._leased), runner.on_host
         self._build = scheduler.build if scheduler else _build_here
         self._shared_lease = None if limit else Lease(self.catalog, self._build)  # it has nothing to hold
+        self.moves, self.cluster = Moves(self.catalog, self._build, self._on_workers), None
+        if devices or address:
+            try:
+                self.cluster = Cluster(devices, address, worker_timeout, limit, self._distributed_graphs)
+            except BaseException:
+                self.catalog.close()
+                raise
 
     @classmethod
     def on_device(cls, device: str, **options: Any) -> "Engine":
@@ -71,17 +87,14 @@ class Engine:
             _check_allowed(call, command)
         try:
             return self._handle(command)
-        except (MemoryError, torch.OutOfMemoryError) as error:
-            cause = str(error)[:300] or "out of memory"
-        except (KernelUnavailable, RuntimeError) as error:
-            if not any(sign in str(error) for sign in _OUT_OF_MEMORY):
-                if isinstance(error, KernelUnavailable):
-                    raise Unavailable(str(error)) from error
+        except (MemoryError, KernelUnavailable, RuntimeError) as error:
+            if not (failure := failures.translated(error)):
                 raise
-            cause = str(error).partition("\n")[0][:300]
-        raise ResourceExhausted(cause)  # outside the handler, whose traceback holds the run's tensors
+        raise failure  # outside the handler, whose traceback holds the run's tensors
 
     def close(self) -> None:
+        if self.cluster:
+            self.cluster.close()
         self.catalog.close()
 
     def warm(self) -> None:
@@ -91,13 +104,21 @@ class Engine:
             if ledger is None or ledger.used + ledger.need(entry) <= ledger.limit:
                 with contextlib.suppress(FaninError, MemoryError, torch.OutOfMemoryError):
                     self._leased(Lease.get, GraphRef(entry.name))
+        if self.cluster:
+            self.cluster.await_local_workers()
+            if parts := [graph.description["parts"] for graph in self._distributed_graphs()]:
+                self.cluster.resume(max(parts))
 
     def _handle(self, command: Command) -> Document:
         match command:
             case commands.Run():
                 return self._leased(self._run, command)
             case commands.DescribeGraph(ref):
-                return self.catalog.find(ref).description
+                entry = self.catalog.find(ref)
+                description, graph = entry.description, entry.graph
+                if self.cluster and graph and graph.placement:
+                    return description | {"worker_bytes": self.cluster.bytes_of(graph)}
+                return description
             case commands.CreateGraph():
                 return self._leased(self._create, command)
             case commands.DeriveGraph():
@@ -117,6 +138,14 @@ class Engine:
                 return {"keys": None if keys is None else keys.all()}
             case commands.Deploy():
                 return self._leased(self.programs.deploy, command)
+            case commands.PartitionGraph(ref):
+                return self._leased(lambda lease, _: cuts.cut(lease.get(ref), command), None)
+            case commands.Distribute():
+                return self._leased(self.moves.distribute, command)
+            case commands.Undistribute():
+                return self._leased(self.moves.undistribute, command)
+            case commands.LoadPart():
+                return self._leased(self.moves.load_part, command)
             case commands.Undeploy(ref, name):
                 self.catalog.delete_part(ref, Key("program", None, name))
             case commands.DeleteGraph(ref):
@@ -135,6 +164,17 @@ class Engine:
     def _leased(self, work: Callable[[Lease, Any], Any], argument: Any) -> Any:
         return (self._shared_lease or Lease(self.catalog, self._build)).run(work, argument)
 
+    def _on_workers(self, job: Job) -> Any:
+        if self.cluster is None:
+            raise Unavailable(
+                "a distributed graph needs workers, and there are none; start the service with --workers or "
+                "--coordinator, or embedded, connect with workers=. g.undistribute() brings a graph back without them"
+            )
+        return self.cluster.run(job)
+
+    def _distributed_graphs(self) -> list[StoredGraph]:
+        return [graph for entry in self.catalog.all() if (graph := entry.graph) and graph.placement]
+
     def _create(self, lease: Lease, command: commands.CreateGraph) -> Document:
         uploads.check(command)
         if command.name is not None and not command.replace:
@@ -148,7 +188,8 @@ class Engine:
             self.catalog.check_free(command.name)
         lease.hold([part.graph for part in command.graphs])
         graphs = [lease.get(part.graph) for part in command.graphs]
-        lease.reserve(footprint.of_derivation(self.target, command, graphs) if lease.is_limited else 0)
+        if lease.is_limited and not any(graph.placement for graph in graphs):
+            lease.reserve(footprint.of_derivation(self.target, command, graphs))
         cost = sum(graph.description["bytes"] for graph in graphs)
         return lease.add(self._build(lambda: derive(self.target, command, graphs, lease.reserve), cost), replace=False)
 
@@ -168,12 +209,16 @@ class Engine:
             "hardware": self.target.describe(),
             "graphs": named,
             "unnamed_graphs": len(entries) - named,
-            "bytes": sum(entry.describe()["bytes"] for entry in entries if entry.graph is not None),
+            "bytes": sum(
+                entry.describe()["bytes"] for entry in entries if entry.graph and "parts" not in entry.description
+            ),
             "memory_limit": ledger and ledger.limit,
             "evictions": ledger.evictions if ledger else 0,
             "durable": self._durable,
             "damaged": self.catalog.damage(),
             "compilations": cache.builds,
+            "coordinator": self.cluster and str(self.cluster.address),
+            "workers": self.cluster.describe() if self.cluster else [],
         }
 
 

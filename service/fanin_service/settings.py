@@ -22,6 +22,9 @@ class Settings:
     unnamed_ttl: float = 600
     idle_timeout: float = 30
     drain_timeout: float = 20
+    workers: int = 0
+    coordinator: str | None = None
+    worker_timeout: float = 10
     tls_cert: Path | None = None
     tls_key: Path | None = None
     log_level: str = "info"

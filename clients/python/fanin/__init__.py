@@ -20,6 +20,7 @@ from fanin.errors import (
 )
 from fanin.graphs import Graph
 from fanin.node_flow import EID, NID, NodeFlow
+from fanin.partitions.partition import Part, Partition
 from fanin.passing.bucketing import Eager as eager
 from fanin.passing.vertex import VertexProgram as vertex_program
 from fanin.readout import readout_edges, readout_nodes
@@ -38,6 +39,8 @@ __all__ = [
     "InvalidArgument",
     "NodeFlow",
     "NotFound",
+    "Part",
+    "Partition",
     "PermissionDenied",
     "ResourceExhausted",
     "Unauthenticated",

@@ -5,12 +5,13 @@ import os
 from collections.abc import Sequence
 from typing import Any, Self
 
-from fanin import commands, progress, uploads
+from fanin import arrays, commands, progress, uploads
 from fanin.commands import Command, Document, GraphRef
 from fanin.dynamo import opaque_methods
 from fanin.errors import InvalidArgument
 from fanin.graphs import Graph
 from fanin.leases import Leases
+from fanin.partitions import directory
 from fanin.transport import Transport, embedded
 
 DEFAULT_TIMEOUT = 300.0
@@ -91,6 +92,12 @@ class Client:
         graph.summary = file.summary
         return graph
 
+    def load_partitions(self, path: str | os.PathLike[str], *, name: str | None = None, replace: bool = False) -> Graph:
+        """Upload a folder from `fanin partition` or `Partition.save` to the workers. No device ever holds all of it."""
+        for command in directory.read(path, name, replace):
+            reply = self.send(command)
+        return self.handle(reply, None)
+
     def upload(self, command: commands.CreateGraph) -> Graph:
         uploads.check(command)
         return self.handle(self.send(command), uploads.torch_device(command))
@@ -129,6 +136,7 @@ def connect(
     device: str = "auto",
     data_dir: str | os.PathLike[str] | None = None,
     memory_limit: int | str | None = None,
+    workers: int = 0,
     ca_file: str | os.PathLike[str] | None = None,
     retries: int = DEFAULT_RETRIES,
 ) -> Client:
@@ -141,13 +149,16 @@ def connect(
         device: Embedded: `auto`, `cpu`, `cuda` or `cuda:N`.
         data_dir: Embedded: where named graphs are kept, and found again.
         memory_limit: Embedded: bytes, or a size such as "8GB", for graphs and workspace on the device.
+        workers: Embedded: how many worker processes to start, for distributed graphs.
         ca_file: The certificates to trust, as PEM. By default `FANIN_CA_FILE`, else the system's.
         retries: How often to repeat a request that the service was too busy for, or that is safe to repeat.
     """
     if url is None:
-        return Client(embedded.start_engine(str(device), data_dir, memory_limit))
-    if data_dir is not None or memory_limit is not None:
-        raise InvalidArgument("'data_dir' and 'memory_limit' are for an embedded engine; a service has its own")
+        return Client(embedded.start_engine(str(device), data_dir, memory_limit, arrays.as_count(workers, "'workers'")))
+    if data_dir is not None or memory_limit is not None or workers:
+        raise InvalidArgument(
+            "'data_dir', 'memory_limit' and 'workers' are for an embedded engine; a service has its own"
+        )
     from fanin.transport import remote  # embedded callers need not load Arrow or an HTTP client
 
     return Client(remote.RemoteTransport(url, api_key, timeout, ca_file, retries), url)

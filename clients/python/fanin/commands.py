@@ -198,6 +198,53 @@ class RunProgram:
 
 
 @dataclass(frozen=True)
+class PartitionGraph:
+    graph: GraphRef
+    parts: int
+    method: str = "ne"
+    seed: int = 0
+    weights: Sequence[Array] | None = None  # for each relation, in sorted order
+
+
+@dataclass(frozen=True)
+class Distribute:
+    graph: GraphRef
+    edge_part: Sequence[Array]  # for each relation, in sorted order
+    parts: int | None = None  # by default, as many as `edge_part` names
+
+
+@dataclass(frozen=True)
+class Undistribute:
+    graph: GraphRef
+
+
+@dataclass(frozen=True)
+class Share:
+    """The rows of one node type or relation that are a part's own. Ids are positions in the whole graph."""
+
+    total: int
+    ids: Array
+    data: Mapping[str, Array] = field(default_factory=dict)
+    src: Array = None
+    dst: Array = None
+    keys: Nodes = None
+    batch_sizes: Sequence[int] | None = None
+
+
+@dataclass(frozen=True)
+class LoadPart:
+    """The parts of one `load` come in order. The last makes the graph, on the workers, and is answered with it."""
+
+    load: str
+    part: int
+    parts: int
+    shares: Mapping[Frame, Share]
+    id_dtype: str = "int64"
+    name: str | None = None
+    replace: bool = False
+
+
+@dataclass(frozen=True)
 class DeleteGraph:
     graph: GraphRef
 
@@ -236,12 +283,13 @@ class Run:
 
 _Read = DescribeGraph | FindEdges | FindNodes | ReadKeys | SampleBlocks | RunProgram | ListGraphs | DescribeService
 _Write = CreateGraph | DeriveGraph | Edit | Deploy | Undeploy | DeleteGraph | DeleteField
-Command = _Read | _Write | RenewGraphs | Run
+Move = Distribute | Undistribute | LoadPart
+Command = _Read | _Write | Move | PartitionGraph | RenewGraphs | Run
 
 
 def writes(command: Command) -> bool:
     """Whether the command changes what is stored, and so needs the read-write key."""
-    return bool(command.store) if isinstance(command, Run) else isinstance(command, _Write)
+    return bool(command.store) if isinstance(command, Run) else isinstance(command, _Write | Move)
 
 
 def is_safe_to_repeat(command: Command) -> bool:

@@ -20,6 +20,7 @@ from fanin.errors import InvalidArgument, NotFound, quote, require_choice
 from fanin.frames import Fields
 from fanin.ir import Node, build, make
 from fanin.ir.rules import EdgeType
+from fanin.partitions.methods import Partitioning
 from fanin.passing.methods import MessagePassing
 from fanin.scopes import Scopes
 from fanin.serving import Serving
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 
 @opaque_methods
-class Graph(MessagePassing, Editing, Serving):
+class Graph(MessagePassing, Editing, Serving, Partitioning):
     """Holds no data, so it is cheap to make. Counts and fields are read from the engine as they are now.
 
     A handle belongs to one graph: if another replaces it under the same name, calls raise `Conflict`.

@@ -12,7 +12,18 @@ from starlette.exceptions import HTTPException
 
 from fanin import Client, __version__, commands
 from fanin.errors import InvalidArgument, NotFound, quote
-from fanin_service.api import edits, fields, graphs, messages, metrics, operators, problems, programs, schemas
+from fanin_service.api import (
+    edits,
+    fields,
+    graphs,
+    messages,
+    metrics,
+    operators,
+    partitions,
+    problems,
+    programs,
+    schemas,
+)
 from fanin_service.api.gate import OPEN_PATHS
 from fanin_service.api.health import Health
 from fanin_service.engine import Engine
@@ -28,7 +39,7 @@ def create_app(engine: Engine, health: Health, figures: metrics.Metrics) -> Fast
     app = FastAPI(title="Fanin", version=__version__, redoc_url=None)
     app.router.redirect_slashes = False
     app.state.client = Client(engine)
-    for module in (programs, operators, graphs, fields, edits):
+    for module in (programs, operators, graphs, fields, edits, partitions):
         app.router.routes += module.router.routes  # include_router would match every request twice
 
     @app.get("/healthz", tags=["service"])

@@ -13,6 +13,7 @@ from fanin_kernels import cache
 from fanin_service.api.admission import Admission
 from fanin_service.api.health import Health
 from fanin_service.engine import Engine
+from fanin_service.store.entry import Entry
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60)
@@ -74,8 +75,24 @@ class Metrics(Collector):
         yield CounterMetricFamily("fanin_compilations", "Kernels compiled, not found in the cache", cache.builds)
         yield CounterMetricFamily("fanin_program_batches", "Runs of deployed programs for a few nodes", batcher.batches)
         yield CounterMetricFamily("fanin_program_batched_requests", "The requests that they answered", batcher.requests)
-        places = Tally("device" if entry.graph else entry.description["device"] for entry in catalog.all())
+        yield from self._of_workers()
+        places = Tally(map(_place, catalog.all()))
         graphs = GaugeMetricFamily("fanin_graphs", "Graphs, by where their data is", labels=["place"])
-        for place in ("device", "host", "disk"):
+        for place in ("device", "host", "disk", "workers"):
             graphs.add_metric([place], places[place])
         yield graphs
+
+    def _of_workers(self) -> Iterator[Metric]:
+        cluster = self._engine.cluster
+        workers = cluster.describe() if cluster else []
+        yield GaugeMetricFamily("fanin_workers", "Workers that have joined, and are alive", len(workers))
+        yield CounterMetricFamily(
+            "fanin_worker_faults", "Groups that a fault ended", cluster.failures if cluster else 0
+        )
+        held, sent = ([worker[name] for worker in workers] for name in ("bytes", "sent_bytes"))
+        yield GaugeMetricFamily("fanin_fullest_worker_bytes", "Its shards and their fields", max(held, default=0))
+        yield CounterMetricFamily("fanin_worker_sent_bytes", "Between the workers of the present group", sum(sent))
+
+
+def _place(entry: Entry) -> str:
+    return "device" if entry.graph and not entry.graph.placement else entry.description["device"]

@@ -184,6 +184,42 @@ class Question(Strict):
     seed: int = 0
 
 
+class Cutting(Strict):
+    parts: int
+    method: str = Field("ne", description="ne or libra")
+    seed: int = 0
+    weights: list[Tensor] | None = Field(None, description="For each relation, in sorted order: a load for each edge")
+
+
+class Distribution(Strict):
+    edge_part: list[Ids] = Field(description="For each relation, in sorted order: a part for each edge")
+    parts: int | None = None
+
+
+class Share(Strict):
+    """A part's own rows of one node type, or of one relation."""
+
+    ntype: str | None = None
+    etype: EdgeType | None = None
+    total: int = Field(description="The rows of the whole graph")
+    ids: Ids
+    data: dict[str, Tensor] = {}
+    src: Ids = None
+    dst: Ids = None
+    keys: Nodes = None
+    batch_sizes: list[int] | None = None
+
+
+class PartUpload(Strict):
+    load: str = Field(max_length=200, description="Any text that no other load has, the same for all its parts")
+    part: int
+    parts: int
+    shares: list[Share]
+    id_dtype: str = "int64"
+    name: str | None = None
+    replace: bool = False
+
+
 class Renewal(Strict):
     graphs: list[str]
 
@@ -227,6 +263,7 @@ MODELS = (
         RowUpdate,
         EdgeRemoval,
     ),
+    *(Cutting, Distribution, PartUpload),
     *(OperatorCall, ProgramRun, Deployment, Question, Problem),
 )
 BINARY = {"schema": {"type": "string", "format": "binary"}}

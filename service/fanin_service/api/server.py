@@ -30,10 +30,10 @@ from fanin_service.api.flight.service import create_server
 from fanin_service.api.gate import Gate
 from fanin_service.api.health import Health
 from fanin_service.api.keys import Keys
-from fanin_service.api.logs import JsonLines
 from fanin_service.api.metrics import Metrics
 from fanin_service.api.quick import Shortcut
 from fanin_service.engine import Engine, target_named
+from fanin_service.logs import JsonLines
 from fanin_service.runtime.scheduler import Scheduler
 from fanin_service.settings import BANNER, DEFAULT_FLIGHT_PORT, Settings
 
@@ -60,6 +60,9 @@ def serve(settings: Settings, target: Target | None = None) -> int:
             memory_limit=limit,
             scheduler=Scheduler(),
             unnamed_ttl=settings.unnamed_ttl,
+            workers=settings.workers,
+            coordinator=settings.coordinator,
+            worker_timeout=settings.worker_timeout,
         )
         with contextlib.closing(engine):
             service = _Service(settings, engine, limit)
@@ -120,11 +123,13 @@ class _Service:
         self.health.loading = False
         rest, flight = ("https", "grpc+tls") if self._settings.tls_cert else ("http", "grpc")
         addresses = f"{rest}://{self._host}:{rest_port} and {flight}://{self._host}:{flight_port}"
+        joining = f"; workers join at {cluster.address}" if (cluster := self._engine.cluster) else ""
         with contextlib.suppress(OSError):
-            print(f"{BANNER} {addresses} ({self._engine.target.describe()})", flush=True)
+            print(f"{BANNER} {addresses} ({self._engine.target.describe()}){joining}", flush=True)
         while not self.health.draining:
             time.sleep(min(_CHORE_SECONDS, self._settings.unnamed_ttl / 4))
             try:
+                self._engine.moves.arrivals.expire()
                 if expired := self._engine.catalog.expire():
                     _log.info("%d unnamed graphs expired", expired)
             except Exception:

@@ -12,7 +12,8 @@ from rich.table import Table
 
 import fanin
 from fanin import commands, uploads
-from fanin_service.cli.serving import Device, serve
+from fanin.partitions import directory
+from fanin_service.cli.serving import Device, serve, worker
 
 app = typer.Typer(
     help="Graph neural network aggregation on resident graphs.",
@@ -22,10 +23,15 @@ app = typer.Typer(
 )
 
 Url = Annotated[str, typer.Option(envvar="FANIN_URL", help="The service. Its key is read from FANIN_API_KEY.")]
+NumNodes = Annotated[int | None, typer.Option(help="Read ids as positions, not as keys.")]
+Undirected = Annotated[bool | None, typer.Option("--undirected/--directed", help="Add each edge's reverse.")]
+Columns = Annotated[str | None, typer.Option(help="SOURCE,DESTINATION or HEAD,RELATION,TAIL, by name or from 0.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DEFAULT_URL = "http://127.0.0.1:8000"
 
 
 app.command()(serve)
+app.command()(worker)
 
 
 @app.command()
@@ -44,26 +50,66 @@ def load(
     name: str,
     file: Path,
     url: Url = DEFAULT_URL,
-    num_nodes: Annotated[int | None, typer.Option(help="Read ids as positions, not as keys.")] = None,
-    undirected: Annotated[bool | None, typer.Option("--undirected/--directed", help="Add each edge's reverse.")] = None,
-    columns: Annotated[
-        str | None, typer.Option(help="SOURCE,DESTINATION or HEAD,RELATION,TAIL, by name or from 0.")
-    ] = None,
+    num_nodes: NumNodes = None,
+    undirected: Undirected = None,
+    columns: Columns = None,
     replace: Annotated[bool, typer.Option("--replace", help="Take the name from an existing graph.")] = False,
 ) -> None:
-    """Upload a graph from a file or a folder, and say how it was read."""
+    """Upload a graph from a file or a folder, and say how it was read. A partition goes to the workers."""
     chosen = uploads.parse_columns(columns) if columns else None
     with fanin.connect(url) as client:
-        graph = client.load_graph(
-            file, name=name, num_nodes=num_nodes, undirected=undirected, columns=chosen, replace=replace
-        )
+        if (file / directory.SUMMARY).is_file():
+            if (num_nodes, undirected, columns) != (None, None, None):
+                raise fanin.InvalidArgument("a partition is loaded as it is; give those options to `fanin partition`")
+            graph = client.load_partitions(file, name=name, replace=replace)
+            graph.summary = f"{graph.info()['parts']} parts, on the workers"
+        else:
+            graph = client.load_graph(
+                file, name=name, num_nodes=num_nodes, undirected=undirected, columns=chosen, replace=replace
+            )
         print(f"{name}: {graph.num_nodes():,} nodes, {graph.num_edges():,} edges\n{graph.summary}")
 
 
 @app.command()
-def graphs(
-    url: Url = DEFAULT_URL, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
+def partition(
+    file: Annotated[Path, typer.Argument(help="A graph, in any format that `fanin load` reads.")],
+    parts: Annotated[int, typer.Option(help="How many; usually one for each worker.")],
+    out: Annotated[Path, typer.Option(help="A new or empty folder.")],
+    method: Annotated[str, typer.Option(help="ne splits fewer nodes; libra is quicker.")] = "ne",
+    seed: Annotated[int, typer.Option(help="The same seed gives the same parts.")] = 0,
+    weights: Annotated[str | None, typer.Option(help="An edge field to balance, in place of the edges' count.")] = None,
+    node_data: Annotated[
+        list[Path] | None, typer.Option(help="A table of features, labels or masks to share out. Can be repeated.")
+    ] = None,
+    key: Annotated[str | None, typer.Option(help="The column that names the nodes in those tables.")] = None,
+    num_nodes: NumNodes = None,
+    undirected: Undirected = None,
+    columns: Columns = None,
+    as_json: Json = False,
 ) -> None:
+    """Cut a graph into parts, with no service, and write them to a folder that `fanin load` takes."""
+    directory.check_free(out)
+    chosen = uploads.parse_columns(columns) if columns else None
+    with fanin.connect(device="cpu") as client:
+        graph = client.load_graph(file, num_nodes=num_nodes, undirected=undirected, columns=chosen)
+        for table in node_data or ():
+            graph.load_node_data(table, key)
+        cut = graph.partition(parts, method, seed=seed, weights=None if weights is None else graph.edata[weights])
+        cut.save(out)
+    summary = json.loads((out / directory.SUMMARY).read_text())
+    if as_json:
+        print(json.dumps(summary))
+        return
+    sizes = Table("part", "nodes", "edges", box=None)
+    for part in range(parts):
+        counts = (sum(each["per_part"][part] for each in summary[kind]) for kind in ("node_types", "relations"))
+        sizes.add_row(str(part), *(f"{count:,}" for count in counts))
+    Console().print(sizes)
+    print(f"replication factor {cut.replication_factor:.3f}, imbalance {cut.imbalance:.3f}; written to {out}")
+
+
+@app.command()
+def graphs(url: Url = DEFAULT_URL, as_json: Json = False) -> None:
     """List the stored graphs."""
     with fanin.connect(url) as client:
         listing = client.send(commands.ListGraphs())

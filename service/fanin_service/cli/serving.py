@@ -1,7 +1,9 @@
-"""`fanin serve`: its options, and their variables."""
+"""`fanin serve` and `fanin worker`: their options, and their variables."""
 
+import contextlib
 import enum
 import os
+import signal
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -51,6 +53,11 @@ def serve(
     unnamed_ttl: Annotated[float, _seconds("UNNAMED_TTL", "For a silent client's graphs.")] = Settings.unnamed_ttl,
     idle_timeout: Annotated[float, _seconds("IDLE_TIMEOUT", "For a stalled transfer.")] = Settings.idle_timeout,
     drain_timeout: Annotated[float, _seconds("DRAIN_TIMEOUT", "For requests at shutdown.")] = Settings.drain_timeout,
+    workers: Annotated[int, _option("WORKERS", "Start this many, for distributed graphs.", min=0)] = Settings.workers,
+    coordinator: Annotated[
+        str | None, _option("COORDINATOR", "Let workers join here. Keep it on a private network.", metavar="HOST:PORT")
+    ] = None,
+    worker_timeout: Annotated[float, _seconds("WORKER_TIMEOUT", "For a silent worker.")] = Settings.worker_timeout,
     tls_cert: Annotated[Path | None, _option("TLS_CERT", "A PEM certificate chain, for both ports.")] = None,
     tls_key: Annotated[Path | None, _option("TLS_KEY", "Its private key.")] = None,
     log_level: Annotated[Level, _option("LOG_LEVEL", "info logs every request.")] = Level.info,
@@ -68,6 +75,9 @@ def serve(
         unnamed_ttl=unnamed_ttl,
         idle_timeout=idle_timeout,
         drain_timeout=drain_timeout,
+        workers=workers,
+        coordinator=coordinator,
+        worker_timeout=worker_timeout,
         tls_cert=tls_cert,
         tls_key=tls_key,
         log_level=log_level,
@@ -77,10 +87,31 @@ def serve(
     # gRPC reads these as it loads. It would log plain text, and stop its threads whenever the compiler is started.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # so would torch, of every worker that comes or goes
     from fanin_service.api import server
 
     # Everything is closed by now, and Python's own exit would wait for a kernel that outlasted the drain.
     os._exit(server.serve(settings))
+
+
+def worker(
+    coordinator: Annotated[str, _option("COORDINATOR", "The service's --coordinator.", metavar="HOST:PORT")],
+    device: Device = Settings.device,
+    memory_limit: Annotated[str | None, _size("MEMORY_LIMIT", "For shards and workspace, such as 8GB.")] = None,
+    log_level: Annotated[Level, _option("LOG_LEVEL", "info logs joining and leaving.")] = Level.info,
+) -> None:
+    """Join a service as one more device. It waits for the service, and joins again after any fault."""
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: os._exit(0))  # it holds nothing that the service lacks
+    from fanin_service.distributed.lobby import Address
+    from fanin_service.distributed.worker import work
+    from fanin_service.engine import target_named
+    from fanin_service.logs import JsonLines
+
+    limit = None if memory_limit is None else parse_size(memory_limit, "--memory-limit")
+    with contextlib.closing(JsonLines.install(log_level)):
+        work(Address.parse(coordinator), target_named(device), limit)
 
 
 def _secret(variable: str) -> str | None:

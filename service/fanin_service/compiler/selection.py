@@ -12,9 +12,9 @@ from typing import NamedTuple
 from fanin.ir import Kind, Node, build, functions, make, postorder, rewrite
 from fanin.ir.rules import parts_of
 
-_WITHIN_ROWS = functions.ELEMENTWISE | {"detach", "sum", "extreme", "reshape", "permute", "slice", "cat", "matmul"}
+WITHIN_ROWS = functions.ELEMENTWISE | {"detach", "sum", "extreme", "reshape", "permute", "slice", "cat", "matmul"}
 _FIRST_ARGUMENT = frozenset(["lookup", "part_of", "within_part"])
-_STORED = ("relation", "bundle")
+STORED = ("relation", "bundle")
 _PASSES = frozenset(["reduce", "winner", "softmax", "matmul", "typed_matmul"])
 _LABEL = "the receptive field"
 
@@ -117,7 +117,7 @@ class Selection:
 
     def _rule(self, node: Node, space: Space) -> _Rule | None:
         op, args = node.op, node.args
-        if op in _WITHIN_ROWS or op in _FIRST_ARGUMENT:
+        if op in WITHIN_ROWS or op in _FIRST_ARGUMENT:
             rowed = [arg for arg in args[: 1 if op in _FIRST_ARGUMENT else None] if arg.domain]
             kept = args[1:] if op in _FIRST_ARGUMENT else ()
 
@@ -144,9 +144,9 @@ class Selection:
 
     def _node_rule(self, node: Node, space: Nodes) -> _Rule | None:
         op, args = node.op, node.args
-        if op == "degree" and args[0].op in _STORED:
+        if op == "degree" and args[0].op in STORED:
             return _Rule([], lambda: self._input(Need("degree", space, node)))
-        if op in ("reduce", "winner") and args[1].op in _STORED:
+        if op in ("reduce", "winner") and args[1].op in STORED:
             edges = Edges(args[1], node.attrs["side"], space.level)
 
             def reduced(message: Node) -> Node:
@@ -154,7 +154,7 @@ class Selection:
                 return local if op == "reduce" else make("lookup", local, self._input(Need("ids", edges)))
 
             return _Rule([(args[0], edges)], reduced)
-        if op == "reduce" and _stacks(node):
+        if op == "reduce" and args[0].op == "join_rows" and is_stack(args[1]):
 
             def across(*parts: Node) -> Node:
                 owners = _join(*[make("positions", domain := self._domain(space))] * len(parts))
@@ -229,12 +229,11 @@ def _is_root(node: Node) -> bool:
     return ids.op == "input" and ids.rows.op == "rows" and index.end("dst").op in ("nodes", "edges")
 
 
-def _stacks(node: Node) -> bool:
-    """Whether it reduces several values of the same nodes, row by row, as a cross reducer does."""
-    messages, index = node.args
-    owners = index.args[0] if index.op == "index" else index
-    is_stack = messages.op == owners.op == "join_rows" and node.rows.op == "nodes"
-    return is_stack and all(part is make("positions", node.rows) for part in owners.args)
+def is_stack(relation: Node) -> bool:
+    """Whether it leads from several values of the same nodes to those nodes, row by row, as a cross reducer's does."""
+    if relation.op != "index" or relation.args[0].op != "join_rows" or relation.end("dst").op != "nodes":
+        return False
+    return all(part is make("positions", relation.end("dst")) for part in relation.args[0].args)
 
 
 def _join(*parts: Node) -> Node:

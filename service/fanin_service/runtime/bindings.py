@@ -14,6 +14,7 @@ from fanin.commands import MAX_COUNT, Binding, FieldRef, GraphRef, check_count
 from fanin.errors import Conflict, InvalidArgument
 from fanin.ir import Node
 from fanin.ir.rules import parts_of
+from fanin_kernels.devices import select_target
 from fanin_kernels.target import Target
 from fanin_service.store.field import Field
 from fanin_service.store.graph import StoredGraph
@@ -27,6 +28,7 @@ class Bindings:
     def __init__(self, target: Target, lease: Lease, bindings: Sequence[Binding]) -> None:
         self.target = target
         self._lease, self._bindings = lease, bindings
+        self.is_distributed = False  # whether a graph that has been looked up is
         self._graphs: dict[str, StoredGraph] = {}
         self._graph_at: dict[Node, StoredGraph] = {}
         self._counts: dict[Node, int] = {}
@@ -61,9 +63,9 @@ class Bindings:
     def shape(self, node: Node) -> tuple[int, ...]:
         return node.shape if node.domain is None else (self.count(node.domain), *node.shape)
 
-    def extended(self, more: Sequence[Binding]) -> "Bindings":
-        """With further slots, on the same versions of the graphs."""
-        longer = Bindings(self.target, self._lease, [*self._bindings, *more])
+    def extended(self, more: Sequence[Binding] = (), target: Target | None = None) -> "Bindings":
+        """With further slots or on another target, on the same versions of the graphs."""
+        longer = Bindings(target or self.target, self._lease, [*self._bindings, *more])
         longer._graphs = self._graphs
         return longer
 
@@ -105,6 +107,8 @@ class Bindings:
         """Some of an input's, on the device."""
         source = self.source(node)
         if isinstance(source, Field):
+            if self._resolve(self._bound(node, FieldRef, "a field").graph).placement:
+                return self.target.put(source.take(select_target("cpu"), positions))
             return source.take(self.target, positions)
         index = torch.from_numpy(positions).to(source.device) if source.is_cuda else torch.from_numpy(positions)
         bits = source.view(getattr(torch, node.dtype.removeprefix("u")))
@@ -139,6 +143,7 @@ class Bindings:
         graph = self._graphs.get(ref.name)
         if graph is None or ref.id not in (None, graph.id):
             graph = self._graphs[ref.name] = self._lease.get(ref)
+            self.is_distributed |= graph.placement is not None
         return graph
 
 

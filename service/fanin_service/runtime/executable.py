@@ -36,7 +36,6 @@ class Checks:
         self._graph = next((node for node in nodes if node.op == "graph"), None)
 
     def inputs(self, bound: Bindings) -> dict[Node, Any]:
-        bound.check_references()
         tensors = {node: bound.tensor(node, placed) for node, placed in self._inputs}
         for check, node in self._row_checks:
             check(bound, node)
@@ -44,7 +43,6 @@ class Checks:
 
     def verify(self, bound: Bindings) -> None:
         """The checks of `inputs`, with nothing moved or merged."""
-        bound.check_references()
         for node, _ in self._inputs:
             bound.source(node)
         for check, node in self._row_checks:

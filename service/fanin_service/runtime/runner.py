@@ -34,12 +34,12 @@ from fanin_service.store.lease import Lease
 CACHED_PLANS = 1024
 _FEW_BINDINGS = 32
 
-_checks = functools.lru_cache(CACHED_PLANS)(Checks)
+checks_of = functools.lru_cache(CACHED_PLANS)(Checks)
 _compiling = threading.Semaphore(max(2, os.cpu_count() or 1))
 
 
 @functools.lru_cache(CACHED_PLANS)
-def _prepared(target: Target, program: tuple[Node, ...], free_side: str) -> tuple[Executable, workspace.Estimator]:
+def prepared(target: Target, program: tuple[Node, ...], free_side: str) -> tuple[Executable, workspace.Estimator]:
     calls.may_block()
     with calls.timed("compile"), _compiling:
         calls.check()
@@ -53,7 +53,7 @@ class Sampling(NamedTuple):
 
 
 @functools.lru_cache(CACHED_PLANS)
-def _selection(program: tuple[Node, ...], slots: int) -> Selection | None:
+def selection_of(program: tuple[Node, ...], slots: int) -> Selection | None:
     selection = Selection(program, slots)
     return selection if selection.roots else None
 
@@ -70,6 +70,7 @@ class Runner:
         if len(run.bindings) > _FEW_BINDINGS:
             lease.hold([binding for binding in run.bindings if isinstance(binding, GraphRef)])
         bound = Bindings(self.target, lease, run.bindings)
+        bound.check_references()
         if run.explain is not None:
             return {"explain": self._explain(lease, run, bound)}
         if not run.store:
@@ -89,8 +90,8 @@ class Runner:
     def _compute(
         self, lease: Lease, run: Run, bound: Bindings, returned: int, sampling: Sampling | None = None
     ) -> list[Tensor]:
-        program, checks = run.outputs, _checks(run.outputs)
-        selection = _selection(program, len(run.bindings))
+        program, checks = run.outputs, checks_of(run.outputs)
+        selection = selection_of(program, len(run.bindings))
         if selection and selection.outputs:
             calls.may_block()
             checks.verify(bound)
@@ -101,8 +102,7 @@ class Runner:
 
         if not lease.is_limited and not self.scheduler:
             inputs = checks.inputs(bound)
-            return _prepared(self.target, program, checks.free_side(bound))[0].run(bound, inputs)
-        bound.check_references()
+            return prepared(self.target, program, checks.free_side(bound))[0].run(bound, inputs)
         self._merge(lease, program, bound)
         given = [] if self._on_host else [x for x in run.bindings if arrays.is_array(x) and not _is_on_gpu(x)]
         lease.reserve(uploaded := sum(x.nbytes for x in given))
@@ -125,8 +125,8 @@ class Runner:
         self, lease: Lease, program: tuple[Node, ...], bound: Bindings, returned: int, inputs: Values | None
     ) -> list[Tensor]:
         """With no `inputs`, they are a selection's, and are taken when the device is ours."""
-        checks = _checks(program)
-        executable, estimate = _prepared(self.target, program, checks.free_side(bound))
+        checks = checks_of(program)
+        executable, estimate = prepared(self.target, program, checks.free_side(bound))
         if not lease.is_limited and not self.scheduler:
             return executable.run(bound, checks.inputs(bound))
         if inputs is None:
@@ -168,7 +168,17 @@ class Runner:
     def _explain(self, lease: Lease, run: Run, bound: Bindings) -> str:
         calls.may_block()
         require_choice("explain: 'form'", run.explain, ["text", "dot", "source"])
-        program, selection, heading = run.outputs, _selection(run.outputs, len(run.bindings)), []
+        heading, program, bound = self._planned(lease, run, bound)
+        plan = make_plan(program, checks_of(program).free_side(bound))
+        if run.explain == "source":
+            return explain.as_source(plan, self.target)
+        if run.explain == "dot":
+            return explain.as_dot(plan, bound.count)
+        return "\n".join([*heading, explain.as_text(plan, bound.count)])
+
+    def _planned(self, lease: Lease, run: Run, bound: Bindings) -> tuple[list[str], tuple[Node, ...], Bindings]:
+        """The program that would run, with a word on why."""
+        program, selection, heading = run.outputs, selection_of(run.outputs, len(run.bindings)), []
         if selection and not selection.outputs:
             heading = [f"full pass: {selection.obstacle}"]
         elif selection:
@@ -176,12 +186,7 @@ class Runner:
             heading = [field.summary()]
             if field.is_complete:
                 program, bound = selection.outputs, bound.extended(field.bindings())
-        plan = make_plan(program, _checks(program).free_side(bound))
-        if run.explain == "source":
-            return explain.as_source(plan, self.target)
-        if run.explain == "dot":
-            return explain.as_dot(plan, bound.count)
-        return "\n".join([*heading, explain.as_text(plan, bound.count)])
+        return heading, program, bound
 
 
 def _pending_merges(program: tuple[Node, ...], bound: Bindings) -> Iterator[tuple[Callable[[], object], int]]:

@@ -16,6 +16,7 @@ from fanin_service.store.changes import Change, FieldKey, Rows
 from fanin_service.store.field import Field
 from fanin_service.store.graph import StoredGraph
 from fanin_service.store.lease import Lease
+from fanin_service.store.memory import Shortfall
 
 
 class Writes:
@@ -24,7 +25,8 @@ class Writes:
     def __init__(self, run: Run, bound: Bindings) -> None:
         nodes = run.outputs[max(0, len(run.outputs) - len(run.store)) :]
         _check(run.store, nodes, bound)
-        self._target, self._graph = bound.target, bound.graph(nodes[0].rows.args[0])
+        self._graph = bound.graph(nodes[0].rows.args[0])
+        self._target = self._graph.placement.shelf if self._graph.placement else bound.target
         self._keys = [(frame_of(node.rows), name) for node, name in zip(nodes, run.store, strict=True)]
         self._rows = [self._overwritten(key, node, run, bound) for key, node in zip(self._keys, nodes, strict=True)]
         self.outputs = [node if rows is None else node.args[1] for node, rows in zip(nodes, self._rows, strict=True)]
@@ -34,6 +36,8 @@ class Writes:
         patches = {key: Rows(rows, x.cpu(), reassigns=True) for key, rows, x in writes if rows is not None}
 
         def change_for(latest: StoredGraph) -> Change:
+            if (latest.placement is None) != (self._graph.placement is None):
+                raise Shortfall  # it has moved, so the results are in the wrong place
             if latest.renumbered > self._graph.version and any(not isinstance(frame, str) for frame, _ in self._keys):
                 raise Conflict("edges were removed while their field was being computed; store it again")
             for key, (_, data, _) in patches.items():

@@ -20,7 +20,8 @@ from fanin_service.store.entry import Entry, Saved, damaged, report_damage
 from fanin_service.store.graph import StoredGraph
 from fanin_service.store.journal import Record
 from fanin_service.store.memory import Ledger
-from fanin_service.store.spill import Spill
+from fanin_service.store.shelf import Shelf
+from fanin_service.store.spill import HostPart, Spill
 from fanin_service.store.writer import Writer
 
 
@@ -32,6 +33,7 @@ class Catalog:
     ) -> None:
         self.target, self._directory, self._unnamed_ttl = target, directory, unnamed_ttl
         self._spill = spill = Spill(directory.scratch if directory else None)
+        self.shelf = Shelf(spill)
         self.ledger = (
             Ledger(target, memory_limit, lambda entry: entry.save_off_device(target, spill)) if memory_limit else None
         )
@@ -66,6 +68,9 @@ class Catalog:
             raise Conflict(f"the graph {quote(ref.name)} was replaced; get the new one with client.graph(name)")
         entry.touched = time.monotonic()
         return entry
+
+    def home_of(self, description: Document) -> Target:
+        return self.shelf if "parts" in description else self.target
 
     def all(self) -> list[Entry]:
         return [entry for _, entry in sorted(self._entries.copy().items())]
@@ -119,6 +124,17 @@ class Catalog:
                 self._writer.append(entry, Record(manifest.lasting(graph.description), deltas))
                 entry.install(graph, entry.saved)
             return graph
+
+    def move(self, ref: GraphRef, moved: Callable[[StoredGraph], StoredGraph]) -> Entry:
+        """Replace a graph that a lease holds by the same one under another placement, or none."""
+        with self._lock_of(ref.name):
+            entry = self.find(ref)
+            assert entry.graph is not None
+            graph = moved(entry.graph)
+            # Copies that an eviction left in host memory would now be a second shelf.
+            stale = {key for key, part in entry.saved.items() if key.kind == "placement" or isinstance(part, HostPart)}
+            self._writer.save(entry, graph.description, graph, stale, functools.partial(entry.install, graph))
+            return entry
 
     def delete_part(self, ref: GraphRef, key: parts.Key) -> None:
         """A field or a program. The graph can be off the device, so one that is too large or damaged is mended."""

@@ -49,6 +49,7 @@ class Change:
             *(Key("field", *key) for key in self.assigned),
             *(Key("field", *key) for key in graph.fields if key[0] in self.removed_edges),
             *(Key("edges", etype) for etype in self.removed_edges),
+            *(Key("placement", etype) for etype in self.removed_edges if graph.placement),
             *(Key("program", None, name) for name in self.programs),
         }
 
@@ -77,7 +78,8 @@ class Change:
         return total
 
     def apply(self, target: Target, graph: StoredGraph) -> StoredGraph:
-        version, added = graph.version + 1, self._added_rows()
+        version, added, placement = graph.version + 1, self._added_rows(), graph.placement
+        target = placement.shelf if placement else target
         num_nodes = {ntype: count + added.get(ntype, 0) for ntype, count in graph.num_nodes.items()}
         relations, fields = dict(graph.relations), dict(graph.fields)
         for etype, relation in graph.relations.items() if added else ():
@@ -92,7 +94,8 @@ class Change:
                 positions, rows, reassigns = self.rows.get(key, (None, None, False))
                 count = graph.count(key[0]) + added.get(key[0], 0)
                 fields[key] = old.patched(target, count, positions, rows, version if reassigns else old.version)
-        fields |= {key: new.as_of(version) for key, new in self.assigned.items()}
+        for key, new in self.assigned.items():
+            fields[key] = Field(target.put(new.on_host()), version) if placement else new.as_of(version)
         for etype, edge_ids in self.removed_edges.items():
             kept = np.delete(np.arange(graph.count(etype), dtype=np.int32), edge_ids)
             left = {side: torch.from_numpy(growth.ends_of(relations[etype], side)[kept]) for side in SIDES}
@@ -118,6 +121,7 @@ class Change:
             receipts=graph.receipts.extended(*self.receipt) if self.receipt else graph.receipts,
             batch_sizes={} if restructured else graph.batch_sizes,
             bundles={} if restructured else graph.bundles,
+            placement=placement.without(self.removed_edges) if placement and restructured else placement,
         )
 
     def _added_rows(self) -> dict[Frame, int]:

@@ -16,6 +16,7 @@ from fanin_service.store.field import Field
 from fanin_service.store.graph import StoredGraph, new_identity
 from fanin_service.store.ingest import check_batch
 from fanin_service.store.keys import Receipts
+from fanin_service.store.placement import not_yet
 from fanin_service.store.relation import Relation
 
 Reserve = Callable[[int], None]
@@ -29,6 +30,10 @@ def derive(
     operation, count = _OPERATIONS[command.operation]
     if not graphs or count not in (None, len(graphs)):
         raise InvalidArgument(f"{command.operation} takes {count or 'one or more'} graphs, not {len(graphs)}")
+    if placement := next(filter(None, (graph.placement for graph in graphs)), None):
+        if command.operation not in ("reverse", "add_self_loop"):
+            raise not_yet({"product": "csrmm", "sum": "csrsum"}.get(command.operation, command.operation))
+        target = placement.shelf
     parts = [_only(graph, part.etypes) for graph, part in zip(graphs, command.graphs, strict=True)]
     parts = [
         dataclasses.replace(part, fields={k: f for k, f in part.fields.items() if command.keeps(*k)}) for part in parts
@@ -47,6 +52,7 @@ def derive(
         receipts=Receipts(),
         revision=min(1, result.revision),  # it may share a field that is yet to be merged
         renumbered=0,
+        placement=placement and placement.for_relations(result.relations, turned=command.operation == "reverse"),
     )
 
 
@@ -87,9 +93,8 @@ def _add_self_loop(target: Target, command: DeriveGraph, reserve: Reserve, graph
     fields = dict(graph.fields)
     for frame, name in graph.fields:
         if frame == etype:
-            fields[etype, name] = Field(
-                arrays.with_filled_rows(fields[etype, name].tensor, count, command.fill_for(name), name), 1
-            )
+            filled = arrays.with_filled_rows(fields[etype, name].tensor, count, command.fill_for(name), name)
+            fields[etype, name] = Field(target.put(filled), 1)
     return dataclasses.replace(graph, relations={**graph.relations, etype: looped}, fields=fields, batch_sizes={})
 
 

@@ -37,6 +37,8 @@ def of_upload(target: Target, command: CreateGraph) -> int:
 
 def of_description(target: Target, description: Document) -> int:
     """What bringing a graph back takes. Its fields come after the structure is built."""
+    if "parts" in description:
+        return 0
     counts = {entry["ntype"]: entry["num_nodes"] for entry in description["node_types"]}
     structure = _of_structure(
         target, counts, {tuple(entry["etype"]): entry["num_edges"] for entry in description["relations"]}

@@ -14,6 +14,7 @@ from fanin_service.store import growth
 from fanin_service.store.field import Field
 from fanin_service.store.growth import AnyRelation
 from fanin_service.store.keys import Keys, Receipts
+from fanin_service.store.placement import Placement
 from fanin_service.store.program import Program
 from fanin_service.store.relation import Relation
 
@@ -43,6 +44,7 @@ class StoredGraph:
     receipts: Receipts = dataclasses.field(default_factory=Receipts)
     revision: int = 0  # the version of the last append, update or removal
     renumbered: int = 0  # and of the last removal
+    placement: Placement | None = None  # if it is distributed, and so lies on a shelf and not on the device
 
     @cached_property
     def ref(self) -> GraphRef:
@@ -102,6 +104,8 @@ class StoredGraph:
     @cached_property
     def sorted_side(self) -> str:
         """`src` if the edges are in order of source alone, else `dst`."""
+        if self.placement:  # finding out would sort it
+            return "dst"
         bases = [growth.layers(relation)[0] for relation in self.relations.values()]
         in_order = {side: all(base.is_sorted(side) for base in bases) for side in ("src", "dst")}
         return "src" if in_order["src"] and not in_order["dst"] else "dst"
@@ -143,4 +147,5 @@ class StoredGraph:
             "idempotency_keys": len(self.receipts),
             "device": self.device,
             "bytes": self.nbytes,
+            **({"parts": self.placement.parts, "device": "workers"} if self.placement else {}),
         }

@@ -43,10 +43,8 @@ def build_graph(target: Target, command: CreateGraph) -> StoredGraph:
     rows.update(counts.items())
     _check_by_frame(command, rows)
     sizes = [(counts[e.ntype], len(command.relations[etype].arrays[1])) for etype in ends for e in ends[etype].values()]
-    host_memory.require(
-        sum(adjacency.build_bytes(*size) for size in sizes if not target.builds_structure(max(size))),
-        "storing the graph",
-    )
+    on_host = [size for size in sizes if target.runs_kernels and not target.builds_structure(max(size))]
+    host_memory.require(sum(adjacency.build_bytes(*size) for size in on_host), "storing the graph")
     relations = {etype: _build_relation(target, sides, counts) for etype, sides in ends.items()}
     given: list[tuple[Frame, Mapping[str, arrays.Array]]] = [*command.ndata.items()]
     given += [(etype, edges.data) for etype, edges in command.relations.items()]

@@ -77,7 +77,8 @@ class Lease:
 
     def add(self, graph: StoredGraph, replace: bool) -> Document:
         """Store a graph that was built in this lease's workspace, and describe it."""
-        self.reserve(max(0, (size := graph.nbytes) - self._asked))
+        size = 0 if graph.placement else graph.nbytes
+        self.reserve(max(0, size - self._asked))
         entry = self._catalog.add(graph, replace)
         if self._ledger:
             self._ledger.arrived(self._claim, entry, size)
@@ -87,12 +88,17 @@ class Lease:
         """`change_for` is asked again if another write comes first."""
         seen = self.get(ref)
         change = change_for(seen)
-        if change:
+        if change and not seen.placement:
             # Appended rows are allocated only by a merge, so a graph could otherwise grow past ever loading again.
             self.reserve(size := change.growth_bytes(self._catalog.target, seen))
             if size >= _CHECKED_FROM and size > (free := self._catalog.target.available()) and not self._ledger:
                 raise MemoryError(f"the change needs {size:,} bytes, but {free:,} are free")
         return self._catalog.update(seen.ref, lambda latest: change if latest is seen else change_for(latest))
+
+    def move(self, ref: GraphRef, moved: Callable[[StoredGraph], StoredGraph]) -> Document:
+        """To the workers, or back. `moved` gives the same graph in its new place, while other writes wait."""
+        self.get(ref)
+        return self._catalog.move(ref, moved).description
 
     def _load(self, entry: Entry) -> StoredGraph:
         calls.may_block()
@@ -100,13 +106,13 @@ class Lease:
             if entry.graph is not None:
                 return entry.graph
             calls.check()
-            size = self._ledger.need(entry) if self._ledger else entry.description["bytes"]
+            size, cost = self._ledger.need(entry) if self._ledger else 0, entry.description["bytes"]
             if self._ledger:
                 self._ledger.grant(self._claim, size)
             with entry.lock:
                 if entry.gone:  # its files went with it
                     raise Shortfall
-                self._build(lambda: entry.load(self._catalog.target), size)
+                self._build(lambda: entry.load(self._catalog.home_of(entry.description)), cost)
             if self._ledger:
                 self._ledger.arrived(self._claim, entry, size)
         assert entry.graph is not None

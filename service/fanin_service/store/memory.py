@@ -159,7 +159,7 @@ class Ledger:
     def _measure(self, entry: Entry) -> None:
         """A replaced field still counts while a request reads the version that had it."""
         self.used -= self._resident.pop(entry, 0)
-        if versions := self._versions(entry):
+        if versions := [graph for graph in self._versions(entry) if not graph.placement]:
             current = {id(each.base) for each in versions[0].fields.values()}
             older = {
                 id(f.base): f.base.nbytes for g in versions[1:] for f in g.fields.values() if id(f.base) not in current
@@ -174,7 +174,7 @@ class Ledger:
     def _evict(self, entry: Entry) -> None:
         try:
             with calls.timed("evict"), entry.lock:
-                if entry.graph is not None and not entry.gone:
+                if entry.graph is not None and not entry.gone and not entry.graph.placement:
                     self._save(entry)
                     with self._changed:
                         if entry not in self.in_use():  # it may have been asked for meanwhile

@@ -19,11 +19,13 @@ from fanin_service.store.field import Field
 from fanin_service.store.graph import StoredGraph
 from fanin_service.store.ingest import build_graph
 from fanin_service.store.keys import Keys, Receipts
+from fanin_service.store.placement import Placement
 from fanin_service.store.program import Program
+from fanin_service.store.shelf import Shelf
 
 
 class Key(NamedTuple):
-    kind: str  # "edges", "field", "keys", "program" or "receipts"
+    kind: str  # "edges", "field", "keys", "program", "placement" or "receipts"
     frame: Any = None
     name: str = ""
 
@@ -48,6 +50,8 @@ def keys_of(description: Document) -> Iterator[Key]:
     yield from (Key("program", None, entry["name"]) for entry in description["programs"])
     if description["idempotency_keys"]:
         yield Key("receipts")
+    if "parts" in description:
+        yield from (Key("placement", frame_in(entry)) for entry in description["relations"])
 
 
 def extract(graph: StoredGraph, key: Key) -> Document:
@@ -61,6 +65,8 @@ def extract(graph: StoredGraph, key: Key) -> Document:
             return {"keys": graph.keys[key.frame].all()}
         case "program":
             return graph.programs[key.name].encode()
+        case "placement" if graph.placement:
+            return {"edge_part": graph.placement.edge_part[key.frame]}
     return {"receipts": graph.receipts.pairs()}
 
 
@@ -86,7 +92,7 @@ def _joined(pieces: list[Any]) -> Any:
 
 
 def assemble(target: Target, description: Document, read: Callable[[Key], Document]) -> StoredGraph:
-    """The graph, back on the device. Its CSC and CSR are built again, since they are larger than its edges."""
+    """The graph, back on the device or on a shelf. CSC and CSR are built again, since they outweigh its edges."""
 
     def edges(etype: Frame) -> Edges:
         part = read(Key("edges", etype))
@@ -98,8 +104,13 @@ def assemble(target: Target, description: Document, read: Callable[[Key], Docume
     del relations
     frames, keep = [*description["node_types"], *description["relations"]], functools.partial(adopt, target)
     ref = GraphRef(description["name"], description["id"])
+    placement = None
+    if isinstance(target, Shelf):
+        edge_part = {etype: keep(read(Key("placement", etype))["edge_part"]).numpy() for etype in structure.relations}
+        placement = Placement(target, description["parts"], edge_part)
     return dataclasses.replace(
         structure,
+        placement=placement,
         **{name: description[name] for name in ("name", "id", "version", "revision", "renumbered", "id_dtype")},
         keys={key.frame: Keys.of(read(key)["keys"]) for key in keys_of(description) if key.kind == "keys"},
         batch_sizes={frame_in(entry): entry["batch_sizes"] for entry in frames if "batch_sizes" in entry},

@@ -62,7 +62,7 @@ class Relation:
         return turned
 
     def with_both_sides(self) -> "Relation":
-        for side in self.counts:
+        for side in self.counts if self.target.runs_kernels else ():
             self.adjacency(side)
         return self
 

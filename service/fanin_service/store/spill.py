@@ -36,11 +36,14 @@ class Spill:
         self._folder, self._making = folder, threading.Lock()
         self._remove: Callable[[], object] | None = None
 
-    def write(self, part: Document, version: int) -> PartFile:
-        """The file lasts as long as the object."""
+    def folder(self) -> Path:
         with self._making:
             self._folder = self._folder or self._temporary_folder()
-        file = dataclasses.replace(PartFile.write(self._folder, part, durable=False), version=version)
+            return self._folder
+
+    def write(self, part: Document, version: int) -> PartFile:
+        """The file lasts as long as the object."""
+        file = dataclasses.replace(PartFile.write(self.folder(), part, durable=False), version=version)
         weakref.finalize(file, _in_owner, os.getpid(), files.discard, file.path)
         return file
 

@@ -375,9 +375,9 @@ def _as_rows(x: Node, domain: Node, *, label: str) -> Type:
     return tensor(domain, x.shape[1:], x.dtype)
 
 
-# What the compiler makes, for a selection and for `softmax`. These never travel.
+# What the compiler makes, for a selection, for `softmax` and for workers. No caller can send these.
 
-INTERNAL = frozenset(["first_rows", "softmax_peak", "softmax_scale", "softmax_weight"])
+INTERNAL = frozenset(["first_rows", "softmax_peak", "softmax_scale", "softmax_weight", "merge", "find", "pick"])
 
 
 @rule
@@ -397,3 +397,21 @@ TYPE_RULES["softmax_scale"] = _softmax_peak
 @rule
 def _softmax_weight(score: Node, peak: Node, scale: Node) -> Type:
     return _elementwise((score, peak, scale), score.dtype)
+
+
+@rule
+def _merge(*state: Node, merger: str, serial: int) -> Type:
+    """A worker's partial state, combined with that of the others who hold the same rows. Gives the last operand's."""
+    return tensor(state[-1].domain, state[-1].shape, state[-1].dtype)
+
+
+@rule
+def _find(ids: Node, table: Node, *, past_end: bool) -> Type:
+    """The position of each id in a table of distinct ones. If it is not there, -1 or the table's length."""
+    return tensor(ids.domain, ids.shape, "int32")
+
+
+@rule
+def _pick(x: Node, positions: Node, *, serial: int) -> Type:
+    """Rows of `x`, each from the one worker where its position is not -1."""
+    return tensor(positions.domain, x.shape, x.dtype)

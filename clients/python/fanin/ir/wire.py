@@ -26,12 +26,13 @@ def encode(outputs: Sequence[Node]) -> dict[str, Any]:
     return {"steps": steps, "outputs": [position[node] for node in outputs]}
 
 
-def decode(steps: Sequence[dict[str, Any]], outputs: Sequence[int]) -> tuple[Node, ...]:
+def decode(steps: Sequence[dict[str, Any]], outputs: Sequence[int], *, internal: bool = False) -> tuple[Node, ...]:
+    """With `internal`, the compiler's own ops are taken too, as a worker needs."""
     check_size(len(steps))
     nodes: list[Node] = []
     for step in steps:
         try:
-            nodes.append(_decode_step(dict(step), nodes))
+            nodes.append(_decode_step(dict(step), nodes, internal))
         except InvalidArgument as error:
             raise InvalidArgument(f"program step {len(nodes)} ({quote(step.get('op'))}): {error}") from None
         check_size(0, nodes[-1].depth)
@@ -41,9 +42,9 @@ def decode(steps: Sequence[dict[str, Any]], outputs: Sequence[int]) -> tuple[Nod
     return tuple(nodes[output] for output in outputs)
 
 
-def _decode_step(step: dict[str, Any], earlier: list[Node]) -> Node:
+def _decode_step(step: dict[str, Any], earlier: list[Node], internal: bool) -> Node:
     op, args = step.pop("op", None), step.pop("args", [])
-    if not isinstance(op, str) or op not in TYPE_RULES or op in rules.INTERNAL:
+    if not isinstance(op, str) or op not in TYPE_RULES or (op in rules.INTERNAL and not internal):
         raise InvalidArgument("there is no such op")
     if not isinstance(args, list) or not all(_is_count(arg) and arg < len(earlier) for arg in args):
         raise InvalidArgument(f"'args' is {quote(args)}; list positions of earlier steps")
@@ -77,8 +78,8 @@ def _is_number(value: Any) -> bool:
 
 
 _ATTRIBUTES: dict[str, Callable[[Any], bool]] = {
-    **dict.fromkeys(("slot", "axis", "start", "stop", "step", "count", "part"), _is_count),
-    **dict.fromkeys(("label", "ntype"), _is_text),
+    **dict.fromkeys(("slot", "axis", "start", "stop", "step", "count", "part", "serial"), _is_count),
+    **dict.fromkeys(("label", "ntype", "merger"), _is_text),
     **dict.fromkeys(("number", "empty"), _is_number),
     "axes": _are_counts,
     "shape": lambda value: _are_counts(value) and math.prod(filter(None, value)) < 2**48,
@@ -86,7 +87,7 @@ _ATTRIBUTES: dict[str, Callable[[Any], bool]] = {
     "etype": lambda value: isinstance(value, tuple) and len(value) == 3 and all(map(_is_text, value)),
     "numbers": lambda value: isinstance(value, tuple) and all(map(_is_count, value)),
     "sides": lambda value: isinstance(value, tuple) and len(value) == 3 and all(s in build.SIDES for s in value),
-    "offsets": lambda value: isinstance(value, bool),
+    **dict.fromkeys(("offsets", "past_end"), lambda value: isinstance(value, bool)),
     "reducer": lambda value: value in build.REDUCERS,
     "side": lambda value: value in build.SIDES,
 }

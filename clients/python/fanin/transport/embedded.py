@@ -6,7 +6,9 @@ from fanin.errors import Unavailable
 from fanin.transport import Transport
 
 
-def start_engine(device: str, data_dir: str | os.PathLike[str] | None, memory_limit: int | str | None) -> Transport:
+def start_engine(
+    device: str, data_dir: str | os.PathLike[str] | None, memory_limit: int | str | None, workers: int
+) -> Transport:
     try:
         from fanin_service.engine import Engine
     except ModuleNotFoundError as error:
@@ -14,4 +16,4 @@ def start_engine(device: str, data_dir: str | os.PathLike[str] | None, memory_li
             f"running embedded needs the full `fanin` distribution, but {error.name} is not installed; "
             "install it, or pass a service's URL to fanin.connect"
         ) from error
-    return Engine.on_device(device, data_dir=data_dir, memory_limit=memory_limit)
+    return Engine.on_device(device, data_dir=data_dir, memory_limit=memory_limit, workers=workers)

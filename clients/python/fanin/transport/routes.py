@@ -17,6 +17,9 @@ _POSTED: dict[type, str] = {
     commands.AddNodes: "nodes",
     commands.AddEdges: "edges",
     commands.RemoveEdges: "remove_edges",
+    commands.PartitionGraph: "partition",
+    commands.Distribute: "distribute",
+    commands.Undistribute: "undistribute",
 }
 
 
@@ -65,6 +68,9 @@ def request_for(command: Command) -> Request:
             return Request(
                 "POST", f"{_path(graph.name)}/update_rows", {"id": graph.id}, body | {"idempotency_key": key}
             )
+        case commands.LoadPart():
+            shares = [_frame(frame) | vars(share) for frame, share in command.shares.items()]
+            return Request("POST", "/v1/parts", body=vars(command) | {"shares": shares})
         case commands.DeleteGraph(graph):
             return Request("DELETE", _path(graph.name), {"id": graph.id})
         case commands.DeleteField(FieldRef(graph, frame, name)):

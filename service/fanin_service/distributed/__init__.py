@@ -1,0 +1,1 @@
+"""Graphs across several workers, on torch.distributed. docs/architecture.md has the outline."""

@@ -1,0 +1,56 @@
+"""Commands that put a graph on the workers or take it back. Nothing changes unless its new home can hold it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from fanin import commands
+from fanin.commands import Distribute, Document, LoadPart, Undistribute
+from fanin_service.distributed import holdings
+from fanin_service.distributed.group import Job
+from fanin_service.store import cuts, footprint
+from fanin_service.store.arrivals import Arrivals
+from fanin_service.store.catalog import Catalog
+from fanin_service.store.graph import StoredGraph
+from fanin_service.store.lease import Builder, Lease
+
+
+class Moves:
+    def __init__(self, catalog: Catalog, build: Builder, on_workers: Callable[[Job], Any]) -> None:
+        self._catalog, self._build, self._on_workers = catalog, build, on_workers
+        self.arrivals = Arrivals(catalog.shelf)
+
+    def distribute(self, lease: Lease, command: Distribute) -> Document:
+        def moved(graph: StoredGraph) -> StoredGraph:
+            shelved = functools.partial(cuts.distributed, graph, command, self._catalog.shelf)
+            return self._held(self._build(shelved, graph.nbytes))
+
+        self._await_workers()
+        return lease.move(command.graph, moved)
+
+    def undistribute(self, lease: Lease, command: Undistribute) -> Document:
+        def moved(graph: StoredGraph) -> StoredGraph:
+            return self._build(lambda: cuts.gathered(graph, self._catalog.target), graph.nbytes)
+
+        if not (graph := lease.get(command.graph)).placement:
+            return graph.description
+        lease.reserve(footprint.of_description(self._catalog.target, cuts.on_one_device(graph)))
+        return lease.move(command.graph, moved)
+
+    def load_part(self, lease: Lease, command: LoadPart) -> Document:
+        if command.name is not None:
+            commands.check_new_graph_name(command.name)
+            if not command.replace:
+                self._catalog.check_free(command.name)
+        if command.part == 0:
+            self._await_workers()
+        graph = self._build(lambda: self.arrivals.take(command), sum(s.ids.nbytes for s in command.shares.values()))
+        return lease.add(self._held(graph), command.replace) if graph else {}
+
+    def _await_workers(self) -> None:
+        """Before any long work, and before a graph's writers are kept waiting."""
+        self._on_workers(lambda group: None)
+
+    def _held(self, graph: StoredGraph) -> StoredGraph:
+        self._on_workers(lambda group: holdings.hold_all(group, graph))
+        return graph

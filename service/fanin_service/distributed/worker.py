@@ -1,0 +1,102 @@
+"""A worker's life: it joins, serves in one group, and then starts again as a new program.
+
+A thread that waits on a frozen peer cannot be called back, and a failed CUDA context cannot be mended. Starting again
+ends both, and keeps the process id that a supervisor knows.
+"""
+
+import contextlib
+import ipaddress
+import logging
+import os
+import socket
+import sys
+import threading
+import time
+from typing import NoReturn
+
+import torch
+
+from fanin.errors import Unavailable
+from fanin.version import __version__
+from fanin_kernels import extension, host_memory
+from fanin_kernels.target import Target
+from fanin_service.distributed import lobby
+from fanin_service.distributed.links import COORDINATOR, Link, gloo_group
+from fanin_service.distributed.lobby import PULSE_SECONDS, Address, Introduction, Seat, Ticket
+from fanin_service.distributed.mesh import Mesh
+from fanin_service.distributed.orders import Orders
+
+_DIAL_SECONDS = 0.5
+_log = logging.getLogger("fanin")
+
+
+def work(coordinator: Address, target: Target, memory_limit: int | None, token: str | None = None) -> NoReturn:
+    """Serves until it is stopped. A coordinator that is not there yet, or has gone, is waited for."""
+    extension.ops()  # so that a missing compiler is found before the others depend on this worker
+    if memory_limit:
+        host_memory.limit_pool(memory_limit // 4)
+    address = _dial(coordinator)
+    gpu = str(torch.cuda.get_device_properties(target.device).uuid) if target.device.type == "cuda" else None
+    introduction = Introduction(
+        __version__, socket.gethostname(), os.getpid(), str(target.device), gpu, address.host, token
+    )
+    try:
+        ticket = Ticket(address, introduction)
+    except RuntimeError:
+        raise Unavailable(
+            f"{coordinator} does not answer as a coordinator; pass the port of the service's --coordinator, not REST's"
+        ) from None
+    _log.info("joined %s with %s", coordinator, target.describe())
+
+    serving = None
+    with contextlib.suppress(RuntimeError):  # the coordinator has gone
+        while ticket.pulse() and (serving is None or serving.is_alive()):
+            if serving is None and (seat := ticket.seat()):
+                serving = threading.Thread(target=_serve, args=(address, seat, target, memory_limit), daemon=True)
+                serving.start()
+            time.sleep(PULSE_SECONDS)
+    _start_again()
+
+
+def _serve(address: Address, seat: Seat, target: Target, memory_limit: int | None) -> None:
+    try:
+        store, host = lobby.connect(address), _own_address(address._replace(host=seat.coordinator))
+        if ipaddress.ip_address(host).is_loopback:
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+        if target.device.type == "cuda":
+            torch.cuda.set_device(target.device)
+        group = gloo_group(store, f"{seat.generation}/orders", seat.rank + 1, seat.size + 1, host, seat.patience)
+        orders = Orders(Link(group, COORDINATOR), Mesh(store, seat, host, target), memory_limit)
+        _log.info("serving as worker %d of %d", seat.rank, seat.size)
+        while True:
+            orders.take_next()
+    except Exception as error:
+        _log.warning("leaving the group: %s: %s", type(error).__name__, str(error).partition("\n")[0][:300])
+
+
+def _dial(coordinator: Address) -> Address:
+    """Its IP address, once it listens."""
+    reported = None
+    while True:
+        try:
+            with socket.create_connection(coordinator, timeout=10) as probe:
+                return Address(*probe.getpeername()[:2])
+        except OSError as error:
+            if (problem := error.strerror or str(error)) != reported:
+                _log.warning("waiting for the coordinator at %s: %s", coordinator, reported := problem)
+            time.sleep(_DIAL_SECONDS)
+
+
+def _own_address(coordinator: Address) -> str:
+    """That of the interface which leads to the coordinator. Nothing is sent."""
+    with socket.socket(coordinator.family, socket.SOCK_DGRAM) as route:
+        route.connect(coordinator)
+        return str(route.getsockname()[0])
+
+
+def _start_again() -> NoReturn:
+    logging.shutdown()
+    for name in os.listdir("/dev/fd"):  # torch's sockets would stay open, and the others would wait on them
+        with contextlib.suppress(OSError):
+            os.set_inheritable(int(name), int(name) <= 2)
+    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

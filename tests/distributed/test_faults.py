@@ -1,0 +1,179 @@
+"""Workers that die, freeze, join and leave, under a real service."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import fanin
+from fanin import Unavailable, ops
+from fanin_service.distributed import cluster
+from fanin_service.engine import Engine
+from tests.conftest import ROOT
+from tests.distributed import comparisons
+from tests.service.rigged import Rig
+from tests.service.waiting import metrics, wait_until
+
+NODES = 3000
+EDGES = tuple(np.random.default_rng(0).integers(NODES, size=(2, 5 * NODES)))
+X = np.random.default_rng(1).integers(9, size=(NODES, 32)).astype(np.float32)  # whole numbers add up exactly
+EXPECTED = np.zeros_like(X)
+np.add.at(EXPECTED, EDGES[1], X[EDGES[0]])
+
+
+@pytest.fixture
+def join():
+    """Starts `fanin worker`, from a module that runs the command line."""
+    pytest.importorskip("typer")
+    with contextlib.ExitStack() as stack:
+
+        def start_worker(client, module="fanin_service", **environment):
+            info = client.info()
+            command = [sys.executable, "-m", module, "worker", "--coordinator", info["coordinator"], "--device", "cpu"]
+            worker = stack.enter_context(subprocess.Popen(command, cwd=ROOT, env=os.environ | environment))
+            stack.callback(worker.kill)
+            wait_until(lambda: worker.pid in pids(client))
+            return worker
+
+        yield start_worker
+
+
+def pids(client):
+    return [worker["pid"] for worker in client.info()["workers"]]
+
+
+def distributed(client, parts):
+    g = client.create_graph(EDGES, num_nodes=NODES, name="shared")
+    g.ndata["x"] = X
+    g.distribute(g.partition(parts))
+    return g
+
+
+def total(g, field="x"):
+    return ops.copy_u_sum(g, g.ndata[field]).numpy()
+
+
+def total_once_mended(g):
+    found = []
+
+    def answers():
+        with contextlib.suppress(Unavailable):
+            found.append(total(g))
+        return found
+
+    wait_until(answers)
+    return found[0]
+
+
+def listening_addresses(pid):
+    sockets = {os.readlink(path) for path in Path(f"/proc/{pid}/fd").iterdir() if path.exists()}
+    tables = [line.split() for name in ("tcp", "tcp6") for line in Path("/proc/net", name).read_text().splitlines()[1:]]
+    return {row[1].partition(":")[0] for row in tables if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_a_fault_in_mid_request_gives_unavailable_and_mends_itself(start, join, tmp_path, fault):
+    service, rig = start("--workers", 2, "--worker-timeout", 4), Rig(tmp_path)
+    client = fanin.connect(service.url)
+    victim = pids(client)[0]
+    join(client, "tests.service.rigged", RIG=str(tmp_path))  # it holds the request open, inside a kernel
+    g, beside = distributed(client, 3), client.create_graph(EDGES, num_nodes=NODES)
+    g.ndata["kept"], beside.ndata["x"] = g.ndata["x"] * 2, X
+
+    rig.set("stall")
+    with ThreadPoolExecutor(1) as caller:
+        request = caller.submit(g.ndata.update, lost=ops.copy_u_sum(g, g.ndata["x"]))
+        rig.wait_until_stalled()
+        os.kill(victim, fault)
+        assert_array_equal(total(beside), EXPECTED)
+        with pytest.raises(
+            Unavailable, match=f"process {victim} .*{'ended' if fault == signal.SIGKILL else 'no sign'}"
+        ):
+            request.result()
+    rig.clear("stall")
+
+    assert_array_equal(total(beside), EXPECTED)
+    assert_array_equal(total_once_mended(g), EXPECTED)
+    assert_array_equal(total(g, "kept"), 2 * EXPECTED)
+    assert "lost" not in g.ndata
+    wait_until(lambda: len(pids(client)) == 3)
+    assert victim not in pids(client) and metrics(service.url)["fanin_worker_faults_total"] >= 1
+
+
+def test_the_group_follows_workers_that_come_and_go(join, monkeypatch):
+    monkeypatch.setattr(cluster, "_START_SECONDS", 3)
+    with fanin.Client(Engine.on_device("cpu", coordinator="127.0.0.1:0", worker_timeout=4)) as client:
+        first = join(client)
+        g = distributed(client, 2)
+        assert len(g.info()["worker_bytes"]) == 1
+
+        second = join(client)
+        wait_until(lambda: len(sizes := g.info()["worker_bytes"]) == 2 and all(sizes))
+        assert_array_equal(total(g), EXPECTED)
+
+        first.terminate()
+        assert first.wait() == 0
+        assert_array_equal(total_once_mended(g), EXPECTED)
+        assert pids(client) == [second.pid]
+
+        second.kill()
+        wait_until(lambda: not pids(client))
+        with pytest.raises(Unavailable, match="0 are there"):
+            total(g)
+        g.undistribute()
+        assert_array_equal(total(g), EXPECTED)
+
+
+def test_a_distributed_graph_survives_a_killed_service(start, tmp_path):
+    service = start("--workers", 2, "--data-dir", tmp_path)
+    g = distributed(client := fanin.connect(service.url), 2)
+    g.ndata["h"] = ops.copy_u_sum(g, g.ndata["x"])
+    g.add_edges([0, 0], [1, 2])
+    g.remove_edges([g.num_edges() - 1, 0])
+    g.add_edges(EDGES[0][:1], EDGES[1][:1])
+    workers, before = pids(client), total(g, "h")
+    assert set.union(*map(listening_addresses, workers), listening_addresses(service.process.pid)) <= LOOPBACK
+
+    service.process.kill()
+    service.process.wait()
+    wait_until(lambda: not any(map(is_running, workers)))
+
+    with fanin.connect(data_dir=tmp_path, device="cpu") as alone, pytest.raises(Unavailable, match="needs workers"):
+        assert_array_equal(alone.graph("shared").ndata["h"].numpy(), EXPECTED)
+        total(alone.graph("shared"))
+    g = fanin.connect(start("--workers", 2, "--data-dir", tmp_path).url).graph("shared")
+    assert g.is_distributed
+    assert_array_equal(total(g, "h"), before)
+
+
+LOOPBACK = {"0100007F", "0000000000000000FFFF00000100007F"}
+
+
+def is_running(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    return False
+
+
+def test_workers_whose_device_is_not_the_host(join, one_device):
+    """The CUDA kernels under the emulator, whose tensors refuse to mix with the host's. The coordinator has one too."""
+    from tests import emulator
+
+    with fanin.Client(Engine(emulator.shared_gpu(), coordinator="127.0.0.1:0", worker_timeout=60)) as client:
+        for _ in range(2):
+            join(client, "tests.distributed.emulated")
+        edges = comparisons.social_edges(np.random.default_rng(0), users=50)[0]["user", "follows", "user"]
+        g, whole = (each.create_graph(edges, num_nodes=50) for each in (client, one_device))
+        g.distribute(g.partition(2))
+
+        for compute in (comparisons.winners, comparisons.softmax, comparisons.deployed_model):
+            comparisons.assert_same(compute, g, whole)
+        g.undistribute()
+        comparisons.assert_same(comparisons.deployed_model, g, whole)
