@@ -6,6 +6,7 @@ services:
       target: cuda
     environment:
       FANIN_DEVICE: cuda # not auto, which would serve from the CPU if the GPU were missing
+    shm_size: 1g # for NCCL, with FANIN_WORKERS
     deploy:
       resources:
         reservations:

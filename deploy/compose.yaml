@@ -1,4 +1,5 @@
 # Fanin on the CPU. Add compose.gpu.yaml for a GPU, and `--profile monitoring` for Prometheus and Grafana.
+# `WORKERS=4 docker compose --profile workers up -d` adds four workers, for distributed graphs.
 name: fanin
 
 x-service: &service
@@ -35,10 +36,38 @@ services:
       FANIN_UNNAMED_TTL:
       FANIN_IDLE_TIMEOUT:
       FANIN_LOG_LEVEL:
+      FANIN_WORKERS:
+      FANIN_WORKER_TIMEOUT:
+      FANIN_COORDINATOR: ${WORKERS:+coordinator:8816} # that name is its address on the workers' network alone
+    networks:
+      default:
+      workers:
+        aliases: [coordinator]
     volumes:
       - data:/data
       - kernels:/var/cache/fanin
       - ./secrets:/secrets:ro
+
+  worker:
+    <<: *service
+    profiles: [workers]
+    image: fanin:cpu
+    pull_policy: never # it is the one that `fanin` builds
+    depends_on: [fanin]
+    init: true
+    command: [worker]
+    scale: ${WORKERS:-0}
+    healthcheck:
+      disable: true # the coordinator watches it
+    environment:
+      FANIN_COORDINATOR: coordinator:8816
+      FANIN_DEVICE: cpu
+      FANIN_MEMORY_LIMIT:
+      FANIN_LOG_LEVEL:
+      OMP_NUM_THREADS: ${WORKER_THREADS:-1}
+    networks: [workers]
+    volumes:
+      - kernels:/var/cache/fanin
 
   prometheus:
     <<: *service
@@ -75,6 +104,10 @@ services:
       - ./grafana/provisioning/datasources:/etc/grafana/provisioning/datasources:ro
       - ./grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
       - ./grafana/dashboards:/etc/grafana/dashboards:ro
+
+networks:
+  workers:
+    internal: true # what passes between workers is neither authenticated nor encrypted
 
 volumes:
   data:

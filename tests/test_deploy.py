@@ -83,7 +83,7 @@ def test_by_default_compose_runs_fanin_alone_on_loopback(compose):
     ]
     assert float(service["stop_grace_period"].removesuffix("s")) > Settings.drain_timeout
     assert ("volume", "/data") in [(volume["type"], volume["target"]) for volume in service["volumes"]]
-    assert {name for name, value in service["environment"].items() if value is not None} == {"FANIN_DEVICE"}
+    assert {name for name, value in service["environment"].items() if value} == {"FANIN_DEVICE"}
 
 
 def test_every_line_of_the_example_takes_effect(compose):
@@ -94,15 +94,26 @@ def test_every_line_of_the_example_takes_effect(compose):
 
     services = compose("".join(f"{name}={value}\n" for name, value in settings.items()))
 
-    assert set(services) == {"fanin", "prometheus", "grafana"}
+    assert set(services) == {"fanin", "prometheus", "grafana", "worker"}
     assert services["fanin"]["build"]["target"] == services["fanin"]["environment"]["FANIN_DEVICE"] == "cuda"
     for name, value in settings.items():
         if name.startswith("FANIN_"):
             assert services["fanin"]["environment"][name] == value
+        elif name == "WORKERS":
+            assert services["worker"]["scale"] == int(value)
         elif not name.startswith("COMPOSE_"):
             assert f'"{value}"' in json.dumps(services), name
     mounts = [volume for service in services.values() for volume in service["volumes"] if volume["type"] == "bind"]
     assert all(os.path.isdir(mount["source"]) for mount in mounts if mount["target"] != "/secrets")
+
+
+def test_workers_meet_on_a_network_of_their_own(compose):
+    fanin, worker = map(compose("COMPOSE_PROFILES=workers\nWORKERS=3").get, ("fanin", "worker"))
+
+    assert fanin["environment"]["FANIN_COORDINATOR"] == worker["environment"]["FANIN_COORDINATOR"]
+    assert worker["environment"]["FANIN_COORDINATOR"].split(":")[0] in fanin["networks"]["workers"]["aliases"]
+    assert (worker["command"], worker["scale"], list(worker["networks"])) == (["worker"], 3, ["workers"])
+    assert "ports" not in worker and len(fanin["ports"]) == 2
 
 
 @pytest.mark.parametrize(
