@@ -2,12 +2,14 @@
 
 import threading
 
+import numpy as np
 import pytest
 import torch
 
 import fanin
 from fanin import ops
 from fanin_kernels.devices import gpu_count
+from tests.distributed import comparisons
 
 pytestmark = pytest.mark.skipif(not gpu_count(), reason="there is no GPU")
 
@@ -169,3 +171,13 @@ def test_a_misaligned_view_and_a_tensor_on_the_host_are_taken(gpu):
 
     assert torch.equal(ops.copy_u_sum(g, x), plain_sum(edges, x))
     assert torch.equal(ops.copy_u_sum(g, x.cpu()), plain_sum(edges, x).cpu())
+
+
+def test_workers_on_nccl_give_what_one_device_does():
+    edges, num_nodes = comparisons.social_edges(np.random.default_rng(0))
+    with fanin.connect(device="cuda", workers=torch.cuda.device_count()) as client:
+        g, whole = (client.create_graph(edges, num_nodes=num_nodes) for _ in range(2))
+        g.distribute(g.partition(torch.cuda.device_count()))
+
+        for compute in comparisons.ALL:
+            comparisons.assert_same(compute, g, whole)

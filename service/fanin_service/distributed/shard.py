@@ -36,11 +36,14 @@ class Replicas:
             if not torch.equal(ids[: self.owned].index_select(0, self.rows), theirs):
                 raise ValueError("another worker has replicas of nodes that this one is not the root of")
 
-    def merge(self, state: State, out: Tensor, fold: Fold, serial: int) -> None:
-        """Replicas send their state to the root. It folds them in, in order of rank, and sends the result back."""
-        mesh, owned = self._mesh, self.owned
+    def merge(self, state: State, fold: Fold, serial: int) -> None:
+        """Replicas send their state to the root. It folds them in, in order of rank, and sends the result back.
+
+        That is the last of the state, which is changed in place.
+        """
+        mesh, owned, out = self._mesh, self.owned, state[-1]
         arrived = [mesh.target.empty([len(self.rows), *x.shape[1:]], x.dtype) for x in state]
-        totals = [*(mesh.target.copy(x[:owned]) for x in state[:-1]), out[:owned].copy_(state[-1][:owned])]
+        totals = [*(mesh.target.copy(x[:owned]) for x in state[:-1]), out]
         with mesh.exchange(serial):
             for x, into in zip(state, arrived, strict=True):
                 mesh.swap(into, x[owned:], self._from_replicas, self._to_roots)

@@ -63,15 +63,15 @@ _FOLDS: dict[str, Fold] = {
 
 @step
 def _merge(bound: ShardBindings, node: Node, *state: Tensor) -> Tensor:
-    out, fold, serial = empty(bound, node), _FOLDS[node.attrs["merger"]], node.attrs["serial"]
+    fold, serial = _FOLDS[node.attrs["merger"]], node.attrs["serial"]
     if node.domain is None or parts_of(node.domain)[0].op != "nodes":
         with bound.mesh.exchange(serial):  # every worker folds in the same order, and so has the same bits
             by_worker: list[State] = list(zip(*(bound.mesh.everyones(x).unbind() for x in state), strict=True))
-        return out.copy_(functools.reduce(fold, by_worker)[-1])
+        return state[-1].copy_(functools.reduce(fold, by_worker)[-1])
     counts = list(map(bound.count, parts_of(node.domain)))
-    for domain, into, *partial in zip(parts_of(node.domain), *(x.split(counts) for x in (out, *state)), strict=True):
-        bound.shard.replicas[frame_of(domain)].merge(partial, into, fold, serial)
-    return out
+    for domain, *partial in zip(parts_of(node.domain), *(x.split(counts) for x in state), strict=True):
+        bound.shard.replicas[frame_of(domain)].merge(partial, fold, serial)
+    return state[-1]
 
 
 @step

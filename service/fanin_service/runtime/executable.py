@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -61,8 +62,10 @@ class Executable:
         if len(sources) > 1:
             with ThreadPoolExecutor(os.cpu_count()) as compilers:
                 list(compilers.map(target.kernel, sources))
+        readers = Counter([*self.plan.outputs, *(node for step in self.plan.steps for node in inputs_of(step))])
+        private = {node for stage in stages for node, _ in stage.writes if readers[node] == 1}
         self._steps = [
-            (_launcher(target, step) if isinstance(step, Stage) else _caller(step), frees)
+            (_launcher(target, step) if isinstance(step, Stage) else _caller(step, private), frees)
             for step, frees in zip(self.plan.steps, self.plan.frees, strict=True)
             if isinstance(step, Stage) or step.op != "input"
         ]
@@ -89,13 +92,17 @@ class Executable:
         return [bound.target.copy(values[node]) if must_copy else values[node] for node, must_copy in self._outputs]
 
 
-def _caller(node: Node) -> Callable[[Bindings, Values], None]:
+def _caller(node: Node, private: Container[Node]) -> Callable[[Bindings, Values], None]:
     function, inputs = steps.STEPS[node.op], inputs_of(node)
 
     def call(bound: Bindings, values: Values) -> None:
         values[node] = function(bound, node, *map(values.__getitem__, inputs))
 
-    return call
+    def call_on_copy(bound: Bindings, values: Values) -> None:
+        *others, changed = map(values.__getitem__, inputs)
+        values[node] = function(bound, node, *others, bound.target.copy(changed))
+
+    return call_on_copy if node.op in steps.IN_PLACE and inputs[-1] not in private else call
 
 
 def _launcher(target: Target, stage: Stage) -> Callable[[Bindings, Values], None]:

@@ -29,6 +29,7 @@ STEPS: dict[str, Callable[..., Any]] = {}
 # Results that share memory with their first argument, and results that the run does not own.
 VIEWS = frozenset(["align", "as_parameter", "as_rows", "reshape"])
 BORROWED = frozenset(["input", "endpoints", "edge_order", "slice", "part_rows", "first_rows", "permute", "expand"])
+IN_PLACE = frozenset(["merge"])  # given a last argument that nothing else reads, to change and return
 
 
 def step(function: Function) -> Function:
