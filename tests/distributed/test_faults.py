@@ -5,6 +5,8 @@ import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -129,6 +131,19 @@ def test_the_group_follows_workers_that_come_and_go(join, monkeypatch):
             total(g)
         g.undistribute()
         assert_array_equal(total(g), EXPECTED)
+
+
+def test_closing_ends_the_thread_of_a_group_that_never_formed():
+    """Left to wake while Python exits, it aborts the process."""
+    engine, before = Engine.on_device("cpu", workers=1), set(threading.enumerate())
+    with fanin.Client(engine) as client:
+        wait_until(lambda: pids(client))
+        os.kill(pids(client)[0], signal.SIGSTOP)
+        engine.cluster.resume(1)
+        wait_until(lambda: engine.cluster.generation)
+        time.sleep(0.5)  # nothing shows that torch has begun to wait
+
+    assert "fanin-group" not in {thread.name for thread in set(threading.enumerate()) - before}
 
 
 def test_a_distributed_graph_survives_a_killed_service(start, tmp_path):

@@ -50,6 +50,7 @@ class Cluster:
         self._is_open = address is not None
         self._roster: dict[int, Member] = {}
         self._group: Group | None = None
+        self._threads: list[threading.Thread] = []  # of groups. One that never formed waits on the lobby
         self._expected, self._expected_by = 0, 0.0  # a group waits for this many workers, until then
         self._expect(len(devices))
         self._is_wanted = False  # no group is formed until one is needed, since each later arrival would end it
@@ -69,9 +70,9 @@ class Cluster:
             worker.kill()  # all at once, or the last would report the loss of the first
         for worker in self._local:
             worker.close()
-        if group:
-            group.thread.join(1)
         vars(self).pop("_lobby", None)  # which closes its port
+        for thread in self._threads:
+            thread.join(1)  # one that came back from torch while Python exits would abort the process
 
     def await_local_workers(self) -> None:
         while len(self._roster) < len(self._local) and time.monotonic() < self._expected_by:
@@ -206,6 +207,7 @@ class Cluster:
             self._lobby.seat(member.ticket, dataclasses.replace(seat, rank=rank))
         group = Group(members, self._lobby.from_here, seat)
         group.submit(self._reload)
+        self._threads = [*filter(threading.Thread.is_alive, self._threads), group.thread]
         self._group = group
         _log.info("%d workers form a group, on %s", len(members), "NCCL" if uses_nccl else "gloo")
 
