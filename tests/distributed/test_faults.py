@@ -146,6 +146,19 @@ def test_closing_ends_the_thread_of_a_group_that_never_formed():
     assert "fanin-group" not in {thread.name for thread in set(threading.enumerate()) - before}
 
 
+def test_a_worker_that_is_replaced_before_it_is_missed_is_not_waited_for(join):
+    with fanin.Client(Engine.on_device("cpu", coordinator="127.0.0.1:0", worker_timeout=600)) as client:
+        first = join(client)
+        g = distributed(client, 1)
+
+        first.kill()
+        time.sleep(cluster._QUIET_SECONDS)
+        join(client)
+
+        wait_until(lambda: first.pid not in pids(client) and any(g.info()["worker_bytes"]))
+        assert_array_equal(total(g), EXPECTED)
+
+
 def test_a_distributed_graph_survives_a_killed_service(start, tmp_path):
     service = start("--workers", 2, "--data-dir", tmp_path)
     g = distributed(client := fanin.connect(service.url), 2)

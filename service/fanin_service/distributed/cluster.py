@@ -22,6 +22,7 @@ from fanin_service.store.graph import StoredGraph
 
 _START_SECONDS = 20  # that a worker is given to come back, beyond the timeout
 _STALL_TIMEOUTS = 60  # a worker that has a pulse but does not answer is given this many
+_QUIET_SECONDS = 1  # with no pulse, after which a worker is in doubt
 _GROWING = "another worker has joined"
 _log = logging.getLogger("fanin")
 
@@ -178,8 +179,10 @@ class Cluster:
 
     def _tend_group(self) -> None:
         group, count = self._group, len(self._roster)
+        heard = sum(time.monotonic() < member.heard + _QUIET_SECONDS for member in self._roster.values())
         if group is None:
-            if self._is_wanted and count and (count >= self._expected or time.monotonic() > self._expected_by):
+            has_enough = count >= self._expected or time.monotonic() > self._expected_by
+            if self._is_wanted and has_enough and 0 < heard == count:
                 self._form()
         elif group.failure:
             time.sleep(PULSE_SECONDS)  # a process's sockets close before it is seen to have ended
@@ -187,7 +190,7 @@ class Cluster:
             if group.failure != _GROWING:
                 self.failures += 1
                 _log.error("%s", group.failure)
-            self._expect(max(count, len(self._local)))
+            self._expect(max(group.size, heard, len(self._local)))  # a dead worker and its successor count once
             self._dismiss(group.members)
             self._group = None
         elif group.is_idle and count > group.size:
