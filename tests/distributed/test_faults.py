@@ -159,6 +159,20 @@ def test_a_worker_that_is_replaced_before_it_is_missed_is_not_waited_for(join):
         assert_array_equal(total(g), EXPECTED)
 
 
+def test_a_worker_that_freezes_while_it_starts_again_is_replaced():
+    with fanin.Client(engine := Engine.on_device("cpu", workers=1)) as client:
+        g, (worker,) = distributed(client, 1), engine.cluster._local
+        first = worker._process
+        first.kill()
+        wait_until(lambda: worker._process is not first)
+        (second := worker._process).send_signal(signal.SIGSTOP)
+
+        worker.seen -= 3600
+
+        wait_until(lambda: second.poll() is not None)
+        assert_array_equal(total_once_mended(g), EXPECTED)
+
+
 def test_a_distributed_graph_survives_a_killed_service(start, tmp_path):
     service = start("--workers", 2, "--data-dir", tmp_path)
     g = distributed(client := fanin.connect(service.url), 2)

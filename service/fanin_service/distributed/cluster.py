@@ -23,6 +23,7 @@ from fanin_service.store.graph import StoredGraph
 _START_SECONDS = 20  # that a worker is given to come back, beyond the timeout
 _STALL_TIMEOUTS = 60  # a worker that has a pulse but does not answer is given this many
 _QUIET_SECONDS = 1  # with no pulse, after which a worker is in doubt
+_START_WAITS = 4  # a local worker that has not come back after this many waits for it is stuck
 _GROWING = "another worker has joined"
 _log = logging.getLogger("fanin")
 
@@ -142,8 +143,7 @@ class Cluster:
                 self._admit()
                 self._check_pulses()
                 self._tend_group()
-                for worker in self._local:
-                    worker.revive()
+                self._tend_processes()
             except Exception:
                 _log.exception("the workers could not be checked")
 
@@ -197,6 +197,17 @@ class Cluster:
             group.submit(lambda same: same.end(_GROWING))
         elif group.is_idle and group.unwanted:
             group.submit(lambda same: same.ask(lambda rank: Order({"do": "report"})))
+
+    def _tend_processes(self) -> None:
+        """Before the first group, a slow one may be building the extension."""
+        now, present = time.monotonic(), {member.who.token for member in self._roster.values()}
+        for worker in self._local:
+            if worker.token in present or not self.generation:
+                worker.seen = now
+            elif now > worker.seen + _START_WAITS * (self._timeout + _START_SECONDS):
+                _log.warning("a worker got stuck while it started")
+                worker.close()
+            worker.revive()
 
     def _form(self) -> None:
         self.generation += 1

@@ -56,6 +56,7 @@ class LocalWorker:
 
     def _start(self) -> None:
         self.token, self._started = secrets.token_hex(8), time.monotonic()
+        self.seen = self._started  # or when it was last among those that have joined
         command = [sys.executable, "-P", "-m", "fanin_service.distributed", *self._arguments, self.token]
         self._process = subprocess.Popen(
             command, env=self._environment, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL
