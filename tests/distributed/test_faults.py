@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from numpy.testing import assert_array_equal
 
 import fanin
 from fanin import Unavailable, ops
+from fanin_service.api import admission
 from fanin_service.distributed import cluster
 from fanin_service.engine import Engine
 from tests.conftest import ROOT
@@ -171,6 +172,18 @@ def test_a_worker_that_freezes_while_it_starts_again_is_replaced():
 
         wait_until(lambda: second.poll() is not None)
         assert_array_equal(total_once_mended(g), EXPECTED)
+
+
+def test_requests_that_wait_for_workers_leave_room_for_others(monkeypatch):
+    assert cluster._MAX_WAITING < admission.MAX_REQUESTS
+    monkeypatch.setattr(cluster, "_MAX_WAITING", 1)
+    with ThreadPoolExecutor(2) as callers, fanin.Client(Engine.on_device("cpu", coordinator="127.0.0.1:0")) as client:
+        g = client.create_graph(([0], [1]))
+
+        requests = [callers.submit(g.distribute, [0]) for _ in range(2)]
+
+        with pytest.raises(fanin.ResourceExhausted, match="the workers are busy"):
+            next(as_completed(requests)).result()
 
 
 def test_a_distributed_graph_survives_a_killed_service(start, tmp_path):

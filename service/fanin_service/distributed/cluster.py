@@ -11,7 +11,7 @@ from concurrent.futures import Future, wait
 from typing import Any
 
 from fanin.commands import Document
-from fanin.errors import FaninError, Unavailable, quote
+from fanin.errors import FaninError, ResourceExhausted, Unavailable, quote
 from fanin.version import __version__
 from fanin_service import calls
 from fanin_service.distributed import holdings
@@ -24,6 +24,7 @@ _START_SECONDS = 20  # that a worker is given to come back, beyond the timeout
 _STALL_TIMEOUTS = 60  # a worker that has a pulse but does not answer is given this many
 _QUIET_SECONDS = 1  # with no pulse, after which a worker is in doubt
 _START_WAITS = 4  # a local worker that has not come back after this many waits for it is stuck
+_MAX_WAITING = 192  # of the 256 requests that a service admits, so that a fault leaves room for other graphs'
 _GROWING = "another worker has joined"
 _log = logging.getLogger("fanin")
 
@@ -56,7 +57,7 @@ class Cluster:
         self._expected, self._expected_by = 0, 0.0  # a group waits for this many workers, until then
         self._expect(len(devices))
         self._is_wanted = False  # no group is formed until one is needed, since each later arrival would end it
-        self._closed = threading.Event()
+        self._closed, self._places = threading.Event(), threading.Semaphore(_MAX_WAITING)
         self._watcher = threading.Thread(target=self._watch, name="fanin-cluster", daemon=True)
         self._watcher.start()
         atexit.register(self.close)
@@ -89,6 +90,15 @@ class Cluster:
     def run(self, job: Job) -> Any:
         """On the group's thread. A job that never began waits for the next group; one that did fails with its own."""
         calls.may_block()
+        if not self._places.acquire(blocking=False):
+            cause = f"{_MAX_WAITING} requests are waiting for them, which is the limit"
+            raise ResourceExhausted(f"the workers are busy: {cause}; try again shortly").retried_after(1)
+        try:
+            return self._run(job)
+        finally:
+            self._places.release()
+
+    def _run(self, job: Job) -> Any:
         self._is_wanted, deadline = True, time.monotonic() + 2 * self._timeout + _START_SECONDS
         while True:
             group = self._group
