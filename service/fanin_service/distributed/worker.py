@@ -32,6 +32,7 @@ _log = logging.getLogger("fanin")
 
 def work(coordinator: Address, target: Target, memory_limit: int | None, token: str | None = None) -> NoReturn:
     """Serves until it is stopped. A coordinator that is not there yet, or has gone, is waited for."""
+    environment = dict(os.environ)  # without what is set for one group
     extension.ops()  # so that a missing compiler is found before the others depend on this worker
     if memory_limit:
         host_memory.limit_pool(memory_limit // 4)
@@ -55,7 +56,7 @@ def work(coordinator: Address, target: Target, memory_limit: int | None, token: 
                 serving = threading.Thread(target=_serve, args=(address, seat, target, memory_limit), daemon=True)
                 serving.start()
             time.sleep(PULSE_SECONDS)
-    _start_again()
+    _start_again(environment)
 
 
 def _serve(address: Address, seat: Seat, target: Target, memory_limit: int | None) -> None:
@@ -63,6 +64,8 @@ def _serve(address: Address, seat: Seat, target: Target, memory_limit: int | Non
         store, host = lobby.connect(address), _own_address(address._replace(host=seat.coordinator))
         if ipaddress.ip_address(host).is_loopback:
             os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+        # By default torch aborts the process when a peer is lost, and then it could not join again.
+        os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "0")
         if target.device.type == "cuda":
             torch.cuda.set_device(target.device)
         group = gloo_group(store, f"{seat.generation}/orders", seat.rank + 1, seat.size + 1, host, seat.patience)
@@ -94,9 +97,9 @@ def _own_address(coordinator: Address) -> str:
         return str(route.getsockname()[0])
 
 
-def _start_again() -> NoReturn:
+def _start_again(environment: dict[str, str]) -> NoReturn:
     logging.shutdown()
     for name in os.listdir("/dev/fd"):  # torch's sockets would stay open, and the others would wait on them
         with contextlib.suppress(OSError):
             os.set_inheritable(int(name), int(name) <= 2)
-    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+    os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
