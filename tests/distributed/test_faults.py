@@ -18,6 +18,7 @@ import fanin
 from fanin import Unavailable, ops
 from fanin_service.api import admission
 from fanin_service.distributed import cluster
+from fanin_service.distributed.lobby import Address
 from fanin_service.engine import Engine
 from tests.conftest import ROOT
 from tests.distributed import comparisons
@@ -184,6 +185,11 @@ def test_requests_that_wait_for_workers_leave_room_for_others(monkeypatch):
 
         with pytest.raises(fanin.ResourceExhausted, match="the workers are busy"):
             next(as_completed(requests)).result()
+
+
+def test_a_mistyped_coordinator_is_named():
+    with pytest.raises(fanin.InvalidArgument, match="pass HOST:PORT"):
+        Address.parse("10.0..1:8816")
 
 
 def test_a_distributed_graph_survives_a_killed_service(start, tmp_path):

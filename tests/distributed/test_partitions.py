@@ -141,6 +141,13 @@ def test_a_batch_of_heterographs_keeps_its_members(cluster, social, tmp_path):
     comparisons.assert_same(comparisons.aggregation, g, batch)
 
 
+def test_a_path_that_cannot_be_looked_at_is_named(one_device, people):
+    with pytest.raises(InvalidArgument, match="cannot write the partition"):
+        people.partition(2).save("x" * 300)
+    with pytest.raises(fanin.NotFound, match="has no partition"):
+        one_device.load_partitions("x" * 300)
+
+
 def _edit_summary(folder, **changes):
     (folder / "partition.json").write_text(json.dumps(json.loads((folder / "partition.json").read_text()) | changes))
 

@@ -1,6 +1,7 @@
 """The `fanin` command. Commands import torch only if they need it, so the others start at once."""
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -58,7 +59,7 @@ def load(
     """Upload a graph from a file or a folder, and say how it was read. A partition goes to the workers."""
     chosen = uploads.parse_columns(columns) if columns else None
     with fanin.connect(url) as client:
-        if (file / directory.SUMMARY).is_file():
+        if os.path.isfile(file / directory.SUMMARY):
             if (num_nodes, undirected, columns) != (None, None, None):
                 raise fanin.InvalidArgument("a partition is loaded as it is; give those options to `fanin partition`")
             graph = client.load_partitions(file, name=name, replace=replace)

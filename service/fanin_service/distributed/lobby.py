@@ -27,6 +27,10 @@ class Address(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> Self:
         host, _, port = text.rpartition(":")
+        try:
+            host.encode("idna")  # as the resolver will
+        except UnicodeError:
+            host = ""
         if not (host and port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 2**16):
             raise InvalidArgument(f"--coordinator is {quote(text)}; pass HOST:PORT, as in 10.0.0.1:8816")
         return cls(host.removeprefix("[").removesuffix("]"), int(port))

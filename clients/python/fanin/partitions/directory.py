@@ -25,7 +25,11 @@ SUMMARY = "partition.json"
 
 def check_free(path: str | os.PathLike[str]) -> Path:
     root = Path(path)
-    if root.exists() and not (root.is_dir() and not any(root.iterdir())):
+    try:
+        is_used = root.exists() and not (root.is_dir() and not any(root.iterdir()))
+    except OSError as error:
+        raise InvalidArgument(f"cannot write the partition to {quote(os.fspath(root))}: {error.strerror}") from None
+    if is_used:
         raise InvalidArgument(f"{quote(os.fspath(root))} is in use; write the partition to a new or empty folder")
     return root
 
@@ -101,7 +105,7 @@ def _save(folder: Path, **named: np.ndarray) -> None:
 def read(path: str | os.PathLike[str], name: str | None, replace: bool) -> Iterator[LoadPart]:
     """One part at a time, with the rows that are its own. The engine checks that together they make a whole graph."""
     root, load = Path(path), secrets.token_hex(12)
-    if not (root / SUMMARY).is_file():
+    if not os.path.isfile(root / SUMMARY):
         raise NotFound(f"{quote(os.fspath(root))} has no {SUMMARY}; pass a folder that `fanin partition` wrote")
     summary = _json(root / SUMMARY)
     try:
