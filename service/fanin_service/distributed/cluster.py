@@ -216,7 +216,8 @@ class Cluster:
                 worker.seen = now
             elif now > worker.seen + _START_WAITS * (self._timeout + _START_SECONDS):
                 _log.warning("a worker got stuck while it started")
-                worker.close()
+                worker.kill()
+                worker.seen = now
             worker.revive()
 
     def _form(self) -> None:
