@@ -47,11 +47,13 @@ class Replicas:
         with mesh.exchange(serial):
             for x, into in zip(state, arrived, strict=True):
                 mesh.swap(into, x[owned:], self._from_replicas, self._to_roots)
-            for rows, *theirs in zip(*(x.split(self._from_replicas) for x in (self.rows, *arrived)), strict=True):
-                folded = fold([total.index_select(0, rows) for total in totals], theirs)
-                for total, x in zip(totals, folded, strict=True):
-                    total.index_copy_(0, rows, x)
-            final = torch.index_select(out, 0, self.rows, out=arrived[-1])
+        # Between two exchanges, since running out of memory within one would cost the group.
+        for rows, *theirs in zip(*(x.split(self._from_replicas) for x in (self.rows, *arrived)), strict=True):
+            folded = fold([total.index_select(0, rows) for total in totals], theirs)
+            for total, x in zip(totals, folded, strict=True):
+                total.index_copy_(0, rows, x)
+        final = torch.index_select(out, 0, self.rows, out=arrived[-1])
+        with mesh.exchange(serial):
             mesh.swap(out[owned:], final, self._to_roots, self._from_replicas)
 
 
