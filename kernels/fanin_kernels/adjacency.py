@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fanin_kernels import device_structure, extension, host_memory
+from fanin_kernels.edge_copies import EdgeCopies
 from fanin_kernels.target import NO_CHUNKS, Scheduling, Target
 
 NOTHING = torch.empty(0, dtype=torch.int32, device="cpu")  # reaches a kernel as a null pointer
@@ -34,6 +35,7 @@ class Adjacency:
     rescheduled: dict[Scheduling, "Adjacency"] = field(default_factory=dict, init=False)
     clustered: "Adjacency | None" = field(default=None, init=False)  # the same items, by community
     launches: dict[Any, Any] = field(default_factory=dict, init=False)  # by kernel
+    edge_copies: EdgeCopies = field(default_factory=EdgeCopies, init=False)
 
     @cached_property
     def tensors(self) -> list[Tensor]:
@@ -49,7 +51,7 @@ class Adjacency:
 
     def held(self) -> Iterator[Tensor]:
         """Every tensor that this keeps alive, some more than once."""
-        yield from (self.offsets, *self.tensors)
+        yield from (self.offsets, *self.tensors, *self.edge_copies.held())
         for other in filter(None, (self.clustered, *list(self.rescheduled.values()))):
             yield from other.held()
 

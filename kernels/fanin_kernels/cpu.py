@@ -1,5 +1,6 @@
 """The CPU as a target."""
 
+import math
 import platform
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -29,6 +30,8 @@ _FLAGS = ("-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "
 
 # The launch table.
 SCHEDULING = Scheduling(max_edges=256, window=1, chunk_cost=4096)  # short items also keep float32 sums accurate
+ABREAST = Scheduling(SCHEDULING.max_edges, window=2048, chunk_cost=2**15)  # the same cuts, and so the same bits
+LARGE_FROM_EDGES = 2**15  # from here, a second schedule or a copy in walking order wins back its cost
 PANEL_PACKS = 8  # vectors in a tile of one head
 TILE_PACKS = 16  # vectors in a tile of several heads
 PREFETCH_DISTANCE = 24  # edges
@@ -46,6 +49,7 @@ class CpuTarget(Target):
     folder = "cpu"
     header_suffix = ".h"
     cluster_from_bytes, cluster_from_degree = CLUSTER_FROM_BYTES, PREFETCH_DISTANCE
+    abreast_from_edges = copies_from_edges = LARGE_FROM_EDGES
 
     def __init__(self, instruction_set: InstructionSet | None = None) -> None:
         super().__init__()
@@ -96,6 +100,14 @@ class CpuTarget(Target):
 
     def out_of_order(self, constants: Mapping[str, int | bool]) -> Mapping[str, int | bool]:
         return {**constants, "kSkips": True}
+
+    def abreast(self, functor: Functor) -> Tiling | None:
+        if not functor.walks_edges or math.prod(functor.geometry.shape) > 1:
+            return None
+        lanes = min(8, self.lanes(functor.double))  # each takes a register for its place in the edges
+        constants = {"kLanes": lanes, "kMergeFanIn": self.merge_fan_in}
+        state_bytes = functor.wide_state * lanes * (8 if functor.double else 4)
+        return Tiling(constants, 1, 1, state_bytes, skeleton="abreast", scheduling=ABREAST)
 
     def grid(self, tiling: Tiling, work: Work, walks_edges: bool) -> tuple[int, ...]:
         return (work.chunks * (work.head_tiles * tiling.column_tiles if walks_edges else 1),)

@@ -1,15 +1,17 @@
 """Launches a generated functor in the stage skeleton of csrc/common/stage.h."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from fanin_kernels.adjacency import NOTHING, Adjacency
+from fanin_kernels.adjacency import NOTHING, Adjacency, reschedule
 from fanin_kernels.errors import KernelUnavailable
-from fanin_kernels.target import Functor, Target, Work, ceil_div
+from fanin_kernels.target import Functor, Target, Tiling, Work, ceil_div
 
 _ACCUMULATE, _MERGE, _EMIT = range(3)
 _REMEMBERED_KERNELS = 256  # by one adjacency
@@ -19,11 +21,17 @@ _CHUNK_NUMBERS = 2**15  # of a stage with no edges
 _Launch = tuple[list[int], tuple[int, ...]]  # its sizes and its grid
 
 
-def stage_source(target: Target, functor: Functor, in_order: bool = True) -> str:
-    tiling = target.tile(functor)
-    constants = tiling.constants if in_order else target.out_of_order(tiling.constants)
+class _Prepared(NamedTuple):
+    kernel: int
+    schedule: list[Tensor]
+    partial_bytes: int
+    launches: list[_Launch]
+
+
+def stage_source(target: Target, functor: Functor, tiling: Tiling | None = None) -> str:
+    tiling = tiling or target.tile(functor)
     return (
-        target.translation_unit("stage", functor.double, constants)
+        target.translation_unit(tiling.skeleton, functor.double, tiling.constants)
         + f"\nnamespace fanin {{\n\n{functor.source}\n\n"
         + f"static_assert(sizeof(Stage::State) <= {max(1, tiling.state_bytes)}, "
         + '"the partials would not fit");\n\n}  // namespace fanin\n\nFANIN_STAGE_KERNEL(fanin::Stage)\n'
@@ -34,7 +42,7 @@ class StageKernel:
     def __init__(self, target: Target, functor: Functor) -> None:
         geometry = functor.geometry
         self._target, self._functor = target, functor
-        self._tiling = target.tile(functor)
+        self._tiling, self._abreast = target.tile(functor), target.abreast(functor)
         self._kernel = target.kernel(stage_source(target, functor))
         self._emits = functor.emits_after_reducing
         self._width = math.prod(geometry.shape)
@@ -52,19 +60,33 @@ class StageKernel:
             self._target.launch(self._kernel, tensors, writes, [0, 0, rows, 0, 0, *self._sizes], scalars, grid)
 
     def over_edges(
-        self, adjacency: Adjacency, reads: list[Tensor], writes: list[Tensor], scalars: Sequence[float]
+        self,
+        adjacency: Adjacency,
+        reads: list[Tensor],
+        writes: list[Tensor],
+        scalars: Sequence[float],
+        in_walk_order: bool = False,
     ) -> None:
-        kernel, partial_bytes, launches = adjacency.launches.get(self) or self._prepare(adjacency)
+        """With `in_walk_order`, that is the order of the edge operands, and the functor needs no edge ids."""
+        kernel, schedule, partial_bytes, launches = adjacency.launches.get(self) or self._prepare(adjacency)
         partials = self._target.empty([partial_bytes], torch.uint8) if partial_bytes else NOTHING
-        tensors = [*adjacency.tensors, self._offsets, partials, *reads]
+        edge_ids = NOTHING if in_walk_order else adjacency.edge_ids
+        tensors = [*schedule, adjacency.neighbours, edge_ids, self._offsets, partials, *reads]
         for sizes, grid in launches:
             self._target.launch(kernel, tensors, writes, sizes, scalars, grid)
 
-    def _prepare(self, adjacency: Adjacency) -> tuple[int, int, list[_Launch]]:
+    def goes_abreast(self, num_edges: int) -> bool:
+        return self._abreast is not None and num_edges >= self._target.abreast_from_edges
+
+    def _prepare(self, rows: Adjacency) -> _Prepared:
         target, tiling, kernel = self._target, self._tiling, self._kernel
-        if not adjacency.in_order:
+        better = self._abreast if self.goes_abreast(rows.num_edges) else None
+        if not better and not rows.in_order:
+            better = dataclasses.replace(tiling, constants=target.out_of_order(tiling.constants))
+        if better:
             with contextlib.suppress(KernelUnavailable):  # the usual kernel gives the same result
-                kernel = target.kernel(stage_source(target, self._functor, in_order=False))
+                kernel, tiling = target.kernel(stage_source(target, self._functor, better)), better
+        adjacency = reschedule(target, rows, tiling.scheduling) if tiling.scheduling else rows
         slot_bytes = tiling.state_bytes * tiling.column_lanes * tiling.column_tiles * self._head_tiles
         partial_bytes = slot_bytes * adjacency.num_slots
         edge_lanes = target.edge_lanes(tiling, adjacency.num_edges / max(1, adjacency.num_items))
@@ -84,7 +106,7 @@ class StageKernel:
             if self._emits:
                 lanes = target.edge_lanes(tiling, target.scheduling(adjacency.num_edges).max_edges)
                 launches.append(launch(_EMIT, 0, *cut, lanes))
-        if len(adjacency.launches) >= _REMEMBERED_KERNELS:
-            adjacency.launches.clear()
-        adjacency.launches[self] = kernel, partial_bytes, launches
-        return kernel, partial_bytes, launches
+        if len(rows.launches) >= _REMEMBERED_KERNELS:
+            rows.launches.clear()
+        prepared = rows.launches[self] = _Prepared(kernel, adjacency.tensors[:3], partial_bytes, launches)
+        return prepared

@@ -1,5 +1,6 @@
 """A device, and the way to compile and launch kernels for it."""
 
+import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -35,6 +36,7 @@ class Functor:
     wide_state: int  # Values that the reductions hold
     narrow_state: int
     walks_edges: bool
+    needs_edge_ids: bool  # for more than reading its operands
     emits_after_reducing: bool
 
 
@@ -48,6 +50,8 @@ class Tiling:
     state_bytes: int  # of one thread's partial result
     column_lanes: int = 1  # CUDA threads that share out a tile's columns
     most_edge_lanes: int = 1  # sets of those that may share out its edges
+    skeleton: str = "stage"
+    scheduling: Scheduling | None = None  # if it is not the adjacency's own
 
 
 class Work(NamedTuple):
@@ -68,6 +72,8 @@ class Target(ABC):
     # Rows are visited by community from this many bytes of scattered reads, if their mean degree is this high.
     cluster_from_bytes: int
     cluster_from_degree: int
+    abreast_from_edges: float = math.inf
+    copies_from_edges: float = math.inf  # see edge_copies.py
 
     def __init__(self) -> None:
         self._kernels: dict[str, int] = {}
@@ -112,6 +118,10 @@ class Target(ABC):
     def out_of_order(self, constants: Mapping[str, int | bool]) -> Mapping[str, int | bool]:
         """A tiling's constants for rows that are visited by community."""
         return constants
+
+    def abreast(self, functor: Functor) -> Tiling | None:
+        """For rows of one number, and `abreast_from_edges` or more: a tiling with a row in each lane."""
+        return None
 
     def available(self) -> int:
         """Bytes that are free on the device."""

@@ -40,6 +40,7 @@ def emit(layout: Layout, double: bool, walks_edges: bool) -> tuple[Functor, tupl
         wide_state=sum(weight for term, weight in weights.items() if layout.is_wide(term)),
         narrow_state=sum(weight for term, weight in weights.items() if not layout.is_wide(term)),
         walks_edges=walks_edges,
+        needs_edge_ids=stage.needs_edge_ids,
         emits_after_reducing=bool(stage.states and stage.emitted),
     )
     return functor, tuple(float(term.code) for term in stage.constants)
@@ -54,6 +55,8 @@ class _Stage:
         self.operands += [(node, role, term) for (node, role), term in layout.writes.items()]
         self.constants = [t for t in layout.terms if t.form is Form.CONSTANT and t not in (ZERO, ONE)]
         self.fetched = [term for term in layout.loads if term.level is Level.EDGE]
+        names_edges = any("edge.id" in term.code or term.code.startswith("Winner") for term in layout.terms)
+        self.needs_edge_ids = names_edges or any(role is Role.EDGE for _, role in layout.writes)
         # A softmax goes first, since the sums that it weighs use its step.
         self.states = sorted((t for t in layout.terms if t.form is Form.STATE), key=lambda t: t.code != SOFTMAX)
 
@@ -74,13 +77,12 @@ class _Stage:
 
     def lines(self, walks_edges: bool) -> list[str]:
         roles = {role for _, role, _ in self.operands}
-        uses_ids = any("edge.id" in term.code or term.code.startswith("Winner") for term in self.layout.terms)
         traits = {
             "kWalksEdges": walks_edges,
             "kReduces": bool(self.states),
             "kEmits": bool(self.emitted),
             "kReadsNeighbour": Role.NEIGHBOUR in roles,
-            "kReadsEdgeId": Role.EDGE in roles or uses_ids,
+            "kReadsEdgeId": Role.EDGE in roles or self.needs_edge_ids,
         }
         before = [term for term in self.kept if term.level is Level.ROW]
         after = [term for term in self.kept if term.level is Level.AFTER]
@@ -93,10 +95,10 @@ class _Stage:
             *self._data(),
             "",
             "FANIN_INLINE explicit Stage(const Tile& tile) : tile(tile) {}",
-            *_method("Own begin(i64 row)", begin),
+            *_method("Own begin(RowId row)", begin),
             *_method("Fetched fetch(Edge edge)", [f"return {{{', '.join(map(self._fetch, self.fetched))}}};"]),
             *_method("void prefetch(Edge edge)", self._prefetch(Role.NEIGHBOUR, Role.EDGE)),
-            *_method("void prefetch_row(i64 row)", self._prefetch(Role.ROW)),
+            *_method("void prefetch_row(RowId row)", self._prefetch(Role.ROW)),
             *_method(
                 "void accumulate(State& state, const Own& own, const Fetched& in, Edge edge)",
                 self._block(self.accumulated, [*before, *self.fetched]),
@@ -104,7 +106,7 @@ class _Stage:
             *_method("void start(State& state)", self._each_state("{}.start();")),
             *_method("void copy(State& state, const State& other)", self._each_state("{} = {};")),
             *_method("void merge(State& state, const State& other)", self._block(map(self._merge, self.states), ())),
-            *_method("void finish(const State& state, Own& own, i64 row, i32 degree, bool stores)", finish),
+            *_method("void finish(const State& state, Own& own, RowId row, Degree degree, bool stores)", finish),
             *_method(
                 "void emit(const Own& own, const Fetched& in, Edge edge)",
                 self._block(self.emitted, [*self.kept, *self.fetched]),

@@ -136,7 +136,7 @@ def _reduction(node: Node, message: Term, winners: Container[Node]) -> Term | No
         if result is None:
             return None
         if reducer == "mean":
-            result = terms.call("{0} / Real(degree)", shape, result)
+            result = terms.call("{0} / as_real(degree)", shape, result)
         elif node.attrs["empty"] == terms.ZERO.code:
             return result
     elif message.level >= Level.AFTER:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from fanin.ir import Node, dtypes, postorder
+from fanin_kernels import edge_copies
 from fanin_kernels.stage import StageKernel, stage_source
 from fanin_kernels.target import Target
 from fanin_service.compiler.plan import Stage, inputs_of, make_plan
@@ -118,6 +119,11 @@ def _launcher(target: Target, stage: Stage) -> Callable[[Bindings, Values], None
         for role in (Role.NEIGHBOUR, Role.EDGE)
     )
 
+    by_edge = {i: node for i, (node, role) in enumerate(stage.reads) if role is Role.EDGE}
+    fits = len(by_edge) <= edge_copies.MOST_TENSORS and edge_bytes <= edge_copies.MOST_ROW_BYTES
+    are_given = all(_viewed(node).op == "input" for node in by_edge.values())
+    repeatable = list(by_edge) if fits and are_given and not stage.functor.needs_edge_ids else []
+
     def launch(bound: Bindings, values: Values) -> None:
         reads, writes = [target.as_operand(values[node]) for node in inputs], []
         for node, dtype in outputs:
@@ -125,8 +131,16 @@ def _launcher(target: Target, stage: Stage) -> Callable[[Bindings, Values], None
         if stage.relation is None:
             kernel.over_rows(bound.count(stage.rows), reads, writes, stage.scalars)
         else:
-            rows = values[stage.relation].walk(stage.side, neighbour_bytes, edge_bytes)
-            kernel.over_edges(rows, reads, writes, stage.scalars)
+            relation = values[stage.relation]
+            rows, in_walk_order = relation.adjacency(stage.side), False
+            if repeatable and rows.num_edges >= target.copies_from_edges and rows.edge_ids.numel():
+                copies = [rows.edge_copies.of(reads[i], rows.edge_ids) for i in repeatable]
+                if in_walk_order := all(copy is not None for copy in copies):
+                    for i, copy in zip(repeatable, copies, strict=True):
+                        reads[i] = copy
+            if not kernel.goes_abreast(rows.num_edges):
+                rows = relation.walk(stage.side, neighbour_bytes, 0 if in_walk_order else edge_bytes)
+            kernel.over_edges(rows, reads, writes, stage.scalars, in_walk_order)
 
     return launch
 
@@ -135,9 +149,13 @@ def _aliased(outputs: Sequence[Node]) -> list[bool]:
     """Whether each output is in memory that is borrowed, or that an earlier output has."""
     owners: set[Node] = set()
     aliased = []
-    for node in outputs:
-        while node.op in steps.VIEWS:
-            node = node.args[0]
+    for node in map(_viewed, outputs):
         aliased.append(node.op in steps.BORROWED or node in owners)
         owners.add(node)
     return aliased
+
+
+def _viewed(node: Node) -> Node:
+    while node.op in steps.VIEWS:
+        node = node.args[0]
+    return node

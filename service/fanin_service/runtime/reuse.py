@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fanin_kernels.edge_copies import are_same
 from fanin_service.store.relation import Relation
 
 
@@ -30,7 +31,7 @@ def relation_of(ids: Tensor, key: Hashable, build: Callable[[], Relation]) -> Re
         return build()
     identity, key = id(ids), (key, ids.dtype, ids.device)
     entry = _entries.get(identity)
-    if entry is None or entry.key != key or not torch.equal(entry.ids, ids):
+    if entry is None or entry.key != key or not are_same(entry.ids, ids):
         relation, forget = build(), _entries.pop
         owner = weakref.ref(ids, lambda _: forget(identity, None))
         entry = _entries[identity] = _Entry(owner, key, ids.clone(), relation)

@@ -40,6 +40,7 @@ FANIN_INLINE Value softmax_weight(Value score, Value peak, Value scale) {
   return exp_nonpositive(-abs(score - peak)) * scale;
 }
 
-FANIN_INLINE Value is_edge(Index winner, i32 edge) { return truth(winner == edge); }
+template <class Id>
+FANIN_INLINE Value is_edge(Index winner, const Id& edge) { return truth(winner == splat_index(edge)); }
 
 }  // namespace fanin::op

@@ -43,7 +43,8 @@ struct Winner {
   static FANIN_INLINE auto beats(Value a, Value b) { return (kMax ? a > b : a < b) | ((a != a) & (b == b)); }
 
   // Edges arrive in rising id order, so a tie keeps the holder.
-  FANIN_INLINE void add(Value x, i32 id) { take(beats(x, best) | (edge == kNoEdge), x, splat_index(id)); }
+  template <class Id>
+  FANIN_INLINE void add(Value x, const Id& id) { take(beats(x, best) | (edge == kNoEdge), x, splat_index(id)); }
 
   FANIN_INLINE void merge(const Winner& other) {
     take(beats(other.best, best) | (!beats(best, other.best) & (other.edge < edge)), other.best, other.edge);

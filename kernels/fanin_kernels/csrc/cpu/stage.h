@@ -5,6 +5,7 @@
 // kSkips: the rows are visited out of order, so what lies ahead of an item is the next item.
 #pragma once
 
+#include "cpu/tasks.h"
 #include "cpu/tile.h"
 
 namespace fanin {
@@ -45,12 +46,6 @@ struct Walk {
   }
 };
 
-// Adjacent rows often write adjacent edge ids, so threads that ran them together would fight over cache lines.
-FANIN_INLINE i64 far_apart(i64 turn, i64 count) {
-  const i64 part = count / 4;
-  return turn < 4 * part ? turn % 4 * part + turn / 4 : turn;
-}
-
 template <class Stage>
 FANIN_INLINE void run_task(const Args& args, i64 task, i64 tasks) {
   const i64 column_tiles = args.size[kColumnTilesAt], tiles = args.size[kHeadTilesAt] * column_tiles;
@@ -86,8 +81,3 @@ FANIN_INLINE void run_task(const Args& args, i64 task, i64 tasks) {
 }
 
 }  // namespace fanin
-
-#define FANIN_STAGE_KERNEL(Stage)                                                                   \
-  extern "C" void fanin_kernel(const fanin::Args& __restrict args, fanin::i64 task, fanin::i64 tasks) { \
-    fanin::run_task<Stage>(args, task, tasks);                                                      \
-  }

@@ -1,5 +1,6 @@
 // The torch extension: torch.ops.fanin, on the stable ABI, so that one build serves torch 2.10 and later.
 #include "extension/adjacency.h"
+#include "extension/compare.h"
 #include "extension/launch.h"
 #include "extension/neighbourhood.h"
 #include "extension/partition.h"
@@ -20,6 +21,7 @@ STABLE_TORCH_LIBRARY(fanin, m) {
   m.def("load_cpu_kernel(str path) -> int");
   m.def("open_cuda_device(str driver_path, int ordinal, bool has_own_memory) -> int");
   m.def("load_cuda_kernel(int device, Tensor image) -> int");
+  m.def("same_bytes(Tensor a, Tensor b) -> bool");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(fanin, CompositeExplicitAutograd, m) {
@@ -35,4 +37,5 @@ STABLE_TORCH_LIBRARY_IMPL(fanin, CompositeExplicitAutograd, m) {
   m.impl("load_cpu_kernel", TORCH_BOX(&fanin::load_cpu_kernel));
   m.impl("open_cuda_device", TORCH_BOX(&fanin::open_cuda_device));
   m.impl("load_cuda_kernel", TORCH_BOX(&fanin::load_cuda_kernel));
+  m.impl("same_bytes", TORCH_BOX(&fanin::same_bytes));
 }
