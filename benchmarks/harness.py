@@ -1,6 +1,7 @@
 """Checks each contestant's result, then times them in turn."""
 
 import functools
+import math
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -17,8 +18,9 @@ Result = Tensor | tuple[Tensor, ...]
 OURS = "Fanin"
 TOLERANCE = {"float32": 2e-4, "bfloat16": 2e-2}  # of the largest expected value
 OUTRUN = 2  # a peer that takes this many times the best peer's time is timed only once
+FAR_OUTRUN, SLOW_MS = 5, 100  # and for a slow one whose first call takes this many times, that call is the once
 BURST_MS, MAX_BURST = 1.0, 50
-CASE_MS, LEAST_ROUNDS = 150, 3  # slow cases get fewer rounds
+CASE_MS, LEAST_ROUNDS = {"cuda": 150, "cpu": 600}, 3  # slow cases get fewer rounds
 FLUSH_BYTES = 2**28
 HEAD_START_CYCLES = 1_000_000
 
@@ -98,6 +100,10 @@ def measure(case: Case, device: torch.device, rounds: int) -> Timing:
         error = error_of(entry.read(results.pop()), case.expected)
         if not error <= TOLERANCE[case.dtype] * case.tolerance:
             raise Unfit(f"wrong, by {error:.2g} of the largest value")
+        best_peer = min((ms for peer, ms in timing.milliseconds.items() if peer != OURS), default=math.inf)
+        if device.type == "cpu" and timing.first_call_ms[name] > max(SLOW_MS, FAR_OUTRUN * best_peer):
+            timing.milliseconds[name] = timing.first_call_ms[name]
+            return
         timing.milliseconds[name] = milliseconds(entry.call, device)
         if timing.milliseconds[name] < BURST_MS:
             timing.milliseconds[name] = milliseconds(entry.call, device, 5)
@@ -122,9 +128,9 @@ def measure(case: Case, device: torch.device, rounds: int) -> Timing:
     bursts = {name: max(1, min(MAX_BURST, round(BURST_MS / timing.milliseconds[name]))) for name in calls}
     round_ms = sum(timing.milliseconds[name] * burst for name, burst in bursts.items())
     samples: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(rounds if device.type == "cpu" else min(rounds, max(LEAST_ROUNDS, int(CASE_MS / round_ms)))):
+    for _ in range(min(rounds, max(LEAST_ROUNDS, int(CASE_MS[device.type] / round_ms)))):
         for name, call in calls.items():
-            if device.type == "cpu" or bursts[name] > 1:
+            if timing.milliseconds[name] < SLOW_MS if device.type == "cpu" else bursts[name] > 1:
                 call()  # so that each starts from its own cache and allocator state, not its predecessor's
             samples[name].append(milliseconds(call, device, bursts[name]))
     for name, times in samples.items():

@@ -17,7 +17,7 @@ from fanin import ops
 Peers = dict[str, Callable[[], Entry]]
 
 SOFTMAX_HEADS = (1, 8)
-MOST_EDGE_NUMBERS = 2**30  # in one softmax
+MOST_EDGE_NUMBERS = {"cuda": 2**30, "cpu": 2**28}  # in one softmax
 
 
 def _aggregations(widths: list[int]) -> list[tuple[str, int, str]]:
@@ -36,7 +36,7 @@ def cases(work: Workload) -> Iterator[Case]:
     for kind, width, dtype in _aggregations(work.widths):
         yield _dot(work, width, dtype) if kind == "dot" else _aggregation(work, kind, width, dtype)
     for heads in _heads(work.widths):
-        if heads * work.num_edges <= MOST_EDGE_NUMBERS and work.fits(4 * heads):
+        if heads * work.num_edges <= MOST_EDGE_NUMBERS[work.device.type] and work.fits(4 * heads):
             yield _softmax(work, heads)
 
 

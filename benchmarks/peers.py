@@ -10,13 +10,17 @@ from typing import Any
 
 import torch
 
+from fanin_kernels import host_memory
+
 TORCH_REDUCERS = {"sum": "sum", "mean": "mean", "max": "amax", "min": "amin"}
 
+POOL_BYTES = 2**32
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def spare_page_faults() -> None:
-    """Make glibc keep freed memory, as Fanin's buffer pool does, so that no peer pays for fresh pages."""
+    """Make glibc keep all freed memory, and Fanin's buffer pool too, so that nobody pays for fresh pages."""
+    host_memory.resize_pool(POOL_BYTES)
     mallopt = ctypes.CDLL(None).mallopt
     mallopt(_M_MMAP_MAX, 0)
     mallopt(_M_TRIM_THRESHOLD, -1)

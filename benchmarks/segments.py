@@ -13,7 +13,7 @@ from benchmarks.harness import Case, Entry
 from benchmarks.workload import Workload
 from fanin import ops
 
-MOST_NUMBERS = 2**31
+MOST_NUMBERS = {"cuda": 2**31, "cpu": 2**28}
 
 
 def _forms(widths: list[int]) -> list[tuple[str, int]]:
@@ -22,7 +22,7 @@ def _forms(widths: list[int]) -> list[tuple[str, int]]:
 
 def cases(work: Workload) -> Iterator[Case]:
     for reducer, width in _forms(work.widths):
-        if width * work.num_edges < MOST_NUMBERS and work.fits(2 * width):
+        if width * work.num_edges < MOST_NUMBERS[work.device.type] and work.fits(2 * width):
             yield _case(work, reducer, width)
 
 

@@ -50,6 +50,7 @@ class CpuTarget(Target):
     header_suffix = ".h"
     cluster_from_bytes, cluster_from_degree = CLUSTER_FROM_BYTES, PREFETCH_DISTANCE
     abreast_from_edges = copies_from_edges = LARGE_FROM_EDGES
+    leans_firmly_from_edges = 2**22
 
     def __init__(self, instruction_set: InstructionSet | None = None) -> None:
         super().__init__()

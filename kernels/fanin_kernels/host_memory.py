@@ -41,11 +41,15 @@ def release_idle() -> None:
     _idle.clear()
 
 
-def limit_pool(nbytes: int) -> None:
-    """Keep no more idle buffers than this, unless the operator has chosen an amount."""
+def resize_pool(nbytes: int) -> None:
+    """Keep this many bytes of idle buffers, unless the operator has chosen an amount."""
     global _pool_bytes
     if "FANIN_BUFFER_POOL_MB" not in os.environ:
-        _pool_bytes = min(_pool_bytes, nbytes)
+        _pool_bytes = nbytes
+
+
+def limit_pool(nbytes: int) -> None:
+    resize_pool(min(_pool_bytes, nbytes))
 
 
 def require(nbytes: int, purpose: str) -> None:

@@ -73,6 +73,7 @@ class Target(ABC):
     cluster_from_bytes: int
     cluster_from_degree: int
     abreast_from_edges: float = math.inf
+    leans_firmly_from_edges: float = math.inf  # see Leaning in the fuser
     copies_from_edges: float = math.inf  # see edge_copies.py
 
     def __init__(self) -> None:

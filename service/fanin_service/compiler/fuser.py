@@ -5,17 +5,20 @@ must be in memory: until then every stage that uses it computes it again, in reg
 an existing stage if it walks the same edges, fits the same kernel and makes no cycle.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from fanin.ir import Kind, Node, postorder
+from fanin.ir import Kind, Node, dtypes, postorder
 from fanin_kernels.limits import MAX_OPERANDS
 from fanin_service.compiler.layout import MAX_TERMS, is_small, lay_out
 from fanin_service.compiler.lowering import REDUCTIONS, Body, Use, can_inline, tensor_args
 from fanin_service.compiler.terms import Form, Role, Term, unrounded
 
 _STAGES_TRIED = 8  # the latest that a result might join
+_NARROW_BYTES = 16  # scattered writes this small each cost a cache line, which threads fight over
 
 
 @dataclass(eq=False)
@@ -35,14 +38,22 @@ def loaded_by(roots: Iterable[Term]) -> list[Node]:
     return [term.source for term in postorder(roots) if term.form is Form.LOAD]
 
 
-def fuse(outputs: Sequence[Node], free_side: str) -> dict[Node, Group]:
-    """The step of every node that has one. A stage that could walk either side walks `free_side`."""
-    return _Fuser(outputs, free_side).homes
+class Leaning(NamedTuple):
+    """The side that a stage walks if it could walk either: the one that the edges came in order of."""
+
+    side: str = "dst"
+    # Narrow edge results are then written from that side even at the cost of another stage, or another gather.
+    firmly: bool = False
+
+
+def fuse(outputs: Sequence[Node], leaning: Leaning) -> dict[Node, Group]:
+    """The step of every node that has one."""
+    return _Fuser(outputs, leaning).homes
 
 
 class _Fuser:
-    def __init__(self, outputs: Sequence[Node], free_side: str) -> None:
-        self._free_side = free_side
+    def __init__(self, outputs: Sequence[Node], leaning: Leaning) -> None:
+        self._leaning = leaning
         self.homes: dict[Node, Group] = {}
         self._stages: dict[Node, list[Group]] = defaultdict(list)  # by relation
         order = postorder(outputs, step_args)
@@ -112,8 +123,11 @@ class _Fuser:
         if gathers:
             relation = gathers[0].args[1]
             sides = {gather.attrs["side"] for gather in gathers if gather.args[1] is relation}
-            side = self._free_side if self._free_side in sides else sides.pop()
-            stages = [(group, Role.EDGE) for group in self._stages[relation][::-1]]
+            is_narrow = math.prod(node.shape) * dtypes.itemsize(node.dtype) <= _NARROW_BYTES
+            insists = self._leaning.firmly and is_narrow and relation.op == "relation"
+            side = self._leaning.side if insists or self._leaning.side in sides else sides.pop()
+            fitting = [g for g in self._stages[relation] if not insists or (g.body and g.body.side == side)]
+            stages = [(group, Role.EDGE) for group in fitting[::-1]]
             return Body(relation.end(side), double, relation, side), Role.EDGE, stages
         producers = {
             (group, role): None

@@ -9,7 +9,7 @@ from fanin.ir import Kind, Node, postorder, wire
 from fanin_kernels.limits import MAX_ROW_WIDTH
 from fanin_kernels.target import Functor
 from fanin_service.compiler import emit, fuser
-from fanin_service.compiler.fuser import Group
+from fanin_service.compiler.fuser import Group, Leaning
 from fanin_service.compiler.layout import lay_out
 from fanin_service.compiler.lowering import Body, Use
 from fanin_service.compiler.simplify import simplify
@@ -49,13 +49,13 @@ def results_of(step: Step) -> list[Node]:
     return [step] if isinstance(step, Node) else [node for node, _ in step.writes]
 
 
-def make_plan(program: Sequence[Node], free_side: str = "dst") -> Plan:
+def make_plan(program: Sequence[Node], leaning: Leaning | None = None) -> Plan:
     nodes = postorder(program)
     wire.check_size(len(nodes), max((node.depth for node in program), default=0))
     # Relations are built first, and even if nothing is left to use them, so that bad ids are always refused.
     relations = [node for node in nodes if node.kind is Kind.RELATION]
     wanted = simplify([*relations, *program])
-    outputs, homes = wanted[len(relations) :], fuser.fuse(wanted, free_side)
+    outputs, homes = wanted[len(relations) :], fuser.fuse(wanted, leaning or Leaning())
 
     def needs(node: Node) -> list[Node]:
         body = homes[node].body

@@ -14,6 +14,7 @@ from fanin.errors import FaninError, ResourceExhausted
 from fanin.ir import Node, wire
 from fanin.ir.rules import parts_of
 from fanin_service import failures
+from fanin_service.compiler.fuser import Leaning
 from fanin_service.distributed.links import FOR_EVER, Link, Rows, breaking
 from fanin_service.distributed.mesh import Mesh, PeerFailed
 from fanin_service.distributed.shard import Shard
@@ -95,7 +96,7 @@ class Orders:
         """Sends back its own rows of each output. Worker 0 sends those that are whole everywhere."""
         shard, program = self._shards[order["shard"]], _decoded(order["program"])
         bound = ShardBindings(self._mesh, shard, [_binding(each, shard, tensors) for each in order["bindings"]])
-        executable, estimate = prepared(self._target, program, order["free_side"])
+        executable, estimate = prepared(self._target, program, Leaning(order["free_side"]))
         if self._limit:
             self._require(sum(x.nbytes for x in tensors) + estimate(bound).peak)
         outputs = executable.run(bound, checks_of(program).inputs(bound))

@@ -20,6 +20,7 @@ from fanin_kernels.target import Target
 from fanin_service import calls
 from fanin_service.compiler import cutting
 from fanin_service.compiler.cutting import Cut, Unsupported
+from fanin_service.compiler.fuser import Leaning
 from fanin_service.distributed.dispatch import Dispatch
 from fanin_service.distributed.group import Job
 from fanin_service.runtime import steps, workspace
@@ -100,7 +101,7 @@ class DistributedRunner(Runner):
         if all(node.op == "input" for node in program):
             homes = [host.target] * returned + [self._home(node, bound) for node in program[returned:]]
             return [home.copy(inputs[node].cpu()) for home, node in zip(homes, program, strict=True)]
-        return prepared(host.target, program, "dst")[0].run(host, {node: x.cpu() for node, x in inputs.items()})
+        return prepared(host.target, program, Leaning())[0].run(host, {node: x.cpu() for node, x in inputs.items()})
 
     def _dispatch(self, cut: Cut, program: Program, bound: Bindings, returned: int) -> list[Tensor]:
         host = bound.extended(target=select_target("cpu"))

@@ -14,6 +14,7 @@ from fanin.ir import Node, dtypes, postorder
 from fanin_kernels import edge_copies
 from fanin_kernels.stage import StageKernel, stage_source
 from fanin_kernels.target import Target
+from fanin_service.compiler.fuser import Leaning
 from fanin_service.compiler.plan import Stage, inputs_of, make_plan
 from fanin_service.compiler.terms import Role
 from fanin_service.runtime import products as products  # adds its steps to the table
@@ -21,6 +22,9 @@ from fanin_service.runtime import steps
 from fanin_service.runtime.bindings import ROW_CHECKS, Bindings
 
 Values = dict[Node, Any]
+
+_TO_DESTINATIONS = Leaning()
+_DENSE = 16  # edges for each node, from which a value stored by node is small beside those by edge
 
 
 class Checks:
@@ -50,14 +54,17 @@ class Checks:
         for check, node in self._row_checks:
             check(bound, node)
 
-    def free_side(self, bound: Bindings) -> str:
+    def leaning(self, bound: Bindings) -> Leaning:
         """Edge results are written fastest from the side that the edges were uploaded in order of."""
-        return bound.graph(self._graph).sorted_side if self._graph else "dst"
+        if self._graph is None or (graph := bound.graph(self._graph)).sorted_side == "dst":
+            return _TO_DESTINATIONS
+        edges, nodes = graph.description["num_edges"], graph.description["num_nodes"]
+        return Leaning("src", edges >= max(bound.target.leans_firmly_from_edges, _DENSE * nodes))
 
 
 class Executable:
-    def __init__(self, target: Target, program: Sequence[Node], free_side: str) -> None:
-        self.plan = make_plan(program, free_side)
+    def __init__(self, target: Target, program: Sequence[Node], leaning: Leaning) -> None:
+        self.plan = make_plan(program, leaning)
         stages = [step for step in self.plan.steps if isinstance(step, Stage)]
         sources = {stage_source(target, stage.functor) for stage in stages}
         if len(sources) > 1:

@@ -19,6 +19,7 @@ from fanin_kernels.cpu import CpuTarget
 from fanin_kernels.target import Target
 from fanin_service import calls
 from fanin_service.compiler import explain
+from fanin_service.compiler.fuser import Leaning
 from fanin_service.compiler.plan import make_plan
 from fanin_service.compiler.selection import Selection
 from fanin_service.runtime import workspace
@@ -39,11 +40,11 @@ _compiling = threading.Semaphore(max(2, os.cpu_count() or 1))
 
 
 @functools.lru_cache(CACHED_PLANS)
-def prepared(target: Target, program: tuple[Node, ...], free_side: str) -> tuple[Executable, workspace.Estimator]:
+def prepared(target: Target, program: tuple[Node, ...], leaning: Leaning) -> tuple[Executable, workspace.Estimator]:
     calls.may_block()
     with calls.timed("compile"), _compiling:
         calls.check()
-        executable = Executable(target, program, free_side)
+        executable = Executable(target, program, leaning)
     return executable, workspace.Estimator(executable.plan)
 
 
@@ -102,7 +103,7 @@ class Runner:
 
         if not lease.is_limited and not self.scheduler:
             inputs = checks.inputs(bound)
-            return prepared(self.target, program, checks.free_side(bound))[0].run(bound, inputs)
+            return prepared(self.target, program, checks.leaning(bound))[0].run(bound, inputs)
         self._merge(lease, program, bound)
         given = [] if self._on_host else [x for x in run.bindings if arrays.is_array(x) and not _is_on_gpu(x)]
         lease.reserve(uploaded := sum(x.nbytes for x in given))
@@ -126,7 +127,7 @@ class Runner:
     ) -> list[Tensor]:
         """With no `inputs`, they are a selection's, and are taken when the device is ours."""
         checks = checks_of(program)
-        executable, estimate = prepared(self.target, program, checks.free_side(bound))
+        executable, estimate = prepared(self.target, program, checks.leaning(bound))
         if not lease.is_limited and not self.scheduler:
             return executable.run(bound, checks.inputs(bound))
         if inputs is None:
@@ -169,7 +170,7 @@ class Runner:
         calls.may_block()
         require_choice("explain: 'form'", run.explain, ["text", "dot", "source"])
         heading, program, bound = self._planned(lease, run, bound)
-        plan = make_plan(program, checks_of(program).free_side(bound))
+        plan = make_plan(program, checks_of(program).leaning(bound))
         if run.explain == "source":
             return explain.as_source(plan, self.target)
         if run.explain == "dot":

@@ -23,6 +23,7 @@ struct Operand {
   i64 row_stride, head_stride;
   const i64* column_offsets;
   bool streams = false;  // is written past the cache
+  bool straddles = false;  // some rows end in a cache line that their size alone would not reach
 };
 
 struct Tile {
@@ -52,6 +53,8 @@ struct Tile {
     Operand<T> operand = narrow<T>(i);
     operand.first += column;
     if (kWholeRow) operand.row_stride = kPacks * kWidth;
+    constexpr u64 kBytes = kValues * kWidth * sizeof(T), kUnit = kBytes < 64 ? kBytes : 64;
+    operand.straddles = (reinterpret_cast<u64>(operand.first) | operand.row_stride * sizeof(T)) % kUnit != 0;
     return operand;
   }
 
@@ -116,6 +119,9 @@ struct Tile {
     const char* first = reinterpret_cast<const char*>(fetch(operand, row));
     constexpr int kBytes = kWide && !kTabled ? (kRolled ? 512 : kValues * kWidth * sizeof(T)) : 1;
     FANIN_UNROLL for (int byte = 0; byte < kBytes && byte < 1024; byte += 64) __builtin_prefetch(first + byte, kToWrite);
+    // A row that does not start on a cache line ends in one more. So do all of NumPy's, which is aligned to 16 bytes.
+    if (kBytes > 16 && kBytes <= 1024 && !kRolled && operand.straddles)
+      __builtin_prefetch(first + (offset(operand, kValues - 1) + kWidth - 1) * i64{sizeof(T)}, kToWrite);
   }
 };
 
