@@ -30,7 +30,6 @@ class Adjacency:
     num_slots: int  # items that are pieces of cut rows
     max_slots: int  # of any one row
     slot_chunks: int  # chunks that hold those items
-    in_order: bool = True
     # What is made from it when it is first needed.
     rescheduled: dict[Scheduling, "Adjacency"] = field(default_factory=dict, init=False)
     clustered: "Adjacency | None" = field(default=None, init=False)  # the same items, by community
@@ -81,16 +80,33 @@ def reschedule(target: Target, rows: Adjacency, scheduling: Scheduling) -> Adjac
 
 
 def reordered(target: Target, rows: Adjacency, order: Tensor) -> Adjacency:
-    """The same items, with their rows visited in this order."""
+    """The same items, with their rows visited in this order. Only a stage can read it: `offsets` stay as they were."""
     scheduling = target.scheduling(rows.num_edges)
     items, cuts, _, _ = device_structure.schedule_rows(target, rows.offsets, scheduling, order)
     if scheduling.chunk_cost == NO_CHUNKS:
-        return dataclasses.replace(rows, in_order=False, items=items, cuts=cuts)
-    costs = (items[2::4] - items[1::4] + 1).cumsum(0)
+        return dataclasses.replace(rows, items=items, cuts=cuts)
+    # The CPU prefetches by reading ahead in the edges, past the end of a row, so those are copied in this order too.
+    lengths = items[2::4] - items[1::4]
+    ends = lengths.cumsum(0, dtype=torch.int32)
+    places = torch.repeat_interleave(items[2::4] - ends, lengths, output_size=rows.num_edges)
+    places += device_structure.steps(target, rows.num_edges)
+    items[1::4], items[2::4] = ends - lengths, ends
+
+    def moved(ids: Tensor) -> Tensor:
+        return torch.index_select(ids, 0, places, out=target.empty(ids.shape, ids.dtype))
+
+    costs = (lengths + 1).cumsum(0)
     bounds = torch.searchsorted(costs, torch.arange(0, int(costs[-1]), scheduling.chunk_cost, device="cpu")).unique()
     chunks = torch.nn.functional.pad(bounds, (0, 1), value=len(costs)).int()
-    slot_chunks = int(chunks.numpy().searchsorted(rows.num_slots))
-    return dataclasses.replace(rows, in_order=False, items=items, cuts=cuts, chunks=chunks, slot_chunks=slot_chunks)
+    return dataclasses.replace(
+        rows,
+        neighbours=moved(rows.neighbours),
+        edge_ids=moved(rows.edge_ids) if rows.edge_ids.numel() else places,
+        items=items,
+        cuts=cuts,
+        chunks=chunks,
+        slot_chunks=int(chunks.numpy().searchsorted(rows.num_slots)),
+    )
 
 
 def from_offsets(

@@ -2,7 +2,7 @@
 
 import math
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -32,10 +32,10 @@ _FLAGS = ("-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "
 SCHEDULING = Scheduling(max_edges=256, window=1, chunk_cost=4096)  # short items also keep float32 sums accurate
 ABREAST = Scheduling(SCHEDULING.max_edges, window=2048, chunk_cost=2**15)  # the same cuts, and so the same bits
 LARGE_FROM_EDGES = 2**15  # from here, a second schedule or a copy in walking order wins back its cost
-PANEL_PACKS = 8  # vectors in a tile of one head
-TILE_PACKS = 16  # vectors in a tile of several heads
+PANEL_PACKS = 8  # vectors in a tile of one head, if there are several or it has much state
+TILE_PACKS = 16  # vectors in any tile
 PREFETCH_DISTANCE = 24  # edges
-CLUSTER_FROM_BYTES = 2**25  # rows shorter than the prefetch distance run slower out of order, whatever the size
+CLUSTER_FROM_BYTES, CLUSTER_FROM_DEGREE = 2**25, 2
 STREAM_FROM_BYTES = 2**23  # results this large are written past the cache
 
 
@@ -48,7 +48,7 @@ class CpuTarget(Target):
     device = torch.device("cpu")
     folder = "cpu"
     header_suffix = ".h"
-    cluster_from_bytes, cluster_from_degree = CLUSTER_FROM_BYTES, PREFETCH_DISTANCE
+    cluster_from_bytes, cluster_from_degree = CLUSTER_FROM_BYTES, CLUSTER_FROM_DEGREE
     abreast_from_edges = copies_from_edges = LARGE_FROM_EDGES
     leans_firmly_from_edges = 2**22
 
@@ -75,7 +75,8 @@ class CpuTarget(Target):
         geometry, most_lanes = functor.geometry, self.lanes(functor.double)
         columns = geometry.columns
         width = 1 if geometry.tabled else min(most_lanes, floor_power_of_two(columns))
-        column_tiles = 1 if geometry.sums_columns else ceil_div(columns, width * PANEL_PACKS)
+        panel = TILE_PACKS if functor.wide_state <= 1 and not geometry.head_axes else PANEL_PACKS
+        column_tiles = 1 if geometry.sums_columns else ceil_div(columns, width * panel)
         packs = 1 if geometry.rolled else ceil_div(columns, width * column_tiles)
 
         run = geometry.head_offsets.shape[1]
@@ -91,16 +92,12 @@ class CpuTarget(Target):
             "kWholeRow": not geometry.head_axes and columns == packs * width and not geometry.rolled,
             "kRolled": geometry.rolled,
             "kTabled": geometry.tabled,
-            "kSkips": False,
             "kMergeFanIn": self.merge_fan_in,
             "kPrefetchDistance": PREFETCH_DISTANCE,
             "kStreamFromBytes": STREAM_FROM_BYTES,
         }
         state_values = functor.wide_state * heads * packs + functor.narrow_state
         return Tiling(constants, heads, column_tiles, state_values * lanes * (8 if functor.double else 4))
-
-    def out_of_order(self, constants: Mapping[str, int | bool]) -> Mapping[str, int | bool]:
-        return {**constants, "kSkips": True}
 
     def abreast(self, functor: Functor) -> Tiling | None:
         if not functor.walks_edges or math.prod(functor.geometry.shape) > 1:

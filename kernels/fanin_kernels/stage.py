@@ -1,7 +1,6 @@
 """Launches a generated functor in the stage skeleton of csrc/common/stage.h."""
 
 import contextlib
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -80,12 +79,9 @@ class StageKernel:
 
     def _prepare(self, rows: Adjacency) -> _Prepared:
         target, tiling, kernel = self._target, self._tiling, self._kernel
-        better = self._abreast if self.goes_abreast(rows.num_edges) else None
-        if not better and not rows.in_order:
-            better = dataclasses.replace(tiling, constants=target.out_of_order(tiling.constants))
-        if better:
+        if self._abreast and self.goes_abreast(rows.num_edges):
             with contextlib.suppress(KernelUnavailable):  # the usual kernel gives the same result
-                kernel, tiling = target.kernel(stage_source(target, self._functor, better)), better
+                kernel, tiling = target.kernel(stage_source(target, self._functor, self._abreast)), self._abreast
         adjacency = reschedule(target, rows, tiling.scheduling) if tiling.scheduling else rows
         slot_bytes = tiling.state_bytes * tiling.column_lanes * tiling.column_tiles * self._head_tiles
         partial_bytes = slot_bytes * adjacency.num_slots

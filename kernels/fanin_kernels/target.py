@@ -116,10 +116,6 @@ class Target(ABC):
     def edge_lanes(self, tiling: Tiling, mean_edges: float) -> int:
         return 1
 
-    def out_of_order(self, constants: Mapping[str, int | bool]) -> Mapping[str, int | bool]:
-        """A tiling's constants for rows that are visited by community."""
-        return constants
-
     def abreast(self, functor: Functor) -> Tiling | None:
         """For rows of one number, and `abreast_from_edges` or more: a tiling with a row in each lane."""
         return None

@@ -156,7 +156,7 @@ class _Stage:
         return [
             f"tile.prefetch<{_bool(self.is_wide(term))}, {_bool(slot >= len(self.slot))}>(a{slot}, {role.value});"
             for slot, (_, role, term) in enumerate(self.operands)
-            if role and role in roles and (role is not Role.ROW or slot < len(self.slot))
+            if role and role in roles
         ]
 
     def _member(self, struct: str, term: Term) -> str:

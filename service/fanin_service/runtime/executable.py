@@ -140,13 +140,14 @@ def _launcher(target: Target, stage: Stage) -> Callable[[Bindings, Values], None
         else:
             relation = values[stage.relation]
             rows, in_walk_order = relation.adjacency(stage.side), False
-            if repeatable and rows.num_edges >= target.copies_from_edges and rows.edge_ids.numel():
+            is_scattered = rows.num_edges >= target.copies_from_edges and rows.edge_ids.numel()
+            if not kernel.goes_abreast(rows.num_edges):
+                rows = relation.walk(stage.side, neighbour_bytes, edge_bytes)
+            if repeatable and is_scattered:
                 copies = [rows.edge_copies.of(reads[i], rows.edge_ids) for i in repeatable]
                 if in_walk_order := all(copy is not None for copy in copies):
                     for i, copy in zip(repeatable, copies, strict=True):
                         reads[i] = copy
-            if not kernel.goes_abreast(rows.num_edges):
-                rows = relation.walk(stage.side, neighbour_bytes, 0 if in_walk_order else edge_bytes)
             kernel.over_edges(rows, reads, writes, stage.scalars, in_walk_order)
 
     return launch

@@ -2,7 +2,6 @@
 //
 // Work: a task is one tile of one chunk of items. Chunks hold about equal edges, and threads take
 //       tasks as they come free. Tiles are the slower index, so one panel of the features stays cached.
-// kSkips: the rows are visited out of order, so what lies ahead of an item is the next item.
 #pragma once
 
 #include "cpu/tasks.h"
@@ -10,7 +9,7 @@
 
 namespace fanin {
 
-constexpr int kRowsAhead = 4;
+constexpr int kRowsAhead = kPrefetchDistance / 3;
 
 template <class Stage>
 struct Walk {
@@ -20,25 +19,16 @@ struct Walk {
   i64 last_edge;
   State* partials;
   i64 tiles;
-  i64 skipped = 0;  // edges between this item and the next, with kSkips
 
   FANIN_INLINE bool leads() const { return true; }
   FANIN_INLINE State* partial(i64 slot) const { return partials + slot * tiles; }
   FANIN_INLINE void combine(const Stage&, State&) const {}
 
-  FANIN_INLINE void prefetch_indices(i64 position) const {
-    for (int line = 0; line < 3; ++line) {
-      if (Stage::kReadsNeighbour) __builtin_prefetch(all.neighbours + position + 16 * line);
-      if (Stage::kReadsEdgeId && all.ids) __builtin_prefetch(all.ids + position + 16 * line);
-    }
-  }
-
   template <class Visit, class Flush>
   FANIN_INLINE void edges(const Stage& stage, const Item& item, Visit visit, Flush) const {
     for (i64 position = item.begin; position < item.end; ++position) {
       // Looks past the end of the row on purpose: most rows are shorter than the distance.
-      i64 ahead = position + kPrefetchDistance;
-      if (kSkips && ahead >= item.end) ahead += skipped;
+      const i64 ahead = position + kPrefetchDistance;
       stage.prefetch(all.at(ahead < last_edge ? ahead : last_edge));
       const Edge edge = all.at(position);
       visit(stage.fetch(edge), edge);
@@ -62,11 +52,6 @@ FANIN_INLINE void run_task(const Args& args, i64 task, i64 tasks) {
     const i64 end = bounds[chunk + 1] < count ? bounds[chunk + 1] : count;
     for (i64 index = bounds[chunk]; index < end; ++index) {
       stage.prefetch_row(tensor<Item>(args, kItemsAt)[index + kRowsAhead < end ? index + kRowsAhead : index].row);
-      if constexpr (kSkips) {
-        const Item* item = tensor<Item>(args, kItemsAt) + index;
-        walk.skipped = index + 1 < end ? item[1].begin - item->end : 0;
-        if (index + 2 < end) walk.prefetch_indices(item[2].begin);
-      }
       run_item(stage, walk, args, index);
     }
   } else {

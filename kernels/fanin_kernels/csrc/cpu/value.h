@@ -6,7 +6,7 @@
 
 #define FANIN_INLINE inline __attribute__((always_inline))
 #define FANIN_LAMBDA __attribute__((always_inline))
-#define FANIN_UNROLL _Pragma("GCC unroll 16")
+#define FANIN_UNROLL _Pragma("GCC unroll 64")
 #define FANIN_NO_UNROLL
 #define FANIN_SOME_UNROLL FANIN_NO_UNROLL
 #define FANIN_COPY __builtin_memcpy
@@ -113,7 +113,15 @@ FANIN_INLINE Floats load_halves(const T* from) {
 
 template <class T, class Floats>
 FANIN_INLINE auto pack_halves(Floats x) {
-  if constexpr (kSame<T, BFloat16>) {
+  if constexpr (kSame<T, BFloat16> && kInX86Register<Floats> && sizeof(Floats) <= 32) {
+    // GCC would narrow one lane at a time.
+    const auto bits = float_to_bfloat16<Vector<u32>>(x);
+    Vector<u32, 4> low{bits[0], bits[1], bits[2], bits[3]}, high = low;
+    if constexpr (sizeof(bits) == 32) asm("vextracti128 $1, %1, %0" : "=x"(high) : "x"(bits));
+    PackedHalves packed;
+    asm("vpackusdw %2, %1, %0" : "=x"(packed) : "x"(low), "x"(high));
+    return packed;
+  } else if constexpr (kSame<T, BFloat16>) {
     return __builtin_convertvector(float_to_bfloat16<Vector<u32>>(x), Vector<u16>);
   } else if constexpr (kInX86Register<Floats>) {
     PackedHalves packed;

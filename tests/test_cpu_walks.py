@@ -1,0 +1,103 @@
+"""The ways that the CPU walks a large graph. Small graphs are made to take them here, and no bit may change."""
+
+import numpy as np
+import pytest
+import torch
+
+import fanin
+from fanin import Client, ops
+from fanin import functional as F
+from fanin_kernels.cpu import INSTRUCTION_SETS, CpuTarget
+from fanin_service.engine import Engine
+from tests import samples
+
+
+def as_if_large(instruction_set=None):
+    target = CpuTarget(instruction_set)
+    target.abreast_from_edges = target.copies_from_edges = target.leans_firmly_from_edges = 0
+    return Client(Engine(target))
+
+
+@pytest.fixture(scope="module")
+def clients():
+    return as_if_large(), fanin.connect(device="cpu")
+
+
+def graphs(clients, sorted_by):
+    """Empty rows, short ones, and one with more pieces than one merge takes."""
+    random = np.random.default_rng(0)
+    src, dst = random.integers(290, size=12_000), (280 * random.random(12_000) ** 5).astype(int)
+    dst[:8500] = 3
+    order = {"src": np.argsort(src), "dst": np.argsort(dst), None: random.permutation(12_000)}[sorted_by]
+    return [client.create_graph((src[order], dst[order]), num_nodes=300) for client in clients]
+
+
+@fanin.vertex_program
+def attention(v, bias):
+    return F.tanh(v.sum(v.softmax(v.innbs.x * v.x + v.inedges.w + bias) * v.innbs.x))
+
+
+def everything(g, dtype):
+    random = np.random.default_rng(1)
+    x, w = (samples.tensor(random, [count], "float64").mul(4).round().to(dtype) for count in (300, 12_000))
+    w[5], w[11_000] = torch.nan, -torch.inf
+    x, w = x.requires_grad_(), w.requires_grad_()
+    outs = [ops.u_mul_e_mean(g, x, w), ops.edge_softmax(g, w), ops.u_add_v(g, x, x), attention(g, x=x, w=w, bias=x[0])]
+    best, *winners = ops.gspmm(g, "add", "max", x, w, empty=-3, return_arg=True)
+    return *outs, best, *winners, *torch.autograd.grad(sum(out.sum() for out in (best, outs[0])), [x, w])
+
+
+@pytest.mark.parametrize(
+    ("sorted_by", "dtype"),
+    [("src", torch.float32), ("dst", torch.float32), (None, torch.float64), (None, torch.bfloat16)],
+)
+def test_rows_abreast_give_the_same_bits(clients, sorted_by, dtype):
+    large, small = graphs(clients, sorted_by)
+
+    torch.testing.assert_close(everything(large, dtype), everything(small, dtype), rtol=0, atol=0, equal_nan=True)
+
+    (relation,) = large.client._transport.catalog.find(large.ref).graph.relations.values()
+    assert relation.adjacency("dst").rescheduled
+
+
+def test_rows_abreast_without_avx():
+    baseline = INSTRUCTION_SETS["baseline"]
+    large, small = graphs([as_if_large(baseline), Client(Engine(CpuTarget(baseline)))], None)
+    w = torch.randn(12_000, generator=torch.Generator().manual_seed(0))
+
+    assert torch.equal(ops.edge_softmax(large, w), ops.edge_softmax(small, w))
+
+
+def test_a_dense_graphs_softmax_is_written_in_the_edges_order(clients):
+    plans = [ops.edge_softmax(g, fanin.value(np.ones(12_000))).explain() for g in graphs(clients, "src")]
+
+    assert ["source-parallel" in plan for plan in plans] == [True, False]
+
+
+@pytest.mark.parametrize("width", [1, 16])
+def test_a_copy_of_repeated_weights_follows_any_write(clients, width):
+    large, small = graphs(clients, None)
+    random = np.random.default_rng(2)
+    x, w = random.random((300, width), np.float32), random.random((12_000, 1), np.float32)
+    ops.u_mul_e_sum(large, x, w)
+    before = large.client.info()["bytes"]
+
+    for call in range(8):
+        if call == 5:
+            assert large.client.info()["bytes"] == before + 2 * w.nbytes
+            w[1] += 1  # where no sample looks
+        np.testing.assert_array_equal(ops.u_mul_e_sum(large, x, w), ops.u_mul_e_sum(small, x, w))
+
+    assert large.client.info()["bytes"] == before
+
+
+def test_weights_that_keep_changing_are_not_copied(clients):
+    g, w = graphs(clients, None)[0], np.ones(12_000)
+    ops.copy_e_sum(g, w)
+    before = g.client.info()["bytes"]
+
+    for _ in range(5):
+        w += 1
+        ops.copy_e_sum(g, w)
+
+    assert g.client.info()["bytes"] == before
