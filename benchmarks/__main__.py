@@ -92,7 +92,7 @@ def main() -> None:
         results["graphs"][work.name] = {"nodes": work.num_nodes, "edges": work.num_edges}
         if work.on_gpu:
             compiled.start(work.num_edges >= compiled.LARGE_EDGES)
-            results["graphs"][work.name]["clustering_ms"] = ordering.clustering_ms(work)
+        results["graphs"][work.name]["clustering_ms"] = ordering.clustering_ms(work)
         for suite in (ON_GRAPHS[suite] for suite in args.suites if suite in ON_GRAPHS):
             run(suite.cases(work), work.name, work.num_edges)
         del work

@@ -109,7 +109,7 @@ def measure(case: Case, device: torch.device, rounds: int) -> Timing:
             timing.milliseconds[name] = milliseconds(entry.call, device, 5)
         calls[name] = entry.call
         if name != OURS:
-            bar = OUTRUN * timing.milliseconds[timing.fastest_peer]
+            bar = max(OUTRUN * timing.milliseconds[timing.fastest_peer], BURST_MS * (device.type == "cpu"))
             for outrun in [each for each in calls if each != OURS and timing.milliseconds[each] > bar]:
                 del calls[outrun]
 

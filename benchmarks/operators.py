@@ -1,6 +1,8 @@
 """The built-in operators. Edge data is in upload order for Fanin; a peer gets whatever order it prefers."""
 
+import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 
 import torch
@@ -35,6 +37,8 @@ def _heads(widths: list[int]) -> list[int]:
 def cases(work: Workload) -> Iterator[Case]:
     for kind, width, dtype in _aggregations(work.widths):
         yield _dot(work, width, dtype) if kind == "dot" else _aggregation(work, kind, width, dtype)
+    for width in (width for width in work.widths if width in (1, 16, 128) and not work.on_gpu):
+        yield _new_weights(work, width)
     for heads in _heads(work.widths):
         if heads * work.num_edges <= MOST_EDGE_NUMBERS[work.device.type] and work.fits(4 * heads):
             yield _softmax(work, heads)
@@ -109,6 +113,21 @@ def _aggregation(work: Workload, kind: str, width: int, dtype: str) -> Case:
         dtype,
         2 * x.nbytes + 4 * (work.num_edges + work.num_nodes) + (0 if w is None else w.nbytes),
     )
+
+
+def _new_weights(work: Workload, width: int) -> Case:
+    """Fanin keeps a sorted copy of weights that keep coming. Here they never do, and the peers still have theirs."""
+    case = _aggregation(work, "weighted", width, "float32")
+    *arguments, w = case.fanin.call.args
+    turns = itertools.cycle([(scale, w * scale) for scale in (1, 2, 4)])
+
+    def call() -> tuple[Tensor, int]:
+        scale, weights = next(turns)
+        return ops.gspmm(*arguments, weights), scale
+
+    ours = Entry(call, lambda result: result[0][work.sample.nodes] / result[1])
+    row = "SpMM weighted, with new weights at each call"
+    return dataclasses.replace(case, row=row, name=f"new weights, width {width}", fanin=ours)
 
 
 def _cpu_products(work: Workload, x: Tensor, values: Tensor, reducer: str, entry: Callable[..., Entry]) -> Peers:

@@ -88,7 +88,18 @@ def summary(results: dict[str, Any]) -> str:
             *(mean([timing.speedup for timing in timings if timing.graph == graph]) for graph in graphs),
         ]
         lines.append(line(cells))
-    return "\n".join(lines)
+    return "\n".join([*lines, *_overheads(results)])
+
+
+def _overheads(results: dict[str, Any]) -> list[str]:
+    """On a small graph and narrow rows, a call's time is nearly all overhead."""
+    timings = [Timing(**case) for case in results["cases"] if case["edges"] < FROM_EDGES]
+    lines = [
+        line([t.graph, t.name, *(f"{1e3 * t.milliseconds[name]:.0f}" for name in (OURS, "DGL"))])
+        for t in timings
+        if t.name.endswith("width 1") and "DGL" in t.milliseconds
+    ]
+    return ["", heading(["Graph", "Call", "Fanin, µs", "DGL, µs"]), *lines] if lines else []
 
 
 def write(results: dict[str, Any], path: Path) -> None:
@@ -99,13 +110,16 @@ def write(results: dict[str, Any], path: Path) -> None:
         for case in results["cases"]
         for peer, why in case["left_out"].items()
     ]
-    tables = [summary(results), "", heading(CASE_HEADING), *cases, "", heading(ABSENT_HEADING), *absent, ""]
+    plans = [line([name, *(f"{x:,.0f}" for x in graph.values())]) for name, graph in results["graphs"].items()]
+    tables = [summary(results), "", heading(["Graph", "Nodes", "Edges", "Finding communities, ms"]), *plans]
+    tables += ["", heading(CASE_HEADING), *cases, "", heading(ABSENT_HEADING), *absent, ""]
     path.with_suffix(".md").write_text("\n".join(tables))
     try:
         from matplotlib.figure import Figure
     except ModuleNotFoundError:
         return
     rows = {row: timings for row, timings in _rows(results).items() if row in TARGETS}
+    rows = {row: [t for t in timings if t.edges >= FROM_EDGES] or timings for row, timings in rows.items()}
     figure = Figure((9, 1.5 + 0.4 * len(rows)), layout="constrained")
     axes = figure.subplots()
     graphs = list(dict.fromkeys(timing.graph for timings in rows.values() for timing in timings))

@@ -1,5 +1,7 @@
 """A varied set of small cases, for compute-sanitizer to watch. Each also checks its own results."""
 
+from collections.abc import Callable
+
 import torch
 
 from fanin import Client
@@ -9,10 +11,11 @@ from fanin_service.engine import Engine
 from tests import properties, test_structure
 
 
-def main() -> None:
-    def target(table: LaunchTable) -> CudaTarget:
-        return CudaTarget(torch.device("cuda", 0), table)
+def on_the_gpu(table: LaunchTable) -> CudaTarget:
+    return CudaTarget(torch.device("cuda", 0), table)
 
+
+def main(target: Callable[[LaunchTable], CudaTarget] = on_the_gpu) -> None:
     client = Client(Engine(target(LaunchTable())))
     cases = [*properties.CASES[1::5], *((properties.typed_products, seed) for seed in (1, 3, 7))]
     for check, seed in cases:

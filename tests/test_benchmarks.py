@@ -17,7 +17,7 @@ def test_every_row_of_the_table_is_checked_and_reported(tmp_path):
     subprocess.run([sys.executable, "-m", "benchmarks", *options, tmp_path / "figures.json"], check=True, cwd=ROOT)
 
     cases = json.loads((tmp_path / "figures.json").read_text())["cases"]
-    assert {case["row"] for case in cases} == set(report.TARGETS)
+    assert {case["row"] for case in cases} == {*report.TARGETS, "SpMM weighted, with new weights at each call"}
     assert all(row in (tmp_path / "figures.md").read_text() for row in report.TARGETS)
 
 
@@ -47,3 +47,11 @@ def test_a_step_that_fails_is_recorded_and_fails_the_command(tmp_path):
     assert {name: step["status"] for name, step in results.items()} == dict.fromkeys(
         gpu.SANITIZERS, "FileNotFoundError"
     )
+
+
+def test_a_step_that_outlasts_its_time_is_stopped_and_keeps_its_figures(tmp_path):
+    (figures := tmp_path / "figures.json").write_text('{"cases": []}')
+
+    result = gpu.run(["sleep", "600"], 0.1, figures)
+
+    assert (result["status"], result["figures"]) == ("TimeoutExpired", {"cases": []})

@@ -14,6 +14,8 @@ from fanin_kernels.target import Target
 
 
 class Recorder(Target):
+    """Its thresholds are 0, so that a tiny graph reaches the kernels of a large one."""
+
     name: str
     sources: set[str]
 
@@ -37,6 +39,7 @@ class CpuRecorder(Recorder, CpuTarget):
     def __init__(self, name: str) -> None:
         CpuTarget.__init__(self, INSTRUCTION_SETS[name])
         self.name, self.sources = name, set()
+        self.cluster_from_bytes = self.cluster_from_degree = self.abreast_from_edges = 0
 
     def compile(self, source: str) -> Path:
         return Path(self.build(source))
@@ -46,7 +49,6 @@ class CudaRecorder(Recorder, CudaTarget):
     def __init__(self, name: str) -> None:
         CudaTarget.__init__(self, torch.device("cpu"))
         self.name, self.sources = name, set()
-        # So that a tiny graph reaches the kernels that order a large one.
         self.cluster_from_bytes = self.cluster_from_degree = 0
 
     def compile(self, source: str) -> Path:
