@@ -101,3 +101,15 @@ def test_weights_that_keep_changing_are_not_copied(clients):
         ops.copy_e_sum(g, w)
 
     assert g.client.info()["bytes"] == before
+
+
+@pytest.mark.parametrize("width", [3, 41, 200])
+def test_a_plain_softmax_keeps_the_rules_of_a_fused_one(clients, width):
+    groups = [[1, 2, 3], [np.nan, 1, 2], [1, np.inf, 2], [-np.inf] * 3, [-np.inf, 5, 5], [3e38, -3e38, 0], [-3e38] * 3]
+    g = clients[1].create_graph((np.zeros(21, int), np.arange(21) % 7))
+    scores = fanin.value(np.float32(groups).T.reshape(21, 1).repeat(width, 1))
+    plain, fused = ops.edge_softmax(g, scores), ops.edge_softmax(g, scores + 0)
+
+    assert ["kIsPlainSoftmax = true" in each.explain("source") for each in (plain, fused)] == [True, False]
+    np.testing.assert_allclose(plain.numpy(), fused.numpy(), rtol=1e-6)
+    np.testing.assert_allclose(plain.numpy()[[0, 3, 4, 11], -1], [0.09003057, 0, 0, 0.5], rtol=1e-6)

@@ -93,6 +93,7 @@ class CpuTarget(Target):
             "kRolled": geometry.rolled,
             "kTabled": geometry.tabled,
             "kMergeFanIn": self.merge_fan_in,
+            "kMaxItemEdges": SCHEDULING.max_edges,
             "kPrefetchDistance": PREFETCH_DISTANCE,
             "kStreamFromBytes": STREAM_FROM_BYTES,
         }

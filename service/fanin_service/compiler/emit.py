@@ -10,7 +10,19 @@ from dataclasses import dataclass
 from fanin.ir import dtypes, postorder
 from fanin_kernels.target import Functor
 from fanin_service.compiler.layout import Layout
-from fanin_service.compiler.terms import C_TYPES, MULTIPLY, ONE, SOFTMAX, ZERO, Form, Level, Role, Term
+from fanin_service.compiler.terms import (
+    C_TYPES,
+    MULTIPLY,
+    ONE,
+    SOFTMAX,
+    ZERO,
+    Form,
+    Level,
+    Role,
+    Term,
+    function_code,
+    unrounded,
+)
 
 _EACH_VALUE = "FANIN_UNROLL for (int j = 0; j < tile.count(); ++j) {"
 _WALKED = (Level.EDGE, Level.AGAIN)
@@ -81,6 +93,7 @@ class _Stage:
             "kWalksEdges": walks_edges,
             "kReduces": bool(self.states),
             "kEmits": bool(self.emitted),
+            "kIsPlainSoftmax": self._is_plain_softmax(),
             "kReadsNeighbour": Role.NEIGHBOUR in roles,
             "kReadsEdgeId": Role.EDGE in roles or self.needs_edge_ids,
         }
@@ -115,6 +128,15 @@ class _Stage:
             *_method("void flush_emitted(Edge edge)", [sink.flush for sink in self.emitted if sink.flush]),
         ]
         return ["struct Stage {", *_indent(members), "};"]
+
+    def _is_plain_softmax(self) -> bool:
+        """Whether it only reads scores by edge, and writes their weights."""
+        if len(self.operands) != 2 or len(self.fetched) != 1 or [state.code for state in self.states] != [SOFTMAX]:
+            return False
+        (score, _, load), (weight, role, written) = self.operands
+        is_weight = role is Role.EDGE and unrounded(written).code == function_code("softmax_weight", 3)
+        reads_as_given = load.role is Role.EDGE and self.states[0].args[0] is load and load in unrounded(written).args
+        return is_weight and reads_as_given and (score.shape, score.dtype) == (weight.shape, weight.dtype)
 
     def _is_kept(self, term: Term) -> bool:
         too_long = self.layout.geometry.rolled and self.is_wide(term) and term.form is Form.CALL

@@ -4,6 +4,7 @@
 //       tasks as they come free. Tiles are the slower index, so one panel of the features stays cached.
 #pragma once
 
+#include "cpu/softmax.h"
 #include "cpu/tasks.h"
 #include "cpu/tile.h"
 
@@ -52,6 +53,13 @@ FANIN_INLINE void run_task(const Args& args, i64 task, i64 tasks) {
     const i64 end = bounds[chunk + 1] < count ? bounds[chunk + 1] : count;
     for (i64 index = bounds[chunk]; index < end; ++index) {
       stage.prefetch_row(tensor<Item>(args, kItemsAt)[index + kRowsAhead < end ? index + kRowsAhead : index].row);
+      // Not for rows of one number, which must have the bits that they have abreast.
+      if constexpr (Stage::kIsPlainSoftmax && kWidth > 1) {
+        if (const Item item = tensor<Item>(args, kItemsAt)[index]; item.cut < 0) {
+          plain_softmax(stage, walk, item);
+          continue;
+        }
+      }
       run_item(stage, walk, args, index);
     }
   } else {
