@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 
 from fanin_kernels import device_structure, extension, host_memory
-from fanin_kernels.target import NO_CHUNKS, Scheduling, Target
+from fanin_kernels.target import NO_CHUNKS, Scheduling, Target, ceil_div
 
 NOTHING = torch.empty(0, dtype=torch.int32, device="cpu")  # reaches a kernel as a null pointer
+# Below either, the lines that a sort writes to stay in the cache anyway.
+_TWO_PASSES_FROM_ROWS, _TWO_PASSES_FROM_EDGES = 2**12, 2**20
 
 
 @dataclass(eq=False)
@@ -61,14 +63,36 @@ def build_bytes(num_rows: int, num_edges: int, target: Target | None = None) -> 
     return 24 * num_rows + 12 * num_edges
 
 
+def kept_bytes(num_rows: int, num_edges: int, in_order: bool) -> int:
+    """What the result of `group_edges` adds to its arguments, but for the few bytes of its cut rows and chunks."""
+    return 20 * num_rows + (0 if in_order else 8 * num_edges)
+
+
 def group_edges(target: Target, rows: Tensor, others: Tensor, num_rows: int) -> Adjacency:
     """Sort edges by `rows`, keeping edge-id order within a row. Takes checked int32 ids on the target."""
     if target.builds_structure(max(num_rows, len(rows))):
         grouped = device_structure.group_edges(target, rows, others, num_rows)
     else:
         host_memory.require(build_bytes(num_rows, len(rows)), f"sorting edges into {num_rows:,} rows")
-        grouped = extension.ops().group_edges(rows.cpu(), others.cpu(), num_rows)
+        grouped = _group_on_host(rows.cpu(), others.cpu(), num_rows)
     return from_offsets(target, len(rows), *grouped)
+
+
+def _group_on_host(rows: Tensor, others: Tensor, num_rows: int) -> tuple[Tensor, Tensor, Tensor]:
+    offsets = host_memory.empty([num_rows + 1], torch.int32)
+    if in_order(rows):
+        extension.ops().group_edges(rows, others, offsets, NOTHING, NOTHING, NOTHING)
+        return offsets, others, NOTHING
+    neighbours, edge_ids = (host_memory.empty([len(ids)], torch.int32) for ids in (others, rows))
+    in_two_passes = num_rows >= _TWO_PASSES_FROM_ROWS and len(rows) >= _TWO_PASSES_FROM_EDGES
+    scratch = host_memory.empty([ceil_div(len(rows), 2)], torch.int32) if in_two_passes else NOTHING
+    extension.ops().group_edges(rows, others, offsets, neighbours, edge_ids, scratch)
+    return offsets, neighbours, edge_ids
+
+
+def in_order(ids: Tensor) -> bool:
+    """Whether int32 ids on the host never fall."""
+    return bool(extension.ops().ids_in_order(ids))
 
 
 def reschedule(target: Target, rows: Adjacency, scheduling: Scheduling) -> Adjacency:

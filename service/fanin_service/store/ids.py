@@ -7,10 +7,12 @@ from torch import Tensor
 from fanin import arrays
 from fanin.commands import MAX_COUNT, check_count
 from fanin.errors import InvalidArgument
-from fanin_kernels import host_memory
+from fanin_kernels import extension, host_memory
 from fanin_kernels.target import Target
 
 Ids = np.ndarray | Tensor
+
+_IN_ONE_PASS_FROM = 2**16  # ids. Fewer stay in the cache through NumPy's three passes.
 
 
 def readable(target: Target, ids: arrays.Array) -> Ids:
@@ -34,6 +36,11 @@ def checked_ids(ids: Ids, count: int, label: str, members: str) -> Tensor:
         if least >= 0 and most < count:
             return _as_int32(ids)
         ids = arrays.to_numpy(ids)  # the host words every refusal
+    elif len(ids) >= _IN_ONE_PASS_FROM and ids.dtype in (np.int32, np.int64) and ids.flags.c_contiguous:
+        check_count(len(ids), "the number of ids")
+        narrowed = host_memory.empty([len(ids)], torch.int32)
+        if extension.ops().narrow_ids(arrays.to_torch(ids), count, narrowed):
+            return narrowed
     if len(ids) and (ids.min() < 0 or int(ids.max()) >= count):
         position = int(((ids < 0) | (ids >= count)).argmax())
         valid = f"use ids from 0 to {count - 1}" if count else "no id is valid"

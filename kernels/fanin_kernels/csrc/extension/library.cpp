@@ -6,7 +6,10 @@
 #include "extension/pattern.h"
 
 STABLE_TORCH_LIBRARY(fanin, m) {
-  m.def("group_edges(Tensor rows, Tensor others, int num_rows) -> (Tensor, Tensor, Tensor)");
+  m.def("narrow_ids(Tensor ids, int count, Tensor(a!) out) -> bool");
+  m.def("ids_in_order(Tensor ids) -> bool");
+  m.def("group_edges(Tensor rows, Tensor others, Tensor(a!) offsets, Tensor(b!) neighbours, Tensor(c!) edge_ids, "
+        "Tensor(d!) scratch) -> ()");
   m.def("schedule_rows(Tensor offsets, int max_edges, int window, int chunk_cost) -> (Tensor, Tensor, Tensor)");
   m.def("count_product(Tensor a_offsets, Tensor a_columns, Tensor b_offsets, Tensor b_columns, int num_columns, "
         "int limit) -> Tensor");
@@ -23,6 +26,8 @@ STABLE_TORCH_LIBRARY(fanin, m) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(fanin, CompositeExplicitAutograd, m) {
+  m.impl("narrow_ids", TORCH_BOX(&fanin::narrow_ids));
+  m.impl("ids_in_order", TORCH_BOX(&fanin::ids_in_order));
   m.impl("group_edges", TORCH_BOX(&fanin::group_edges));
   m.impl("schedule_rows", TORCH_BOX(&fanin::schedule_rows));
   m.impl("count_product", TORCH_BOX(&fanin::count_product));

@@ -16,6 +16,12 @@ namespace fanin {
 using torch::headeronly::ScalarType;
 using torch::stable::Tensor;
 
+// Every host has vectors of this size, and the extension is built for no particular one. They may lie at any id.
+typedef i32 FourIds __attribute__((vector_size(16), aligned(4), may_alias));
+
+inline FourIds& four_at(i32* ids) { return *reinterpret_cast<FourIds*>(ids); }
+inline const FourIds& four_at(const i32* ids) { return *reinterpret_cast<const FourIds*>(ids); }
+
 inline i32* int32_data(const Tensor& tensor, const char* name) {
   STD_TORCH_CHECK(tensor.is_cpu() && tensor.is_contiguous() && tensor.scalar_type() == ScalarType::Int,
                   name, " must be a contiguous int32 tensor on the CPU");
