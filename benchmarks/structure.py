@@ -29,7 +29,7 @@ def _expanded(offsets: Any) -> Tensor:
 
 
 def _building(work: Workload) -> Case:
-    """Fanin also checks the ids, and builds CSR and both schedules, since it has no call that does less."""
+    """Fanin also checks and copies the ids, and schedules the rows. On a GPU it builds CSR too."""
     ends, count, x = (work.src32, work.dst32), work.num_nodes, work.random(work.num_nodes).double()
 
     def entry(call: Callable[[], Any]) -> Entry:

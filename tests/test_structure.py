@@ -3,6 +3,7 @@
 import functools
 import gc
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -62,10 +63,91 @@ def test_a_device_finds_the_hosts_product(gpu, at_once, monkeypatch):
         a, b = (adjacency.group_edges(target, *map(target.put, pair), 60) for pair in (ends[:2], ends[2:]))
         told = []
         found = sparse.product_pattern(target, (a.offsets, a.neighbours), (b.offsets, b.neighbours), 60, told.append)
-        assert sum(told) == len(found[0]) * sparse.BYTES_PER_ENTRY
+        assert sum(told) == len(found[1]) * sparse.BYTES_PER_ENTRY
         return [part.tolist() for part in found]
 
     assert pattern(gpu(ON_DEVICE)) == pattern(gpu(ON_HOST))
+
+
+@pytest.fixture(params=[1, 2])
+def on_threads(request):
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(request.param)
+
+
+@pytest.mark.usefixtures("on_threads")
+@pytest.mark.parametrize(("rows", "skew"), [(1, 1), (700, 4), (70_001, 1), (70_001, 9), (13_000_000, 2)])
+@pytest.mark.parametrize("falls_at", [None, 2**16, 1_100_002, "random"])
+def test_the_host_sorts_stably_and_sees_a_single_fall(rows, skew, falls_at):
+    ids = torch.tensor(rows * np.random.default_rng(0).random(1_100_003) ** skew, dtype=torch.int32)
+    others = torch.arange(1_100_003, 0, -1, dtype=torch.int32)
+    if falls_at != "random":
+        ids = ids.sort().values
+        if falls_at:
+            ids[falls_at - 1 : falls_at + 1] = torch.tensor([rows - 1, 0])
+    order = ids.argsort(stable=True)
+
+    found = adjacency.group_edges(CpuTarget(), ids, others, rows)
+
+    assert_array_equal(found.offsets.diff(), ids.bincount(minlength=rows))
+    assert_array_equal(found.neighbours, others[order])
+    assert_array_equal(found.edge_ids, order if rows > 1 and falls_at else [])
+
+
+@pytest.mark.parametrize(("dtype", "bad"), [(np.int32, -(2**31)), (np.int32, 9), (np.int64, -1), (np.int64, 2**32)])
+@pytest.mark.parametrize("position", [0, 2**16 + 2, 200_002])
+def test_one_bad_id_among_many_is_named(dtype, bad, position):
+    good = np.arange(200_003, dtype=dtype) % 9
+    ids = good.copy()
+    ids[position] = bad
+
+    assert_array_equal(fanin.connect(device="cpu").create_graph((good, good), num_nodes=9).edges()[0], good)
+    with pytest.raises(fanin.InvalidArgument, match=rf"'dst'\[{position}\] is {bad}, but there are 9 nodes"):
+        fanin.connect(device="cpu").create_graph((good, ids), num_nodes=9)
+
+
+@pytest.mark.usefixtures("on_threads")
+@pytest.mark.parametrize("columns", [64, 5000, 200_000, 5_000_000])
+def test_a_products_rows_are_sorted_whatever_their_length(columns):
+    random, client = np.random.default_rng(0), fanin.connect(device="cpu")
+    a, b = (
+        (skewed(random, 400, 3000), skewed(random, 50, 3000)),
+        (skewed(random, 50, 600), skewed(random, columns, 600)),
+    )
+    b = 49 - b[0], columns - 1 - b[1]
+    w, v = random.integers(-9, 9, 3000).astype(float), random.integers(-9, 9, 600).astype(float)
+    e, f = np.nonzero(a[1].numpy()[:, None] == b[0].numpy())
+    keys, entry = np.unique(a[0].long().numpy()[e] * columns + b[1].numpy()[f], return_inverse=True)
+
+    left, right = (
+        client.create_graph({("u", "e", "v"): ends}, num_nodes={"u": m, "v": n})
+        for ends, m, n in ((a, 400, 50), (b, 50, columns))
+    )
+    c, weights = ops.csrmm(left, w, right, v)
+
+    assert_array_equal([*c.edges(), weights], [*np.divmod(keys, columns), np.bincount(entry, w[e] * v[f])])
+
+
+@pytest.mark.parametrize(("limit", "sorts"), [(None, [1, 1, 2, 2, 3]), ("1GB", [2, 2, 2, 3, 3])])
+def test_a_side_waits_until_it_is_needed_unless_memory_is_limited(limit, sorts, monkeypatch):
+    random, client = np.random.default_rng(0), Client(engine := Engine(CpuTarget(), memory_limit=limit))
+    edges, x = (skewed(random, 900, 5000), skewed(random, 900, 5000)), torch.ones(900, requires_grad=True)
+    monkeypatch.setattr(adjacency, "group_edges", sort := mock.Mock(wraps=adjacency.group_edges))
+    seen = []
+
+    def step(result):
+        seen.append(sort.call_count)
+        return result
+
+    g = step(client.create_graph(edges, num_nodes=900))
+    step(ops.copy_u_sum(g, x)).sum().backward()
+    step(None)
+    c, weights = step(ops.csrmm(g, torch.ones(5000), g, torch.ones(5000)))
+    step(ops.copy_e_sum(c, weights))
+
+    assert seen == sorts
+    for graph in (g, c):  # what waits is counted from the start
+        assert graph.info()["bytes"] == pytest.approx(engine.catalog.find(graph.ref).graph.nbytes, rel=0.02)
 
 
 @pytest.mark.parametrize(("check", "seed"), [(check, seed) for check in properties.SEEDS for seed in (1, 2, 3)])

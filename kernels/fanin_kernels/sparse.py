@@ -50,7 +50,7 @@ def product_pattern(
     num_columns: int,
     reserve: Callable[[int], None] = lambda nbytes: None,
 ) -> tuple[Tensor, Tensor]:
-    """The rows and columns of the entries of `a @ b`, in order, from their CSR offsets and columns. All are int32.
+    """The CSR offsets and columns of `a @ b`, each row in order, from those of `a` and `b`. All are int32.
 
     Args:
         reserve: Told of more bytes that the result needs, before they are taken. It may raise.
@@ -72,16 +72,16 @@ def product_pattern(
             reserve(len(part[0]) * BYTES_PER_ENTRY)
             parts.append(part)
         rows, columns = (torch.cat(ends) for ends in zip(*parts, strict=True))
-        return rows, columns
+        return torch.searchsorted(rows, device_structure.steps(target, len(a[0])), out_int32=True), columns
 
     on_host = [x.cpu() for x in (*a, *b)]
     lengths = extension.ops().count_product(*on_host, num_columns, limit)
     offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
     check(total := int(offsets[-1]))
     reserve(total * BYTES_PER_ENTRY)
-    columns = host_memory.empty([total], torch.int32)
-    extension.ops().fill_product(*on_host, num_columns, offsets.int(), columns)
-    return torch.repeat_interleave(lengths, output_size=total), columns
+    offsets, columns = offsets.int(), host_memory.empty([total], torch.int32)
+    extension.ops().fill_product(*on_host, num_columns, offsets, columns)
+    return offsets, columns
 
 
 @functools.cache
@@ -107,8 +107,9 @@ def sample(target: Target, a: Matrix, b: Matrix | None, out: Matrix) -> None:
             for part in _arrays(matrix.edges.adjacency(side) if matrix and side else None)
         ]
         tasks, cells = min(torch.get_num_threads(), ceil_div(entries, _CPU_ENTRIES_PER_TASK)), max(columns, a.shape[1])
-        scratch = target.empty([tasks, cells, 2], a.values.dtype).zero_()
-        target.launch(kernel, [*reads, *values], [scratch, out.values], [rows, cells], (), (tasks,))
+        scratch = target.empty([tasks, 2, cells], a.values.dtype).zero_()
+        run = min(max(rows // (tasks * 256), 8), 512)  # short runs balance the load, and long ones prefetch better
+        target.launch(kernel, [*reads, *values], [scratch, out.values], [rows, cells, run], (), (tasks,))
     else:
         reads = [part for m in (a, b) for part in _arrays(m.edges.sorted_adjacency(m.rows) if m else None)]
         reads += [out.edges.endpoints(out.rows), out.edges.endpoints(out.columns)]

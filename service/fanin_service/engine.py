@@ -12,6 +12,7 @@ from fanin.commands import Command, Document, GraphRef, is_named
 from fanin.errors import FaninError, InvalidArgument, PermissionDenied, Unavailable
 from fanin.version import __version__
 from fanin_kernels import cache
+from fanin_kernels.cpu import CpuTarget
 from fanin_kernels.devices import select_target
 from fanin_kernels.errors import KernelUnavailable
 from fanin_kernels.target import Target
@@ -69,6 +70,8 @@ class Engine:
         self._run: Callable[[Lease, commands.Run], Document] = runner
         self.programs, self._on_host = Programs(runner, self._leased), runner.on_host
         self._build = scheduler.build if scheduler else _build_here
+        # A late sort would hold up a service's compute thread, escape a limit, or break a CUDA graph's capture.
+        self._defers_sorts = not scheduler and not limit and isinstance(target, CpuTarget)
         self._shared_lease = None if limit else Lease(self.catalog, self._build)  # it has nothing to hold
         self.moves, self.cluster = Moves(self.catalog, self._build, self._on_workers), None
         if devices or address:
@@ -180,7 +183,8 @@ class Engine:
         if command.name is not None and not command.replace:
             self.catalog.check_free(command.name)
         lease.reserve(size := footprint.of_upload(self.target, command) if lease.is_limited else 0)
-        return lease.add(self._build(lambda: build_graph(self.target, command), size), command.replace)
+        graph = self._build(lambda: build_graph(self.target, command, self._defers_sorts), size)
+        return lease.add(graph, command.replace)
 
     def _derive(self, lease: Lease, command: commands.DeriveGraph) -> Document:
         if command.name is not None:
@@ -191,7 +195,8 @@ class Engine:
         if lease.is_limited and not any(graph.placement for graph in graphs):
             lease.reserve(footprint.of_derivation(self.target, command, graphs))
         cost = sum(graph.description["bytes"] for graph in graphs)
-        return lease.add(self._build(lambda: derive(self.target, command, graphs, lease.reserve), cost), replace=False)
+        result = self._build(lambda: derive(self.target, command, graphs, lease.reserve, self._defers_sorts), cost)
+        return lease.add(result, replace=False)
 
     def _find_edges(self, lease: Lease, command: commands.FindEdges) -> Document:
         return search.find_edges(lease.get(command.graph).edges(command.etype), command, self._on_host(lease))

@@ -23,9 +23,18 @@ Reserve = Callable[[int], None]
 
 
 def derive(
-    target: Target, command: DeriveGraph, graphs: Sequence[StoredGraph], reserve: Reserve = lambda nbytes: None
+    target: Target,
+    command: DeriveGraph,
+    graphs: Sequence[StoredGraph],
+    reserve: Reserve = lambda nbytes: None,
+    defer: bool = False,
 ) -> StoredGraph:
-    """`reserve` is told the bytes of a product or a sum as they are counted, in one or more parts. It may raise."""
+    """The graph that `command` makes of `graphs`.
+
+    Args:
+        reserve: Told the bytes of a product or a sum as they are counted, in one or more parts. It may raise.
+        defer: Leaves one side of a new relation to be sorted when it is first needed.
+    """
     require_choice("'operation'", command.operation, _OPERATIONS)
     operation, count = _OPERATIONS[command.operation]
     if not graphs or count not in (None, len(graphs)):
@@ -39,6 +48,13 @@ def derive(
         dataclasses.replace(part, fields={k: f for k, f in part.fields.items() if command.keeps(*k)}) for part in parts
     ]
     result = operation(target, command, reserve, *parts)
+    if command.operation in (
+        "batch",
+        "product",
+        "sum",
+    ):  # the others share relations, which are as their graph left them
+        for etype in result.relations:
+            result.relation(etype).for_storing(defer)
     name, graph_id = new_identity(command.name)
     return dataclasses.replace(
         result,
@@ -75,7 +91,8 @@ def _reverse(target: Target, command: DeriveGraph, reserve: Reserve, graph: Stor
 
     return dataclasses.replace(
         graph,
-        relations={etype[::-1]: graph.relation(etype).reversed() for etype in graph.relations},
+        # Both graphs would otherwise sort, and keep, a side that was still waiting.
+        relations={etype[::-1]: graph.relation(etype).with_both_sides().reversed() for etype in graph.relations},
         fields={(turned(frame), name): field for (frame, name), field in graph.fields.items()},
         batch_sizes={turned(frame): sizes for frame, sizes in graph.batch_sizes.items()},
     )
@@ -114,7 +131,7 @@ def _batch(target: Target, command: DeriveGraph, reserve: Reserve, *graphs: Stor
         ends = {"src": etype[0], "dst": etype[2]}
         shifts = [{side: start[ntype] for side, ntype in ends.items()} for start in starts]
         parts = [(graph.relation(etype), shift) for graph, shift in zip(graphs, shifts, strict=True)]
-        return Relation.joined({side: num_nodes[ntype] for side, ntype in ends.items()}, parts).with_both_sides()
+        return Relation.joined({side: num_nodes[ntype] for side, ntype in ends.items()}, parts)
 
     def field(key: tuple[Frame, str]) -> Field:
         parts = [graph.fields[key].tensor for graph in graphs]
@@ -178,9 +195,9 @@ def _csr(relation: Relation) -> tuple[Tensor, Tensor]:
 def _matrix(
     target: Target, like: StoredGraph, counts: Mapping[str, int], pattern: tuple[Tensor, Tensor], one_type: bool
 ) -> StoredGraph:
-    (rows, columns), etype = pattern, HOMOGENEOUS if one_type else BIPARTITE
+    (offsets, columns), etype = pattern, HOMOGENEOUS if one_type else BIPARTITE
     commands.check_count(len(columns), "the number of edges")
-    relation = Relation.from_endpoints(target, counts, {"src": rows, "dst": columns}).with_both_sides()
+    relation = Relation.from_csr(target, counts, offsets, columns)
     num_nodes = {etype[0]: counts["src"], etype[2]: counts["dst"]}
     return StoredGraph(like.name, like.id, like.device, like.id_dtype, num_nodes, {etype: relation})
 

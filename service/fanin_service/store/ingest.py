@@ -31,7 +31,8 @@ class _End(NamedTuple):
     compressed: bool  # offsets by node, rather than a node per edge
 
 
-def build_graph(target: Target, command: CreateGraph) -> StoredGraph:
+def build_graph(target: Target, command: CreateGraph, defer: bool = False) -> StoredGraph:
+    """With `defer`, the edges are sorted by source only when that is first needed."""
     uploads.check(command)
     ends = {etype: _ends(target, etype, command.relations[etype]) for etype in sorted(command.relations)}
     counts = dict(command.num_nodes)
@@ -45,7 +46,7 @@ def build_graph(target: Target, command: CreateGraph) -> StoredGraph:
     sizes = [(counts[e.ntype], len(command.relations[etype].arrays[1])) for etype in ends for e in ends[etype].values()]
     on_host = [size for size in sizes if target.runs_kernels and not target.builds_structure(max(size))]
     host_memory.require(sum(adjacency.build_bytes(*size) for size in on_host), "storing the graph")
-    relations = {etype: _build_relation(target, sides, counts) for etype, sides in ends.items()}
+    relations = {etype: _build_relation(target, sides, counts).for_storing(defer) for etype, sides in ends.items()}
     given: list[tuple[Frame, Mapping[str, arrays.Array]]] = [*command.ndata.items()]
     given += [(etype, edges.data) for etype, edges in command.relations.items()]
     fields = {
@@ -100,7 +101,7 @@ def _build_relation(target: Target, ends: Mapping[str, _End], counts: Mapping[st
         return torch.repeat_interleave(offsets.diff(), output_size=num_edges)
 
     sizes = {side: counts[ends[side].ntype] for side in SIDES}
-    return Relation.from_endpoints(target, sizes, {side: endpoints(side) for side in SIDES}).with_both_sides()
+    return Relation.from_endpoints(target, sizes, {side: endpoints(side) for side in SIDES})
 
 
 def _field(target: Target, name: str, data: arrays.Array, count: int, frame: Frame) -> Field:

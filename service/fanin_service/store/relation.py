@@ -29,6 +29,8 @@ class Relation:
         self._endpoints: dict[str, Tensor] = {}
         self._adjacencies: dict[str, Adjacency] = {}
         self._sorted: dict[str, Adjacency] = {}
+        self._in_order: dict[str, bool] = {}
+        self._defers = False
         self._uncached_walks = 0
 
     @classmethod
@@ -43,6 +45,16 @@ class Relation:
         """Consecutive runs of edges, from checked int32 offsets on the host or the device."""
         relation = cls(target, {"dst": len(offsets) - 1}, num_edges)
         relation._adjacencies["dst"] = adjacency.from_offsets(target, num_edges, offsets)
+        return relation
+
+    @classmethod
+    def from_csr(cls, target: Target, counts: Mapping[str, int], offsets: Tensor, columns: Tensor) -> "Relation":
+        """Edges in order of source, from checked int32 offsets and destinations on the host or the device."""
+        relation, rows = (
+            cls(target, counts, len(columns)),
+            adjacency.from_offsets(target, len(columns), offsets, columns),
+        )
+        relation._adjacencies["src"], relation._endpoints["dst"] = rows, rows.neighbours
         return relation
 
     @classmethod
@@ -66,25 +78,41 @@ class Relation:
             self.adjacency(side)
         return self
 
+    def for_storing(self, defer: bool) -> "Relation":
+        """With both sides, or to `defer` on the CPU, with one: CSC, unless it was made from CSR."""
+        if not defer:
+            return self.with_both_sides()
+        if not self._adjacencies:
+            self.adjacency("dst")
+        self._defers = True
+        return self
+
     @property
     def nbytes(self) -> int:
-        """All that it holds now. That grows as programs ask for other orders of its rows and edges."""
+        """All that it holds now, and any side that waits. That grows as programs ask for other orders."""
         sides = [*self._adjacencies.copy().values(), *self._sorted.copy().values()]
-        tensors = [*self._endpoints.values(), *(tensor for rows in sides for tensor in rows.held())]
-        return sum({tensor.data_ptr(): tensor.nbytes for tensor in tensors}.values())
+        tensors = [*self._endpoints.copy().values(), *(tensor for rows in sides for tensor in rows.held())]
+        waiting = sum(map(self._bytes_to_come, self.counts)) if self._defers else 0
+        return sum({tensor.data_ptr(): tensor.nbytes for tensor in tensors}.values()) + waiting
+
+    def _bytes_to_come(self, side: str) -> int:
+        if side in self._adjacencies:
+            return 0 if side in self._endpoints else torch.int32.itemsize * self.num_edges
+        return adjacency.kept_bytes(self.counts[side], self.num_edges, self.is_sorted(side))
 
     def endpoints(self, side: str) -> Tensor:
-        if side not in self._endpoints:
-            return torch.repeat_interleave(self.degrees(side), output_size=self.num_edges)
-        return self._endpoints[side]
+        if side in self._endpoints:
+            return self._endpoints[side]
+        ids = torch.repeat_interleave(self.degrees(side), output_size=self.num_edges)
+        # A graph's are kept, as an uploaded one's are. Segments seldom need theirs twice.
+        return self._endpoints.setdefault(side, ids) if len(self.counts) == 2 else ids
 
     def adjacency(self, side: str) -> Adjacency:
         """CSC for "dst", CSR for "src"."""
         if side not in self._adjacencies:
-            others = self._endpoints.get(other_side(side), NOTHING)
-            self._adjacencies[side] = adjacency.group_edges(
-                self.target, self._endpoints[side], others, self.counts[side]
-            )
+            others = self.endpoints(other_side(side)) if other_side(side) in self.counts else NOTHING
+            rows = adjacency.group_edges(self.target, self._endpoints[side], others, self.counts[side])
+            self._adjacencies.setdefault(side, rows)  # another thread may have been first
         return self._adjacencies[side]
 
     def walk(self, side: str, neighbour_bytes: int, edge_bytes: int) -> Adjacency:
@@ -130,7 +158,11 @@ class Relation:
         return self.adjacency(side).edge_ids
 
     def is_sorted(self, side: str) -> bool:
-        return not self.adjacency(side).edge_ids.numel()
+        if side in self._adjacencies or not self._defers:
+            return not self.adjacency(side).edge_ids.numel()
+        if side not in self._in_order:
+            self._in_order[side] = adjacency.in_order(self._endpoints[side])
+        return self._in_order[side]
 
     def degrees(self, side: str) -> Tensor:
         return self.adjacency(side).offsets.diff()
