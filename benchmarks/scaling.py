@@ -1,0 +1,74 @@
+"""How time and memory grow from one graph to another of its shape with ten times the nodes and edges, on the CPU.
+
+python -m benchmarks.scaling
+"""
+
+import argparse
+import statistics
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+import fanin
+from benchmarks import graphs
+from benchmarks.attention import HEADS, gat
+from benchmarks.harness import milliseconds
+from benchmarks.memory import peak_megabytes
+from fanin import ops
+
+GROWTH, MOST_TIME, MOST_MEMORY = 10, 15, 11
+WIDTH = 64
+WARM_CALLS = 3  # by then the rows are in their final order
+CPU = torch.device("cpu")
+
+
+class Cost(NamedTuple):
+    milliseconds: float
+    megabytes: float  # the graph, the inputs, and the most that a call adds to them
+
+
+def costs(shape: str, scale: float, rounds: int) -> dict[str, Cost]:
+    _, src, dst, num_nodes = graphs.load(shape, CPU, scale)
+    ends, client = (src.int(), dst.int()), fanin.connect(device="cpu")
+    del src, dst
+
+    def build() -> fanin.Graph:
+        return client.create_graph(ends, num_nodes=num_nodes)
+
+    def cost(call: Callable[[], object], held: int, *inputs: Tensor) -> Cost:
+        for _ in range(WARM_CALLS):
+            call()
+        time = statistics.median(milliseconds(call, CPU) for _ in range(rounds))
+        return Cost(time, (held + sum(x.nbytes for x in inputs)) / 1e6 + peak_megabytes(call, CPU))
+
+    found = {"building": cost(build, 0, *ends)}
+    g, x, scores = build(), torch.randn(num_nodes, WIDTH), torch.randn(len(ends[0]), 1)
+    h, (left, right) = x.view(num_nodes, HEADS, -1), torch.randn(2, num_nodes, HEADS, 1)
+    held = g.info()["bytes"]
+    found["sum"] = cost(lambda: ops.copy_u_sum(g, x), held, x)
+    found["max"] = cost(lambda: ops.copy_u_max(g, x), held, x)
+    found["dot"] = cost(lambda: ops.u_dot_v(g, x, x), held, x)
+    found["softmax"] = cost(lambda: ops.edge_softmax(g, scores), held, scores)
+    found["GAT forward"] = cost(lambda: gat(g, left=left, right=right, h=h), held, left, right, h)
+    print(f"{num_nodes:,} nodes, {len(scores):,} edges: graph {held / 1e6:.0f} MB, features {x.nbytes / 1e6:.0f} MB")
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--shape", choices=graphs.GENERATED, default="arxiv")
+    parser.add_argument("--scale", type=float, default=2, help="of the smaller graph; it should exceed the cache")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    small, large = (costs(options.shape, options.scale * times, options.rounds) for times in (1, GROWTH))
+
+    print(f"\n| Work | ms | Ratio (at most {MOST_TIME}) | Peak MB | Ratio (at most {MOST_MEMORY}) |\n{'|---' * 5}|")
+    for name in small:
+        cells = (f"{a:,.1f}, {b:,.1f} | {b / a:.1f}" for a, b in zip(small[name], large[name], strict=True))
+        print(f"| {name} | {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    main()
