@@ -2,6 +2,8 @@
 
 import functools
 import math
+import os
+import resource
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -19,6 +21,7 @@ OURS = "Fanin"
 TOLERANCE = {"float32": 2e-4, "bfloat16": 2e-2}  # of the largest expected value
 OUTRUN = 2  # a peer that takes this many times the best peer's time is timed only once
 FAR_OUTRUN, SLOW_MS = 5, 100  # and for a slow one whose first call takes this many times, that call is the once
+SETTLING_CALLS, FEW_FAULTS = 6, 256
 BURST_MS, MAX_BURST = 1.0, 50
 CASE_MS, LEAST_ROUNDS = {"cuda": 150, "cpu": 600}, 3  # slow cases get fewer rounds
 FLUSH_BYTES = 2**28
@@ -93,7 +96,9 @@ def measure(case: Case, device: torch.device, rounds: int) -> Timing:
 
     def admit(name: str, entry: Entry) -> None:
         results: list[Any] = []
+        in_kernel = os.times().system
         timing.first_call_ms[name] = milliseconds(lambda: results.append(entry.call()), device)
+        without_faults = timing.first_call_ms[name] - 1e3 * (os.times().system - in_kernel)
         if name == OURS:  # by now its rows are in their final order
             entry.call(), entry.call()
             results[0] = entry.call()
@@ -101,10 +106,10 @@ def measure(case: Case, device: torch.device, rounds: int) -> Timing:
         if not error <= TOLERANCE[case.dtype] * case.tolerance:
             raise Unfit(f"wrong, by {error:.2g} of the largest value")
         best_peer = min((ms for peer, ms in timing.milliseconds.items() if peer != OURS), default=math.inf)
-        if device.type == "cpu" and timing.first_call_ms[name] > max(SLOW_MS, FAR_OUTRUN * best_peer):
+        if device.type == "cpu" and without_faults > max(SLOW_MS, FAR_OUTRUN * best_peer):
             timing.milliseconds[name] = timing.first_call_ms[name]
             return
-        timing.milliseconds[name] = milliseconds(entry.call, device)
+        timing.milliseconds[name] = settled_ms(entry.call, device)
         if timing.milliseconds[name] < BURST_MS:
             timing.milliseconds[name] = milliseconds(entry.call, device, 5)
         calls[name] = entry.call
@@ -155,6 +160,17 @@ def milliseconds(call: Callable[[], Any], device: torch.device, burst: int = 1) 
     if device.type == "cuda":
         torch.cuda.synchronize(device)
     return (time.perf_counter() - start) * 1e3 / burst
+
+
+def settled_ms(call: Callable[[], Any], device: torch.device) -> float:
+    """The heap can take a few calls to stop growing, and a peer must not be outrun for its page faults meanwhile."""
+    best = math.inf
+    for _ in range(SETTLING_CALLS):
+        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        best = min(best, milliseconds(call, device))
+        if device.type != "cpu" or resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < FEW_FAULTS:
+            break
+    return best
 
 
 def cold_ms(call: Callable[[], Any], device: torch.device) -> float:

@@ -20,7 +20,7 @@ from fanin import ops
 
 GROWTH, MOST_TIME, MOST_MEMORY = 10, 15, 11
 WIDTH = 64
-WARM_CALLS = 3  # by then the rows are in their final order
+WARM_CALLS, SETTLING_CALLS = 2, 8  # by then the rows are in their final order
 CPU = torch.device("cpu")
 
 
@@ -46,7 +46,9 @@ def costs(shape: str, scale: float, rounds: int) -> dict[str, Cost]:
     found = {"building": cost(build, 0, *ends)}
     g, x, scores = build(), torch.randn(num_nodes, WIDTH), torch.randn(len(ends[0]), 1)
     h, (left, right) = x.view(num_nodes, HEADS, -1), torch.randn(2, num_nodes, HEADS, 1)
-    held = g.info()["bytes"]
+    for _ in range(SETTLING_CALLS):
+        ops.copy_u_sum(g, x)
+    held = client.info()["bytes"]
     found["sum"] = cost(lambda: ops.copy_u_sum(g, x), held, x)
     found["max"] = cost(lambda: ops.copy_u_max(g, x), held, x)
     found["dot"] = cost(lambda: ops.u_dot_v(g, x, x), held, x)

@@ -15,6 +15,7 @@ from tests import samples
 def as_if_large(instruction_set=None):
     target = CpuTarget(instruction_set)
     target.abreast_from_edges = target.copies_from_edges = target.leans_firmly_from_edges = 0
+    target.abreast_after_walks = 0
     return Client(Engine(target))
 
 
@@ -108,8 +109,23 @@ def test_a_plain_softmax_keeps_the_rules_of_a_fused_one(clients, width):
     groups = [[1, 2, 3], [np.nan, 1, 2], [1, np.inf, 2], [-np.inf] * 3, [-np.inf, 5, 5], [3e38, -3e38, 0], [-3e38] * 3]
     g = clients[1].create_graph((np.zeros(21, int), np.arange(21) % 7))
     scores = np.float32(groups).T.reshape(21, 1).repeat(width, 1)
-    plain, fused = ops.edge_softmax(g, fanin.value(scores)), ops.edge_softmax(g, fanin.value(scores / 2) * 2)
+    g.edata.update(whole=scores, half=scores / 2)
+    plain, fused = ops.edge_softmax(g, g.edata["whole"]), ops.edge_softmax(g, g.edata["half"] * 2)
 
     assert ["kIsPlainSoftmax = true" in each.explain("source") for each in (plain, fused)] == [True, False]
     np.testing.assert_allclose(plain.numpy(), fused.numpy(), rtol=1e-6)
     np.testing.assert_allclose(plain.numpy()[[0, 3, 4, 11], -1], [0.09003057, 0, 0, 0.5], rtol=1e-6)
+
+
+def test_a_graph_that_is_walked_only_a_few_times_gets_no_further_orders():
+    target = CpuTarget()
+    target.abreast_from_edges = target.cluster_from_bytes = 0
+    client, random = Client(Engine(target)), np.random.default_rng(0)
+    client.create_graph(tuple(random.integers(300, size=(2, 1000))), num_nodes=300, name="sparse")
+    sizes = [client.info()["bytes"]]
+
+    for width in [1] * 3 + [8] * 8:
+        ops.copy_u_sum(client.graph("sparse"), np.ones((300, width)))
+        sizes.append(client.info()["bytes"])
+
+    assert np.flatnonzero(np.diff(sizes)).tolist() == [2, 10]

@@ -36,6 +36,7 @@ class Adjacency:
     rescheduled: dict[Scheduling, "Adjacency"] = field(default_factory=dict, init=False)
     clustered: "Adjacency | None" = field(default=None, init=False)  # the same items, by community
     launches: dict[Any, Any] = field(default_factory=dict, init=False)  # by kernel
+    walks: int = field(default=0, init=False)
     edge_copies: EdgeCopies = field(default_factory=EdgeCopies, init=False)
 
     @cached_property

@@ -14,6 +14,7 @@ from fanin_kernels.target import Functor, Target, Tiling, Work, ceil_div
 
 _ACCUMULATE, _MERGE, _EMIT = range(3)
 _REMEMBERED_KERNELS = 256  # by one adjacency
+_LONG_ROWS = 8  # edges, on average
 _NO_ADJACENCY = [NOTHING] * 5
 _CHUNK_NUMBERS = 2**15  # of a stage with no edges
 
@@ -67,7 +68,14 @@ class StageKernel:
         in_walk_order: bool = False,
     ) -> None:
         """With `in_walk_order`, that is the order of the edge operands, and the functor needs no edge ids."""
-        kernel, schedule, partial_bytes, launches = adjacency.launches.get(self) or self._prepare(adjacency)
+        # Sorting the rows by length costs more than one walk saves, and an index may come only once.
+        abreast = self.goes_abreast(adjacency.num_edges) and adjacency.walks >= self._target.abreast_after_walks
+        if abreast and self._functor.by_edge and adjacency.edge_ids.numel() and not in_walk_order:
+            # Lanes that wait on scattered edge data pay only where a softmax gives them work.
+            abreast = self._emits and adjacency.num_edges >= _LONG_ROWS * adjacency.num_rows
+        key = self, abreast
+        adjacency.walks += 1
+        kernel, schedule, partial_bytes, launches = adjacency.launches.get(key) or self._prepare(adjacency, abreast)
         partials = self._target.empty([partial_bytes], torch.uint8) if partial_bytes else NOTHING
         edge_ids = NOTHING if in_walk_order else adjacency.edge_ids
         tensors = [*schedule, adjacency.neighbours, edge_ids, self._offsets, partials, *reads]
@@ -77,9 +85,9 @@ class StageKernel:
     def goes_abreast(self, num_edges: int) -> bool:
         return self._abreast is not None and num_edges >= self._target.abreast_from_edges
 
-    def _prepare(self, rows: Adjacency) -> _Prepared:
+    def _prepare(self, rows: Adjacency, abreast: bool) -> _Prepared:
         target, tiling, kernel = self._target, self._tiling, self._kernel
-        if self._abreast and self.goes_abreast(rows.num_edges):
+        if self._abreast and abreast:
             with contextlib.suppress(KernelUnavailable):  # the usual kernel gives the same result
                 kernel, tiling = target.kernel(stage_source(target, self._functor, self._abreast)), self._abreast
         adjacency = reschedule(target, rows, tiling.scheduling) if tiling.scheduling else rows
@@ -104,5 +112,5 @@ class StageKernel:
                 launches.append(launch(_EMIT, 0, *cut, lanes))
         if len(rows.launches) >= _REMEMBERED_KERNELS:
             rows.launches.clear()
-        prepared = rows.launches[self] = _Prepared(kernel, adjacency.tensors[:3], partial_bytes, launches)
+        prepared = rows.launches[self, abreast] = _Prepared(kernel, adjacency.tensors[:3], partial_bytes, launches)
         return prepared

@@ -36,6 +36,7 @@ class Functor:
     wide_state: int  # Values that the reductions hold
     narrow_state: int
     walks_edges: bool
+    by_edge: bool  # reads or writes a row of each edge
     needs_edge_ids: bool  # for more than reading its operands
     emits_after_reducing: bool
 
@@ -72,7 +73,9 @@ class Target(ABC):
     # Rows are visited by community from this many bytes of scattered reads, if their mean degree is this high.
     cluster_from_bytes: int
     cluster_from_degree: int
+    cluster_late_below_degree = 0  # where rows are shorter, finding communities costs many walks
     abreast_from_edges: float = math.inf
+    abreast_after_walks = 2
     leans_firmly_from_edges: float = math.inf  # see Leaning in the fuser
     copies_from_edges: float = math.inf  # see edge_copies.py
 

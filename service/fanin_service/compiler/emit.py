@@ -52,6 +52,7 @@ def emit(layout: Layout, double: bool, walks_edges: bool) -> tuple[Functor, tupl
         wide_state=sum(weight for term, weight in weights.items() if layout.is_wide(term)),
         narrow_state=sum(weight for term, weight in weights.items() if not layout.is_wide(term)),
         walks_edges=walks_edges,
+        by_edge=any(role is Role.EDGE for _, role, _ in stage.operands),
         needs_edge_ids=stage.needs_edge_ids,
         emits_after_reducing=bool(stage.states and stage.emitted),
     )

@@ -48,11 +48,8 @@ def derive(
         dataclasses.replace(part, fields={k: f for k, f in part.fields.items() if command.keeps(*k)}) for part in parts
     ]
     result = operation(target, command, reserve, *parts)
-    if command.operation in (
-        "batch",
-        "product",
-        "sum",
-    ):  # the others share relations, which are as their graph left them
+    # The other operations share relations, which are as their graph left them.
+    if command.operation in ("batch", "product", "sum"):
         for etype in result.relations:
             result.relation(etype).for_storing(defer)
     name, graph_id = new_identity(command.name)

@@ -15,6 +15,7 @@ from fanin_kernels.target import Target
 
 _CACHE_LINE = 128
 _WALKS_BEFORE_CLUSTERING = 3  # finding communities costs a few walks, which a passing relation would not win back
+_WALKS_BEFORE_CLUSTERING_LATE = 8  # more than a sampled block has, forward and backward
 _WALKS_BETWEEN_TRIES = 1000
 
 
@@ -129,7 +130,9 @@ class Relation:
             return rows
         if rows.clustered is None:
             self._uncached_walks += 1
-            if self._uncached_walks >= _WALKS_BEFORE_CLUSTERING and self.target.can_wait():
+            is_sparse = self.num_edges < self.target.cluster_late_below_degree * self.counts[side]
+            wanted = _WALKS_BEFORE_CLUSTERING_LATE if is_sparse else _WALKS_BEFORE_CLUSTERING
+            if self._uncached_walks >= wanted and self.target.can_wait():
                 self._cluster()
         return rows.clustered or rows
 
