@@ -80,7 +80,7 @@ def test_a_copy_of_repeated_weights_follows_any_write(clients, width):
     large, small = graphs(clients, None)
     random = np.random.default_rng(2)
     x, w = random.random((300, width), np.float32), random.random((12_000, 1), np.float32)
-    ops.u_mul_e_sum(large, x, w)
+    ops.copy_u_sum(large, x)  # which makes any further schedule
     before = large.client.info()["bytes"]
 
     for call in range(8):
