@@ -23,7 +23,7 @@ BUGS = {
     ),
     "dropped tail of columns": ("cuda/tile.cuh", "kWidth < columns", "kWidth + kWidth < columns", DOT_OF_41, WRONG),
     "dropped partial": (
-        "common/stage.h",
+        "common/phases.h",
         "i <= count;",
         "i < count;",
         SUM_OF_100,

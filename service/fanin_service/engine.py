@@ -37,6 +37,11 @@ from fanin_service.store.ingest import build_graph
 from fanin_service.store.lease import Lease
 from fanin_service.store.parts import Key
 
+_NO_WORKERS = (
+    "a distributed graph needs workers, and there are none; start the service with --workers or --coordinator, "
+    "or embedded, connect with workers="
+)
+
 
 class Engine:
     """Safe to call from many threads. It is also the embedded transport.
@@ -143,6 +148,8 @@ class Engine:
                 return self._leased(self.programs.deploy, command)
             case commands.PartitionGraph(ref):
                 return self._leased(lambda lease, _: cuts.cut(lease.get(ref), command), None)
+            case commands.Distribute() | commands.LoadPart() if self.cluster is None:
+                raise InvalidArgument(_NO_WORKERS)  # the service is as it was set up, and waiting will not help
             case commands.Distribute():
                 return self._leased(self.moves.distribute, command)
             case commands.Undistribute():
@@ -169,10 +176,7 @@ class Engine:
 
     def _on_workers(self, job: Job) -> Any:
         if self.cluster is None:
-            raise Unavailable(
-                "a distributed graph needs workers, and there are none; start the service with --workers or "
-                "--coordinator, or embedded, connect with workers=. g.undistribute() brings a graph back without them"
-            )
+            raise Unavailable(f"{_NO_WORKERS}. g.undistribute() brings a graph back without them")
         return self.cluster.run(job)
 
     def _distributed_graphs(self) -> list[StoredGraph]:

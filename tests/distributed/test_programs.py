@@ -287,7 +287,7 @@ def test_explain_says_where_the_workers_meet(pair):
 def test_without_workers_nothing_moves(one_device):
     g = one_device.create_graph(([0], [1]))
 
-    with pytest.raises(fanin.Unavailable, match="--workers"):
+    with pytest.raises(InvalidArgument, match="--workers"):
         g.distribute(g.partition(2))
 
     assert not g.is_distributed

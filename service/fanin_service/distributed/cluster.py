@@ -15,7 +15,7 @@ from fanin.errors import FaninError, ResourceExhausted, Unavailable, quote
 from fanin.version import __version__
 from fanin_service import calls
 from fanin_service.distributed import holdings
-from fanin_service.distributed.group import Group, Job, Member, Order
+from fanin_service.distributed.group import LOST_TOUCH, Group, Job, Member, Order
 from fanin_service.distributed.lobby import PULSE_SECONDS, Address, Lobby, Seat
 from fanin_service.distributed.processes import LocalWorker
 from fanin_service.store.graph import StoredGraph
@@ -195,8 +195,7 @@ class Cluster:
             if self._is_wanted and has_enough and 0 < heard == count:
                 self._form()
         elif group.failure:
-            time.sleep(PULSE_SECONDS)  # a process's sockets close before it is seen to have ended
-            self._check_pulses()
+            self._await_cause(group)
             if group.failure != _GROWING:
                 self.failures += 1
                 _log.error("%s", group.failure)
@@ -207,6 +206,15 @@ class Cluster:
             group.submit(lambda same: same.end(_GROWING))
         elif group.is_idle and group.unwanted:
             group.submit(lambda same: same.ask(lambda rank: Order({"do": "report"})))
+
+    def _await_cause(self, group: Group) -> None:
+        """A process's sockets close before it is seen to have ended, and on a busy host well before."""
+        deadline = time.monotonic() + _QUIET_SECONDS
+        while True:
+            time.sleep(PULSE_SECONDS)
+            self._check_pulses()
+            if group.failure != LOST_TOUCH or time.monotonic() > deadline:
+                return
 
     def _tend_processes(self) -> None:
         """Before the first group, a slow one may be building the extension."""
