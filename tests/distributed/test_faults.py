@@ -86,6 +86,7 @@ def listening_addresses(pid):
 def test_a_fault_in_mid_request_gives_unavailable_and_mends_itself(start, join, tmp_path, fault):
     service, rig = start("--workers", 2, "--worker-timeout", 4), Rig(tmp_path)
     client = fanin.connect(service.url)
+    wait_until(lambda: len(pids(client)) == 2)
     victim = pids(client)[0]
     join(client, "tests.service.rigged", RIG=str(tmp_path))  # it holds the request open, inside a kernel
     g, beside = distributed(client, 3), client.create_graph(EDGES, num_nodes=NODES)

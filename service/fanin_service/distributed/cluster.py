@@ -13,6 +13,7 @@ from typing import Any
 from fanin.commands import Document
 from fanin.errors import FaninError, ResourceExhausted, Unavailable, quote
 from fanin.version import __version__
+from fanin_kernels import extension
 from fanin_service import calls
 from fanin_service.distributed import holdings
 from fanin_service.distributed.group import LOST_TOUCH, Group, Job, Member, Order
@@ -47,6 +48,8 @@ class Cluster:
         memory_limit: int | None,
         graphs: Callable[[], Sequence[StoredGraph]],
     ) -> None:
+        if devices:
+            extension.ops()  # or on a new host, each of them would build it at once
         self._lobby, self._timeout, self._graphs = Lobby(address or Address("127.0.0.1", 0)), timeout, graphs
         self.address, self.generation, self.failures = self._lobby.address, 0, 0
         self._local = [LocalWorker(self._lobby.from_here, each, memory_limit, len(devices)) for each in devices]
@@ -217,7 +220,7 @@ class Cluster:
                 return
 
     def _tend_processes(self) -> None:
-        """Before the first group, a slow one may be building the extension."""
+        """Before the first group, a slow one is left alone."""
         now, present = time.monotonic(), {member.who.token for member in self._roster.values()}
         for worker in self._local:
             if worker.token in present or not self.generation:
