@@ -61,7 +61,7 @@ def costs(shape: str, scale: float, rounds: int) -> dict[str, Cost]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--shape", choices=graphs.GENERATED, default="arxiv")
-    parser.add_argument("--scale", type=float, default=8, help="of the smaller graph, all of whose inputs exceed 32 MB")
+    parser.add_argument("--scale", type=float, default=2, help="of the smaller graph; it should exceed the cache")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     small, large = (costs(options.shape, options.scale * times, options.rounds) for times in (1, GROWTH))
