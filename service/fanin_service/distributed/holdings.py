@@ -10,6 +10,7 @@ from torch import Tensor
 from fanin.commands import Document, Frame
 from fanin.ir.build import SIDES
 from fanin.partitions.layout import Layout
+from fanin_kernels import adjacency
 from fanin_service.distributed.group import Group, Order
 from fanin_service.distributed.links import Rows
 from fanin_service.store import growth
@@ -29,7 +30,10 @@ class Shards:
             etype: (growth.ends_of(relation, "src"), growth.ends_of(relation, "dst"))
             for etype, relation in graph.relations.items()
         }
-        in_order = {side: all(_rises(each[i]) for each in ends.values()) for i, side in enumerate(SIDES)}
+        in_order = {
+            side: all(adjacency.in_order(torch.from_numpy(each[i])) for each in ends.values())
+            for i, side in enumerate(SIDES)
+        }
         self.free_side = "src" if in_order["src"] and not in_order["dst"] else "dst"
         self.layout = layout = placement.layout(group.size, graph.num_nodes, ends)
         for frame, by_worker in layout.ids.items():
@@ -97,7 +101,3 @@ def _shard_order(token: int, graph: StoredGraph, layout: Layout, rank: int) -> O
 
 def _when_gone(owner: object, action: Callable[..., object], *arguments: object) -> None:
     weakref.finalize(owner, action, *arguments).atexit = False
-
-
-def _rises(ids: np.ndarray) -> bool:
-    return bool((ids[1:] >= ids[:-1]).all())

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from fanin.commands import Document
 from fanin_kernels import host_memory
+from fanin_service.store.field import as_bytes
 
 COORDINATOR = 0  # its rank. A worker's is its own rank among the workers, plus 1
 FOR_EVER = timedelta(days=3650)
@@ -56,12 +57,6 @@ class Rows(NamedTuple):
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.tensor.shape) if self.ids is None else (len(self.ids), *self.tensor.shape[1:])
-
-
-def as_bytes(x: Tensor) -> Tensor:
-    """Rows of bytes, which gloo and torch's indexing take whatever the dtype."""
-    flat = x.contiguous().view(-1).as_strided([x.numel()], [1])  # a lone number may have any stride
-    return flat.view(torch.uint8).view(len(x) if x.ndim else 1, math.prod(x.shape[1:]) * x.dtype.itemsize)
 
 
 class Link:

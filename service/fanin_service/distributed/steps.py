@@ -11,11 +11,11 @@ from fanin.builder import frame_of
 from fanin.commands import Binding, GraphRef
 from fanin.ir import Node
 from fanin.ir.rules import parts_of
-from fanin_service.distributed.links import as_bytes
 from fanin_service.distributed.mesh import Mesh
 from fanin_service.distributed.shard import Fold, Shard, State
 from fanin_service.runtime.bindings import Bindings
 from fanin_service.runtime.steps import empty, step
+from fanin_service.store.field import as_bytes
 from fanin_service.store.graph import StoredGraph
 
 

@@ -82,7 +82,7 @@ class Field:
         """With `count` rows in all, and host `data` in some. Each patch is over twice the size of the next."""
         base, patches, _ = self._layers
         if rows is not None and data is not None and data.numel():
-            new = _as_bytes(data.contiguous()).numpy()
+            new = as_bytes(data).numpy()
             while patches and len(patches[-1].rows) <= max(2 * len(rows), SMALL_RUN):
                 (old_rows, old), patches = patches[-1], patches[:-1]
                 rows, new = np.concatenate([old_rows, rows]), np.concatenate([old, new])
@@ -98,9 +98,9 @@ class Field:
             return out
         if len(base):
             clipped = rows if len(base) == self.shape[0] else np.minimum(rows, len(base) - 1)
-            torch.index_select(_as_bytes(base), 0, target.put(torch.from_numpy(clipped)), out=_as_bytes(out))
+            torch.index_select(as_bytes(base), 0, target.put(torch.from_numpy(clipped)), out=as_bytes(out))
         if len(base) < self.shape[0] and len(added := np.flatnonzero(rows >= len(base))):
-            _as_bytes(out).index_fill_(0, target.put(torch.from_numpy(added)), 0)
+            as_bytes(out).index_fill_(0, target.put(torch.from_numpy(added)), 0)
         for patch in patches:
             at = np.minimum(patch.rows.searchsorted(rows), len(patch.rows) - 1)
             if len(hits := np.flatnonzero(patch.rows[at] == rows)):
@@ -111,18 +111,18 @@ class Field:
     def _fill(out: Tensor, base: Tensor, patches: tuple[_Patch, ...], target: Target | None = None) -> Tensor:
         if out.numel():
             out[: len(base)].copy_(base)
-            _as_bytes(out)[len(base) :].zero_()
+            as_bytes(out)[len(base) :].zero_()
             for patch in patches:
                 _put_rows(out, patch.rows.astype(np.int64), patch.data, target)
         return out
 
 
-def _as_bytes(rows: Tensor) -> Tensor:
-    """Torch cannot index every dtype, but bytes move just as well."""
-    flat = rows.view(-1).as_strided([rows.numel()], [1])  # a lone number may have any stride
-    return flat.view(torch.uint8).view(len(rows), -1)
+def as_bytes(x: Tensor) -> Tensor:
+    """Rows of bytes, which torch's indexing and gloo take whatever the dtype."""
+    flat = x.contiguous().view(-1).as_strided([x.numel()], [1])  # a lone number may have any stride
+    return flat.view(torch.uint8).view(len(x) if x.ndim else 1, math.prod(x.shape[1:]) * x.dtype.itemsize)
 
 
 def _put_rows(out: Tensor, rows: np.ndarray, data: np.ndarray, target: Target | None) -> None:
     index, new = (target.put(torch.from_numpy(x)) if target else torch.from_numpy(x) for x in (rows, data))
-    _as_bytes(out).index_copy_(0, index, new)
+    as_bytes(out).index_copy_(0, index, new)
