@@ -91,6 +91,7 @@ FANIN_INLINE void run_thread(const Args& args) {
   const i64 index = group / heads;
   const u32 head = group - index * heads;
   if (index >= args.size[kCountAt]) return;
+  if (Stage::kWalksEdges && tensor<Item>(args, kItemsAt)[index].row < 0) return;  // it pads a schedule to a fixed size
 
   const Stage stage(Tile(args, Stage::kOperands, head, blockIdx.y));
   const i64 tile = blockIdx.y * heads + head;
