@@ -2,17 +2,20 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import torch
 from torch import Tensor
 
-from fanin_kernels import extension, nvrtc
+from fanin_kernels import extension, nvrtc, transfers
+from fanin_kernels.card import Card
 from fanin_kernels.errors import KernelUnavailable
 from fanin_kernels.launch_table import LaunchTable
+from fanin_kernels.streams import Streams
 from fanin_kernels.target import (
     NO_CHUNKS,
     Functor,
+    Placed,
     Scheduling,
     Target,
     Tiling,
@@ -24,29 +27,56 @@ from fanin_kernels.target import (
 
 LOAD_BYTES = 16
 WARP = 32
+_OUT_OF_MEMORY = "CUDA error 2 "
 
 
 class CudaTarget(Target):
     folder = "cuda"
     header_suffix = ".cuh"
+    card: Card
 
-    def __init__(self, device: torch.device, table: LaunchTable | None = None) -> None:
+    def __init__(self, device: torch.device, table: LaunchTable | None = None, card: Card | None = None) -> None:
         super().__init__()
-        self.device, self.table = device, table or LaunchTable()
-        self.merge_fan_in = self.table.merge_fan_in
-        self.cluster_from_bytes, self.cluster_from_degree = (
-            self.table.cluster_from_bytes,
-            self.table.cluster_from_degree,
-        )
+        self.device = device
+        self.table = table = table or LaunchTable()
+        self.card = card or Card(device)
+        self.merge_fan_in = table.merge_fan_in
+        self.cluster_from_bytes = table.cluster_from_bytes or int(table.cluster_from_cache * self.card.cache_bytes())
+        self.cluster_from_degree = table.cluster_from_degree
+        self._streams: Streams | None = None
 
     def describe(self) -> str:
-        return f"{torch.cuda.get_device_name(self.device)}, {self.architecture()}"
+        return f"{self.card.name()}, {self.architecture()}"
 
     def architecture(self) -> str:
-        return "sm_{}{}".format(*torch.cuda.get_device_capability(self.device))
+        return self.card.architecture()
+
+    def open_streams(self, builders: int) -> Streams:
+        """For a service. From now on, what is stored is made safe for all of them."""
+        self._streams = self._streams or Streams(self.card, builders)
+        return self._streams
 
     def empty(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-        return torch.empty(shape, dtype=dtype, device=self.device)
+        return self.card.empty(shape, dtype)
+
+    def holds(self, tensor: Tensor) -> bool:
+        return self.card.holds(tensor)
+
+    def put(self, tensor: Tensor) -> Tensor:
+        return transfers.upload(self.card, tensor)
+
+    def send(self, tensors: Iterable[Tensor], into: Tensor | None = None) -> Placed:
+        return transfers.Parcel(self.card, tensors, into)
+
+    def fetch(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        return transfers.download(self.card, tensors, bool(self._streams and self._streams.may_sleep()))
+
+    def share(self, tensors: Iterable[Tensor]) -> None:
+        if self._streams:
+            self._streams.share(tensors)
+
+    def stream(self) -> Hashable:
+        return self.card.current_stream()
 
     def as_operand(self, tensor: Tensor) -> Tensor:
         aligned = tensor.is_contiguous() and tensor.data_ptr() % LOAD_BYTES == 0
@@ -55,12 +85,14 @@ class CudaTarget(Target):
     def builds_structure(self, count: int) -> bool:
         return count >= self.table.device_structure_from
 
+    def plans_on_host(self, count: int) -> bool:
+        return count < self.table.host_structure_below or not self.builds_structure(count)
+
     def can_wait(self) -> bool:
-        return not torch.cuda.is_current_stream_capturing()
+        return not self.card.is_capturing()
 
     def available(self) -> int:
-        cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
-        return torch.cuda.mem_get_info(self.device)[0] + cached
+        return self.card.available()
 
     def scheduling(self, num_edges: int) -> Scheduling:
         table = self.table
@@ -148,6 +180,12 @@ class CudaTarget(Target):
     def _load(self, source: str) -> int:
         image = torch.frombuffer(bytearray(self.image(source)), dtype=torch.uint8)
         try:
-            return int(extension.ops().load_cuda_kernel(self._context, image))
+            try:
+                return int(extension.ops().load_cuda_kernel(self._context, image))
+            except RuntimeError as error:
+                if _OUT_OF_MEMORY not in str(error):
+                    raise
+                self.card.free_cache()  # the driver cannot use what torch holds in reserve
+                return int(extension.ops().load_cuda_kernel(self._context, image))
         except RuntimeError as error:
             raise KernelUnavailable(f"the CUDA driver did not load a kernel: {error}") from error

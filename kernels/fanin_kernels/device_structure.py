@@ -3,7 +3,7 @@
 The results are the same, number for number.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -20,31 +20,47 @@ def steps(target: Target, count: int, dtype: torch.dtype = torch.int32) -> Tenso
     return torch.arange(count, out=target.empty([count], dtype))
 
 
-def group_edges(target: Target, rows: Tensor, others: Tensor, num_rows: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Offsets, neighbours and edge ids. Edges that are in order already get no ids."""
-    edge_ids = rows.new_empty(0)
-    if (rows[1:] < rows[:-1]).any():
-        rows, order = _narrowest(rows, num_rows).sort(stable=True)
-        edge_ids = order.int()
-        del order
-        others = others.index_select(0, edge_ids) if others.numel() else others
-    return torch.searchsorted(rows, steps(target, num_rows + 1, rows.dtype), out_int32=True), others, edge_ids
+def offsets_of(target: Target, rows: Tensor, num_rows: int) -> Tensor:
+    """Where each row's edges will start, found with no sort."""
+    degrees, one = target.empty([num_rows + 1], torch.int32).zero_(), target.empty([1], torch.int32).fill_(1)
+    degrees[1:].index_add_(0, rows, one.expand(len(rows)))
+    return degrees.cumsum_(0)
+
+
+def sort_edges(rows: Tensor, others: Tensor, num_rows: int) -> tuple[Tensor, Tensor]:
+    """Neighbours and edge ids, by row."""
+    edge_ids = _narrowest(rows, num_rows).argsort(stable=True).int()
+    return others.index_select(0, edge_ids) if others.numel() else others, edge_ids
+
+
+def schedule_sizes(offsets: Tensor, scheduling: Scheduling) -> Tensor:
+    """The rows that stay whole, the slots of all cut rows, and the most of any one. The host needs these first."""
+    is_whole, pieces = _pieces(offsets.diff(), scheduling.max_edges)
+    return torch.stack([is_whole.sum(), pieces.sum(), pieces.max()])
+
+
+def _pieces(degrees: Tensor, most: int) -> tuple[Tensor, Tensor]:
+    is_whole = degrees <= most
+    return is_whole, ((degrees - 1) // most + 1).masked_fill_(is_whole, 0)
 
 
 def schedule_rows(
-    target: Target, offsets: Tensor, scheduling: Scheduling, order: Tensor | None
+    target: Target, offsets: Tensor, scheduling: Scheduling, order: Tensor | None, sizes: Sequence[int] | None = None
 ) -> tuple[Tensor, Tensor, int, int]:
-    """Items, cuts, the slots of all cut rows, and the most of any one. Rows are taken in `order`, if there is one."""
+    """Items, cuts, the slots of all cut rows, and the most of any one. Rows are taken in `order`, if there is one.
+
+    Args:
+        sizes: From `schedule_sizes`. Without them, the host waits for the device.
+    """
     most, window = scheduling.max_edges, scheduling.window
+    num_whole, num_slots, max_slots = sizes or target.fetch([schedule_sizes(offsets, scheduling)])[0].tolist()
     table = torch.stack(
         [steps(target, len(offsets) - 1), offsets[:-1], offsets[1:], torch.full_like(offsets[1:], -1)], 1
     )
     table = table if order is None else table.index_select(0, order)
     degrees = table[:, 2] - table[:, 1]
-    is_whole = degrees <= most
-    pieces = ((degrees - 1) // most + 1).masked_fill_(is_whole, 0)
+    is_whole, pieces = _pieces(degrees, most)
     rank = is_whole.cumsum(0)
-    num_whole, num_slots, max_slots = torch.stack([rank[-1], pieces.sum(), pieces.max()]).tolist()
     num_cuts = len(table) - num_whole
     if num_whole + num_slots > MAX_INDEX:
         raise MemoryError("the schedule needs more than 2^31 - 1 items")

@@ -11,9 +11,11 @@ class LaunchTable:
     items_wanted: int = 32768  # enough to fill a large card
     sort_window: int = 2048
     merge_fan_in: int = 32
-    cluster_from_bytes: int = 2**25  # scattered reads that outgrow the cache, so that rows are visited by community
+    cluster_from_cache: float = 0.64  # of the card's L2: with more scattered reads, rows are visited by community
+    cluster_from_bytes: int = 0  # if it is given, in place of that share
     cluster_from_degree: int = 16  # shorter rows gain little, and their own reads and writes become scattered
-    device_structure_from: int = 2**14  # ids; fewer are sorted sooner on the host
+    device_structure_from: int = 2**14  # ids that are on the device; fewer are sorted sooner on the host
+    host_structure_below: int = 2**22  # ids that are on the host; sorting them there spares a wait for the device
 
     # Stages.
     block_threads: int = 256

@@ -48,6 +48,9 @@ class StageKernel:
         self._width = math.prod(geometry.shape)
         self._head_tiles, offsets = geometry.offset_table(self._tiling.heads_per_tile)
         self._offsets = target.put(torch.from_numpy(offsets))
+        if target.card:  # every stream will read it
+            target.card.wait()
+            target.share([self._offsets])
         self._sizes = [self._head_tiles, self._tiling.column_tiles, geometry.columns]
         for shape, step in zip(geometry.operands, geometry.head_strides, strict=True):
             self._sizes += [math.prod(shape), step]

@@ -3,7 +3,7 @@
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,9 +11,12 @@ import torch
 from torch import Tensor
 
 from fanin_kernels import host_memory
+from fanin_kernels.card import Card
 from fanin_kernels.geometry import Geometry
 
 NO_CHUNKS = 2**62
+
+Placed = Callable[[Tensor], Tensor]  # from a tensor that was sent to a device, to its twin there
 
 
 class Scheduling(NamedTuple):
@@ -67,6 +70,7 @@ class Work(NamedTuple):
 
 class Target(ABC):
     device: torch.device
+    card: Card | None = None  # if its memory is not the host's
     folder: str  # in csrc
     header_suffix: str
     merge_fan_in = 32
@@ -100,8 +104,26 @@ class Target(ABC):
         include = f'#include "{self.folder}/{skeleton}{self.header_suffix}"'
         return "\n".join(["namespace fanin {", *lines, "}", include, ""])
 
+    def holds(self, tensor: Tensor) -> bool:
+        return tensor.device == self.device
+
     def put(self, tensor: Tensor) -> Tensor:
         return tensor if tensor.device == self.device else tensor.to(self.device)
+
+    def send(self, tensors: Iterable[Tensor], into: Tensor | None = None) -> Placed:
+        """`put` for several tensors: to a GPU in one copy, into a new buffer or the given one."""
+        return self.put
+
+    def fetch(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """The tensors on the host. A GPU is waited for once."""
+        return [x.cpu() for x in tensors]
+
+    def share(self, tensors: Iterable[Tensor]) -> None:  # noqa: B027
+        """Comes before new tensors are stored where other requests, on other streams, will find them."""
+
+    def stream(self) -> Hashable:
+        """The current one. Whatever is cached without `share` is cached for one stream."""
+        return None
 
     def as_operand(self, tensor: Tensor) -> Tensor:
         """The tensor, laid out as kernels need it."""
@@ -111,7 +133,11 @@ class Target(ABC):
         return self.empty(tensor.shape, tensor.dtype).copy_(tensor)
 
     def builds_structure(self, count: int) -> bool:
-        """Whether this many ids are checked and sorted by torch on the device, rather than by the host."""
+        """Whether this many ids that are on the device are checked and sorted there, rather than by the host."""
+        return False
+
+    def plans_on_host(self, count: int) -> bool:
+        """Whether this many ids that are on the host stay there until they are sorted, and go up with the result."""
         return False
 
     def can_wait(self) -> bool:

@@ -9,7 +9,8 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from fanin import Client
-from fanin_kernels import cache, extension, host_compiler, host_memory
+from fanin_kernels import cache, extension, host_compiler
+from fanin_kernels.card import HostCard
 from fanin_kernels.cuda import CudaTarget
 from fanin_service.engine import Engine
 
@@ -46,19 +47,23 @@ def _driver():
     return driver
 
 
+class EmulatedCard(HostCard):
+    def holds(self, tensor):
+        return isinstance(tensor, OnDevice)
+
+    def empty(self, shape, dtype):
+        tensor = torch.empty(shape, dtype=dtype)
+        tensor.untyped_storage().fill_(0xFF)  # NaN, so that an unwritten result shows
+        return tensor.as_subclass(OnDevice)
+
+
 class EmulatedGpu(CudaTarget):
-    def __init__(self, csrc=cache.CSRC, table=None):
-        super().__init__(torch.device("cpu"), table)
+    def __init__(self, csrc=cache.CSRC, table=None, card=None):
+        super().__init__(torch.device("cpu"), table, card or EmulatedCard())
         self._csrc = csrc
 
     def describe(self):
         return "CUDA emulator"
-
-    def can_wait(self):
-        return True
-
-    def available(self):
-        return host_memory.available()
 
     def open_driver(self):
         _driver()
@@ -80,18 +85,10 @@ class EmulatedGpu(CudaTarget):
         )
         return bytes(library) + b"\0"
 
-    def empty(self, shape, dtype):
-        tensor = torch.empty(shape, dtype=dtype)
-        tensor.untyped_storage().fill_(0xFF)  # NaN, so that an unwritten result shows
-        return tensor.as_subclass(OnDevice)
-
-    def put(self, tensor):
-        return tensor if isinstance(tensor, OnDevice) else tensor.clone().as_subclass(OnDevice)
-
     def launch(self, kernel, reads, writes, *arguments):
         with _one_launch:
             for tensor in (*reads, *writes):
-                assert not tensor.numel() or (isinstance(tensor, OnDevice) and tensor.is_contiguous())
+                assert not tensor.numel() or (self.holds(tensor) and tensor.is_contiguous())
                 _driver().emulator_allow(tensor.data_ptr(), tensor.nbytes)
             super().launch(kernel, reads, writes, *arguments)
 

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fanin_kernels import host_memory, nvrtc
+from fanin_kernels import nvrtc
+from fanin_kernels.card import HostCard
 from fanin_kernels.cpu import INSTRUCTION_SETS, CpuTarget
 from fanin_kernels.cuda import CudaTarget
 from fanin_kernels.target import Target
@@ -49,7 +50,7 @@ class CpuRecorder(Recorder, CpuTarget):
 
 class CudaRecorder(Recorder, CudaTarget):
     def __init__(self, name: str) -> None:
-        CudaTarget.__init__(self, torch.device("cpu"))
+        CudaTarget.__init__(self, torch.device("cpu"), card=HostCard())
         self.name, self.sources = name, set()
         self.cluster_from_bytes = self.cluster_from_degree = 0
 
@@ -58,9 +59,3 @@ class CudaRecorder(Recorder, CudaTarget):
 
     def architecture(self) -> str:
         return self.name
-
-    def can_wait(self) -> bool:
-        return True
-
-    def available(self) -> int:
-        return host_memory.available()
