@@ -8,7 +8,7 @@ import torch
 
 import fanin
 from fanin import ops
-from fanin_kernels.devices import gpu_count
+from fanin_kernels.devices import gpu_count, select_target
 from tests.distributed import comparisons
 
 pytestmark = pytest.mark.skipif(not gpu_count(), reason="there is no GPU")
@@ -53,6 +53,41 @@ def test_kernels_run_on_the_callers_stream(gpu):
     stream.synchronize()
 
     assert torch.equal(out, plain_sum(edges, late))
+
+
+def test_torch_sees_no_wait_in_a_sampled_step(gpu):
+    from fanin.nn import SAGEConv
+
+    g, layer = gpu.create_graph(random_edges(5000, 100_000), num_nodes=5000), SAGEConv(16, 8, "mean").cuda()
+    g.ndata["x"] = whole_numbers(5000, 16)
+
+    def step():
+        flow = g.node_flow(np.arange(64), [5])
+        flow.copy_from_parent()
+        layer(flow.blocks[0], flow.layers[0].data["x"]).sum().backward()
+        return flow.layers[0].data["x"], flow.layer_parent_nid(0), *g.edges()
+
+    step()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        rows, nodes, *edges = step()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+    assert all(x.is_cuda for x in (rows, *edges))
+    assert torch.equal(rows, g.ndata["x"].torch()[nodes])
+
+
+def test_the_allocator_keeps_to_a_memory_limit(gpu):
+    target = select_target("cuda")
+    torch.cuda.empty_cache()
+    target.limit_memory(torch.cuda.memory_reserved() + 2**26)
+    try:
+        assert target.empty([2**26], torch.uint8).is_cuda
+        with pytest.raises(torch.OutOfMemoryError):
+            target.empty([2**29], torch.uint8)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
 
 
 def test_a_new_thread_can_launch(gpu):

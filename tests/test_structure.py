@@ -23,7 +23,9 @@ from tests import emulator, properties
 from tests.conftest import DEVICES
 
 ON_HOST = LaunchTable(device_structure_from=2**31, cluster_from_bytes=2**62, sort_window=16)
-ON_DEVICE = LaunchTable(device_structure_from=1, cluster_from_bytes=1, cluster_from_degree=0, sort_window=16)
+ON_DEVICE = LaunchTable(
+    device_structure_from=1, host_structure_below=0, cluster_from_bytes=1, cluster_from_degree=0, sort_window=16
+)
 
 
 @pytest.fixture(params=DEVICES[1:])
@@ -132,7 +134,7 @@ def test_a_products_rows_are_sorted_whatever_their_length(columns):
 def test_a_side_waits_until_it_is_needed_unless_memory_is_limited(limit, sorts, monkeypatch):
     random, client = np.random.default_rng(0), Client(engine := Engine(CpuTarget(), memory_limit=limit))
     edges, x = (skewed(random, 900, 5000), skewed(random, 900, 5000)), torch.ones(900, requires_grad=True)
-    monkeypatch.setattr(adjacency, "group_edges", sort := mock.Mock(wraps=adjacency.group_edges))
+    monkeypatch.setattr(adjacency, "plan_on_host", sort := mock.Mock(wraps=adjacency.plan_on_host))
     seen = []
 
     def step(result):
@@ -242,16 +244,16 @@ def test_hidden_communities_are_found(gpu):
 def test_a_reused_index_notices_any_write_and_dies_with_its_tensor():
     index, x = torch.tensor([0, 0, 1]), torch.tensor([1.0, 2, 4])
     assert_array_equal(ops.scatter_add(x, index, 2), [3, 4])
-    relation = weakref.ref(reuse._entries[id(index)].relation)
+    relation = weakref.ref(reuse._entries[id(index), None].relation)
     assert_array_equal(ops.scatter_add(2 * x, index, 2), [6, 8])
-    assert relation() is reuse._entries[id(index)].relation
+    assert relation() is reuse._entries[id(index), None].relation
 
     index.numpy()[0] = 1
     assert_array_equal(ops.scatter_add(x, index, 2), [2, 5])
     with pytest.raises(fanin.InvalidArgument, match="is 1, but there are 1 rows"):
         ops.scatter_add(x, index, 1)
 
-    relation = weakref.ref(reuse._entries[id(index)].relation)
+    relation = weakref.ref(reuse._entries[id(index), None].relation)
     del index
     gc.collect()
     assert relation() is None

@@ -104,10 +104,10 @@ def group_sides(target: Target, sides: Sequence[Side]) -> list[Adjacency]:
     if target.builds_structure(max(max(side.num_rows, len(side.rows)) for side in sides)):
         return _group_on_device(target, sides)
     ends = iter(target.fetch([ids for side in sides for ids in side[:2]]))
-    return place(target, [plan(target, Side(next(ends), next(ends), side.num_rows)) for side in sides])
+    return place(target, [plan_on_host(target, Side(next(ends), next(ends), side.num_rows)) for side in sides])
 
 
-def plan(target: Target, side: Side) -> Adjacency:
+def plan_on_host(target: Target, side: Side) -> Adjacency:
     """Group and schedule, on the host, edges whose ids are there."""
     return _scheduled(target.scheduling(len(side.rows)), len(side.rows), *_group_on_host(*side))
 
@@ -119,7 +119,7 @@ def place(target: Target, planned: Sequence[Adjacency]) -> list[Adjacency]:
 
 
 def plan_padded(target: Target, side: Side, has_sink: bool) -> Adjacency:
-    """`plan`, with sizes and launches that follow from the numbers of rows and edges alone, as a replay needs.
+    """`plan_on_host`, with sizes and launches that follow from the numbers of rows and edges alone.
 
     Args:
         has_sink: Whether the last row's edges are only padding, which no kernel need walk.

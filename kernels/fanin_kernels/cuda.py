@@ -27,6 +27,7 @@ from fanin_kernels.target import (
 
 LOAD_BYTES = 16
 WARP = 32
+UNCOUNTED_BYTES = 2**28  # what no limit counts: cuBLAS's workspaces, CUDA graphs and the allocator's rounding
 _OUT_OF_MEMORY = "CUDA error 2 "
 
 
@@ -75,8 +76,11 @@ class CudaTarget(Target):
         if self._streams:
             self._streams.share(tensors)
 
+    def limit_memory(self, nbytes: int) -> None:
+        self.card.limit_memory(nbytes + UNCOUNTED_BYTES)
+
     def stream(self) -> Hashable:
-        return self.card.current_stream()
+        return self.card.current_stream() if self._streams else None
 
     def as_operand(self, tensor: Tensor) -> Tensor:
         aligned = tensor.is_contiguous() and tensor.data_ptr() % LOAD_BYTES == 0

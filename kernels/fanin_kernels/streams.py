@@ -1,10 +1,11 @@
 """The CUDA streams of a service, on which a small run overtakes a large one or an upload."""
 
 import contextlib
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
 from fanin_kernels.card import Card
 
@@ -22,6 +23,7 @@ class Streams:
         self.large = card.new_stream(urgent=False)
         self.builders = [card.new_stream(urgent=False) for _ in range(builders)]
         self._all = [card.current_stream(), self.small, self.large, *self.builders]
+        self._shared: weakref.WeakSet[UntypedStorage] = weakref.WeakSet()
 
     @contextlib.contextmanager
     def using(self, stream: Any) -> Iterator[None]:
@@ -34,12 +36,13 @@ class Streams:
 
     def share(self, tensors: Iterable[Tensor]) -> None:
         """Make tensors from the current stream safe to read, and then to free, on any."""
-        held = [x for x in tensors if x.numel() and self._card.holds(x)]
-        for tensor in held:
-            for stream in self._all:
-                self._card.note_use(tensor, stream)
-        if held:
+        held = {x.untyped_storage(): x for x in tensors if x.numel() and self._card.holds(x)}
+        if new := [storage for storage in held if storage not in self._shared]:
+            for storage in new:
+                for stream in self._all:
+                    self._card.note_use(held[storage], stream)
             self._finish()
+            self._shared.update(new)
 
     def may_sleep(self) -> bool:
         """Whether the current stream's work is long enough for its thread to give up the core."""

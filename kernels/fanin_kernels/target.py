@@ -5,7 +5,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from fanin_kernels.geometry import Geometry
 
 NO_CHUNKS = 2**62
 
+Cached = TypeVar("Cached")
 Placed = Callable[[Tensor], Tensor]  # from a tensor that was sent to a device, to its twin there
 
 
@@ -86,6 +87,7 @@ class Target(ABC):
     sweeps_from_edges: float = math.inf  # see softmax_sweep.py
 
     def __init__(self) -> None:
+        self._captured: dict[int, object] = {}
         self._kernels: dict[str, int] = {}
         self._locks: dict[str, threading.Lock] = {}
 
@@ -121,8 +123,17 @@ class Target(ABC):
     def share(self, tensors: Iterable[Tensor]) -> None:  # noqa: B027
         """Comes before new tensors are stored where other requests, on other streams, will find them."""
 
+    def captured(self, cached: Cached) -> Cached:
+        """Something from a cache, which must outlast its place there if a caller's CUDA graph now points to it."""
+        if not self.can_wait():
+            self._captured[id(cached)] = cached
+        return cached
+
+    def limit_memory(self, nbytes: int) -> None:  # noqa: B027
+        """For a process that is Fanin's alone: have the allocator keep to the limit that the engine counts by."""
+
     def stream(self) -> Hashable:
-        """The current one. Whatever is cached without `share` is cached for one stream."""
+        """The current one, in a service. Whatever is cached without `share` is cached for one stream."""
         return None
 
     def as_operand(self, tensor: Tensor) -> Tensor:
@@ -131,6 +142,10 @@ class Target(ABC):
 
     def copy(self, tensor: Tensor) -> Tensor:
         return self.empty(tensor.shape, tensor.dtype).copy_(tensor)
+
+    def copy_of(self, tensor: Tensor) -> Tensor:
+        """A private one on the device, of a tensor that lies anywhere."""
+        return self.put(tensor) if self.card and not self.holds(tensor) else self.copy(self.put(tensor))
 
     def builds_structure(self, count: int) -> bool:
         """Whether this many ids that are on the device are checked and sorted there, rather than by the host."""

@@ -68,10 +68,10 @@ def upload(card: Card, tensor: Tensor) -> Tensor:
 
 def download(card: Card, tensors: Sequence[Tensor], sleep: bool = False) -> list[Tensor]:
     """The tensors on the host, after one wait for the current stream."""
-    wanted = [x for x in tensors if card.holds(x)]
-    is_pinned = sum(x.nbytes for x in wanted) <= MOST_PINNED_BYTES
+    wanted = {id(x): x for x in tensors if card.holds(x)}
+    is_pinned = sum(x.nbytes for x in wanted.values()) <= MOST_PINNED_BYTES
     arrived = {}
-    for x in wanted:
+    for x in wanted.values():
         room = card.pinned(x.shape, x.dtype) if is_pinned else torch.empty(x.shape, dtype=x.dtype, device="cpu")
         arrived[id(x)] = card.copy(room, x, wait=not is_pinned) if x.numel() else room
     card.wait(sleep)

@@ -86,9 +86,13 @@ class EmulatedGpu(CudaTarget):
         return bytes(library) + b"\0"
 
     def launch(self, kernel, reads, writes, *arguments):
+        assert all(self.holds(x) or not x.numel() for x in (*reads, *writes))
+        self.launch_on(kernel, reads, writes, *arguments)
+
+    def launch_on(self, kernel, reads, writes, *arguments):
         with _one_launch:
             for tensor in (*reads, *writes):
-                assert not tensor.numel() or (self.holds(tensor) and tensor.is_contiguous())
+                assert tensor.is_contiguous()
                 _driver().emulator_allow(tensor.data_ptr(), tensor.nbytes)
             super().launch(kernel, reads, writes, *arguments)
 

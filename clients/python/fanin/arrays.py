@@ -16,6 +16,8 @@ Array = Any  # a NumPy array or a torch tensor
 
 BFLOAT16_BITS = np.dtype([("bfloat16", np.uint16)])  # NumPy has no bfloat16, so it only carries the bits
 
+_MOST_PINNED_BYTES = 2**26  # torch never unpins memory
+
 _NAMES: dict[Any, str] = {np.dtype(name): name for name in dtypes.ALL if name != "bfloat16"}
 _NAMES[BFLOAT16_BITS] = "bfloat16"
 
@@ -200,3 +202,18 @@ def to_torch(x: Array) -> Any:
         return torch.from_numpy(x)
     with warnings.catch_warnings(action="ignore"):  # torch cannot know that inputs are only read
         return torch.from_numpy(x)
+
+
+def to_device(x: Array, device: Any) -> Any:
+    """As a torch tensor on a device. To a GPU it goes through pinned memory, so the host does not wait."""
+    tensor, torch = to_torch(x), sys.modules["torch"]
+    is_upload = tensor.is_cpu and torch.device(device).type == "cuda" and 0 < tensor.nbytes <= _MOST_PINNED_BYTES
+    if not is_upload or tensor.requires_grad or torch.cuda.is_current_stream_capturing():
+        return tensor.to(device)
+    pinned = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=True)
+    return pinned.copy_(tensor).to(device, non_blocking=True)
+
+
+def rows_at(x: Any, positions: np.ndarray) -> Any:
+    """`x[positions]`, of an array or a Value, with no wait for a GPU that holds it."""
+    return x[to_device(positions, x.device) if is_torch(x) else positions]

@@ -65,7 +65,7 @@ def _pinned(binding: Binding, revisions: Mapping[str, int]) -> Binding:
 
 
 def _as_tensors(results: Sequence[arrays.Array], device: Any) -> list[Tensor]:
-    return [x if type(x) is Tensor and x.device == device else arrays.to_torch(x).to(device) for x in results]
+    return [x if type(x) is Tensor and x.device == device else arrays.to_device(x, device) for x in results]
 
 
 class _Program(torch.autograd.Function):

@@ -61,6 +61,7 @@ class CreateGraph:
     replace: bool = False
     ndata: Mapping[str, Mapping[str, Array]] = field(default_factory=dict)  # by node type
     batch_sizes: Mapping[Frame, Sequence[int]] = field(default_factory=dict)
+    block: bool = False  # one layer of a sample: it is used for one step, so no time goes into ordering its rows
 
 
 @dataclass(frozen=True)

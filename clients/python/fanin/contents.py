@@ -94,7 +94,7 @@ def held(contents: Contents, device: Any) -> "Graph":
     """An embedded graph that behaves as DGL's does: its fields are torch tensors in the handle."""
     graph = _upload(contents, evaluation.nearest_client(device), {})
     graph.made_on, graph.scopes = device, Scopes({}, as_dgl=True)
-    frames.assign(graph, {key: arrays.to_torch(x).to(device) for key, x in contents.fields.items()})
+    frames.assign(graph, {key: arrays.to_device(x, device) for key, x in contents.fields.items()})
     return graph
 
 
@@ -130,8 +130,8 @@ def _upload(
         by_frame.setdefault(frame, {})[field_name] = x
     relations = {etype: Edges("coo", ends, by_frame.get(etype, {})) for etype, ends in contents.edges.items()}
     ndata = {frame: data for frame, data in by_frame.items() if isinstance(frame, str)}
-    command = CreateGraph(name, relations, contents.num_nodes, contents.keys, replace, ndata, contents.batch_sizes)
-    graph = client.upload(command)
+    counts, sizes = contents.num_nodes, contents.batch_sizes
+    graph = client.upload(CreateGraph(name, relations, counts, contents.keys, replace, ndata, sizes, contents.is_block))
     graph.id_dtype = contents.id_dtype
     if contents.is_block:
         graph.types = graph.types.as_block()

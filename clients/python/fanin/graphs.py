@@ -261,7 +261,7 @@ class Graph(Structure, MessagePassing, Editing, Serving, Partitioning, Copies):
         return evaluation.evaluate(builder, [builder.adopt(each) for each in lazy], self.torch_device)
 
     def as_ours(self, array: np.ndarray) -> Array:
-        return array if (device := self.torch_device) is None else arrays.to_torch(array).to(device)
+        return array if (device := self.torch_device) is None else arrays.to_device(array, device)
 
     def as_ids(self, ids: np.ndarray) -> Array:
         return self.as_ours(ids.astype(self.id_dtype, copy=False))

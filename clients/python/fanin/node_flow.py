@@ -1,12 +1,15 @@
 """A layered sample of a graph: layers of nodes, and a block of edges from each layer to the next."""
 
+import dataclasses
+import itertools
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 import numpy as np
 
-from fanin import arrays, keys, values
+from fanin import arrays, evaluation, keys, uploads, values
 from fanin.base import ALL, EID, NID, is_all
+from fanin.builder import Builder
 from fanin.commands import BIPARTITE, Document, Frame
 from fanin.errors import Conflict, InvalidArgument, NotFound, quote
 from fanin.frames import Fields
@@ -48,14 +51,18 @@ class NodeFlow:
         self.parent, self._etype, self._version = parent, etype, sample["version"]
         self._nodes = [sample["nodes"][:size].astype(np.int64) for size in sample["sizes"]]
         self._edge_ids = [block["edge_ids"].astype(np.int64) for block in sample["blocks"]]
-        layers = [{NID: parent.as_ours(nodes.copy())} for nodes in self._nodes]
+        every = [*self._nodes, *self._edge_ids]
+        ours, starts = parent.as_ours(np.concatenate(every)), np.cumsum([0, *map(len, every)]).tolist()
+        ids = [ours[start:stop] for start, stop in itertools.pairwise(starts)]
+        layers = [{NID: nodes} for nodes in ids[: len(self._nodes)]]
         self.blocks: list[Graph] = []
         for i, edges in enumerate(sample["blocks"]):
             ends = tuple(edges[side].astype(parent.id_dtype) for side in ("src", "dst"))
-            block = parent.client.create_graph(ends, num_nodes=tuple(sample["sizes"][i : i + 2]))
+            command = uploads.command_for(ends, tuple(sample["sizes"][i : i + 2]), None, False)
+            block = parent.client.upload(dataclasses.replace(command, block=True))
             block.types, block.made_on = block.types.as_block(), parent.torch_device
             block.scopes.permanent = _BlockFields(layers[i], layers[i + 1])
-            block.scopes.permanent[BIPARTITE, EID] = parent.as_ours(self._edge_ids[i].copy())
+            block.scopes.permanent[BIPARTITE, EID] = ids[len(layers) + i]
             self.blocks.append(block)
 
     def __repr__(self) -> str:
@@ -104,12 +111,16 @@ class NodeFlow:
             device: Fetch torch tensors onto it. By default, the parent's kind of array.
         """
         places = self._places(node_fields, edge_fields, lambda ours, theirs: theirs)
-        rows = [(ours, name, theirs[name][ids]) for ours, theirs, ids, name in places]
-        lazy = [x for _, _, x in rows if isinstance(x, values.Value)]
-        fetched = iter(self.parent.fetch(*lazy) if lazy else ())
+        rows = [(ours, name, arrays.rows_at(theirs[name], ids)) for ours, theirs, ids, name in places]
+        builder, own_device = Builder(), self.parent.torch_device
+        device = None if device is None else arrays.torch_device(device)
+        lazy = [builder.adopt(x) for _, _, x in rows if isinstance(x, values.Value)]
+        fetched = iter(evaluation.evaluate(builder, lazy, device or own_device) if lazy else ())
         for ours, name, x in rows:
-            x = next(fetched) if isinstance(x, values.Value) else x
-            ours[name] = x if device is None else arrays.to_torch(x).to(device)
+            if isinstance(x, values.Value):
+                x = next(fetched)
+                x = x.float() if own_device is None and arrays.dtype_of(x) == "bfloat16" else x  # as NumPy gets it
+            ours[name] = x if device is None else arrays.to_device(x, device)
 
     def copy_to_parent(self, node_fields: Any = None, edge_fields: Any = None) -> None:
         """Write rows back, as `update_rows` does. Where a node or an edge is in several layers, the last counts."""

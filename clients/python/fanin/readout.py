@@ -101,7 +101,7 @@ def _broadcast(graph: Graph, frame: Frame, rows: Any) -> Any:
                 f"'graph_feat' has shape {tuple(rows.shape)}, but there are {len(sizes)} graphs; pass a row for each"
             )
         rows = rows[None]  # a single graph's row, without its first axis
-    return rows[np.arange(len(sizes)).repeat(sizes)]
+    return arrays.rows_at(rows, np.arange(len(sizes)).repeat(sizes))
 
 
 def _topk(graph: Graph, frame: Frame, feat: Any, k: int, descending: bool, sortby: int | None) -> tuple[Any, Any]:

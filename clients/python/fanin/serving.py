@@ -53,7 +53,7 @@ class Serving(GraphMethods):
         g, chosen = self._graph, None if nodes is None else keys.listed(nodes, "'nodes'")
         counts = None if fanout is None else _integers(fanout, "'fanout'")
         out = g.client.send(commands.RunProgram(g.ref, name, chosen, counts, _integers(seed, "'seed'")))["out"]
-        return arrays.to_numpy(out) if g.torch_device is None else arrays.to_torch(out).to(g.torch_device)
+        return arrays.to_numpy(out) if g.torch_device is None else arrays.to_device(out, g.torch_device)
 
     def node_flow(self, seeds: Any, fanout: int | Sequence[int], seed: int = 0, etype: Relation = None) -> "NodeFlow":
         """Sample the in-edges of some nodes, then those of the nodes that they reach, and so on.

@@ -1,5 +1,6 @@
 """The methods that ask about a graph's edges, with DGL's arguments."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,18 +30,24 @@ class Structure(GraphMethods):
         """Every edge: in upload order, or by source and then destination if `order` is `srcdst`."""
         require_choice("edges: 'form'", form, _FORMS)
         require_choice("edges: 'order'", order or "eid", ("eid", "srcdst"))
-        src, dst = self.endpoints(etype)
         if order == "srcdst":
+            src, dst = self.endpoints(etype)
             ids = np.lexsort((dst, src))
             return self._in_form(form, [src[ids], dst[ids], ids])
-        return self._in_form(form, [src, dst, np.arange(0 if form == "uv" else len(src))])
+        wanted = {"uv": build.SIDES, "eid": ["id"], "all": [*build.SIDES, "id"]}[form]
+        listed = self._listed(wanted, etype, self._graph.torch_device)
+        return listed[0] if form == "eid" else tuple(listed)
 
     def endpoints(self, etype: Relation = None) -> list[np.ndarray]:
         """`edges()`, always as NumPy."""
+        return self._listed(build.SIDES, etype, None)
+
+    def _listed(self, wanted: Sequence[str], etype: Relation, device: Any) -> list[Array]:
+        """Each edge's `src`, `dst` or `id`. On the engine's own device, they never leave it."""
         g, builder = self._graph, Builder()
         relation = g.relation(builder, etype)
-        ends = [build.cast(make("endpoints", relation, side=side), g.id_dtype) for side in build.SIDES]
-        return evaluation.evaluate(builder, ends)
+        parts = [make("positions", relation.rows) if x == "id" else make("endpoints", relation, side=x) for x in wanted]
+        return evaluation.evaluate(builder, [build.cast(part, g.id_dtype) for part in parts], device)
 
     def in_edges(self, v: Any, form: str = "uv", etype: Relation = None) -> Any:
         """The edges into the nodes `v`, node by node."""
@@ -112,8 +119,8 @@ class Structure(GraphMethods):
         order = make("edge_order", relation, side=side)
         indices = make("lookup", order, make("endpoints", relation, side=build.other_side(side)))
         parts = [build.cast(part, g.id_dtype) for part in (make("degree", relation, side=side), indices, order)]
-        degrees, *others = evaluation.evaluate(builder, parts)
-        return tuple(map(g.as_ids, (np.r_[0, degrees.cumsum()], *others)))
+        degrees, *others = evaluation.evaluate(builder, parts, g.torch_device)
+        return arrays.join([g.as_ids(np.zeros(1)), degrees.cumsum(0, dtype=degrees.dtype)]), *others
 
     def _in_form(self, form: str, found: selections.Found) -> Any:
         if form == "eid":

@@ -67,6 +67,9 @@ class GraphUpload(EdgeSet):
     keys: Nodes = Field(None, description="Where src and dst are positions: each node's key, or an object by node type")
     ndata: dict[str, Any] = Field({}, description="Tensors by name, or objects of them by node type")
     batch_sizes: list[BatchSizes] = []
+    block: bool = Field(
+        False, description="Whether it is one layer of a sample, which is used once and never reordered"
+    )
 
 
 class OperatorCall(Strict):

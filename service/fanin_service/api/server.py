@@ -16,7 +16,6 @@ from collections.abc import Iterator
 
 import anyio.to_thread
 import grpc
-import torch
 import uvicorn
 import uvloop
 
@@ -55,11 +54,12 @@ def serve(settings: Settings, target: Target | None = None) -> int:
         target = target or target_named(settings.device)
         limit = settings.memory_limit or _default_memory_limit(target)
         host_memory.limit_pool(limit // 4)
+        target.limit_memory(limit)
         engine = Engine(
             target,
             data_dir=settings.data_dir,
             memory_limit=limit,
-            scheduler=Scheduler(),
+            scheduler=Scheduler(target),
             unnamed_ttl=settings.unnamed_ttl,
             workers=settings.workers,
             coordinator=settings.coordinator,
@@ -195,6 +195,4 @@ def _check_certificate(settings: Settings) -> None:
 
 
 def _default_memory_limit(target: Target) -> int:
-    if target.device.type == "cuda":
-        return int(GPU_SHARE * torch.cuda.mem_get_info(target.device)[0])
-    return int(HOST_SHARE * host_memory.available())
+    return int((GPU_SHARE if target.card else HOST_SHARE) * target.available())

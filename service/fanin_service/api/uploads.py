@@ -53,7 +53,7 @@ def upload(client: Client, body: Body, options: _FileOptions, name: str | None, 
     given = validate_with_columns(schemas.GraphUpload, body.document(), "edata")
     counts_given = num_nodes if given.num_nodes is None else given.num_nodes
     command = uploads.command_for(_relations(given), counts_given, name, replace, keyed=given.keyed)
-    return client.send(dataclasses.replace(command, **_by_frame(given, command)))
+    return client.send(dataclasses.replace(command, block=given.block, **_by_frame(given, command)))
 
 
 def _is_file(body: Body) -> bool:

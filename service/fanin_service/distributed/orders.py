@@ -104,8 +104,8 @@ class Orders:
         if self._limit:
             self._require(sum(x.nbytes for x in tensors) + estimate(bound).peak)
         outputs = executable.run(bound, checks_of(program).inputs(bound))
-        if self._target.device.type == "cuda":  # so that a fault is known before the others are told that all is well
-            torch.cuda.current_stream(self._target.device).synchronize()
+        if self._target.card:  # so that a fault is known before the others are told that all is well
+            self._target.card.wait()
         sent = []
         for node, output, token in zip(program, outputs, order["keep"], strict=True):
             if token is not None:

@@ -92,7 +92,7 @@ class DistributedRunner(Runner):
         if not draws and (not selection.hops or _graphs(selection.outputs)):  # the workers could not do it for less
             draws = [Draw()] * selection.hops
         field = ReceptiveField(selection, bound, draws, self.on_host(lease))
-        return (selection.outputs, bound.extended(field.bindings()), field.summary()) if field.is_complete else None
+        return (selection.outputs, field.bind(), field.summary()) if field.is_complete else None
 
     def _from_shelf(self, program: Program, bound: Bindings, returned: int) -> list[Tensor]:
         host = bound.extended(target=select_target("cpu"))

@@ -15,7 +15,7 @@ from fanin_service.distributed.mesh import Mesh
 from fanin_service.distributed.shard import Fold, Shard, State
 from fanin_service.runtime.bindings import Bindings
 from fanin_service.runtime.steps import empty, step
-from fanin_service.store.field import as_bytes
+from fanin_service.store.gather import as_bytes
 from fanin_service.store.graph import StoredGraph
 
 

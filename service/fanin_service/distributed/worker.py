@@ -37,6 +37,7 @@ def work(coordinator: Address, target: Target, memory_limit: int | None, token: 
     extension.ops()  # so that a missing compiler is found before the others depend on this worker
     if memory_limit:
         host_memory.limit_pool(memory_limit // 4)
+        target.limit_memory(memory_limit)
     address, ticket = _join(coordinator, target, token)
     _log.info("joined %s with %s", coordinator, target.describe())
 

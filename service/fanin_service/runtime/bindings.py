@@ -1,7 +1,7 @@
 """What a program's slots stand for in one run, checked against the program."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,21 @@ from fanin.commands import MAX_COUNT, Binding, FieldRef, GraphRef, check_count
 from fanin.errors import Conflict, InvalidArgument
 from fanin.ir import Node
 from fanin.ir.rules import parts_of
-from fanin_kernels.devices import select_target
 from fanin_kernels.target import Target
 from fanin_service.store.field import Field
+from fanin_service.store.gather import Gather
 from fanin_service.store.graph import StoredGraph
 from fanin_service.store.ingest import members
 from fanin_service.store.lease import Lease
+from fanin_service.store.program import Program
 
 
 class Bindings:
     """Each graph is looked up once, so a run sees one version of it."""
+
+    deployed: Program | None = None  # if they are a deployed program's
+    is_selection = False  # whether the last of them are a receptive field's
+    _vouched: Container[int] = ()  # the slots of ids that we numbered ourselves
 
     def __init__(self, target: Target, lease: Lease, bindings: Sequence[Binding]) -> None:
         self.target = target
@@ -69,6 +74,15 @@ class Bindings:
         longer._graphs = self._graphs
         return longer
 
+    def selecting(self, more: Sequence[Binding], vouched: Container[int], counts: Mapping[Node, int]) -> "Bindings":
+        """`extended` by a receptive field. It may `vouch` for some slots, and override the `counts` of some domains."""
+        longer = self.extended(more)
+        longer.is_selection, longer._vouched, longer._counts = True, vouched, dict(counts)
+        return longer
+
+    def is_vouched(self, node: Node) -> bool:
+        return node.op == "input" and node.attrs["slot"] in self._vouched
+
     def revisions(self) -> dict[str, int]:
         return {name: graph.revision for name, graph in self._graphs.items() if graph.revision}
 
@@ -86,7 +100,7 @@ class Bindings:
         elif arrays.is_array(bound):
             source = arrays.to_torch(bound)
         elif callable(bound):  # the rows of a selection
-            source = bound()
+            source = bound().onto(self.target)
         else:
             raise InvalidArgument(f"input {node.attrs['slot']} must be a tensor or a field")
 
@@ -103,16 +117,17 @@ class Bindings:
         source = self.source(node)
         return source.tensor if isinstance(source, Field) else self.target.put(source) if on_device else source
 
-    def rows(self, node: Node, positions: np.ndarray) -> Tensor:
-        """Some of an input's, on the device."""
+    def rows(self, node: Node, positions: np.ndarray, are_ids: bool = False) -> Gather:
+        """Some of an input's. If they `are_ids`, which the host sorts by, a GPU's field is read from a host copy."""
         source = self.source(node)
-        if isinstance(source, Field):
-            if self._resolve(self._bound(node, FieldRef, "a field").graph).placement:
-                return self.target.put(source.take(select_target("cpu"), positions))
-            return source.take(self.target, positions)
-        index = torch.from_numpy(positions).to(source.device) if source.is_cuda else torch.from_numpy(positions)
-        bits = source.view(getattr(torch, node.dtype.removeprefix("u")))
-        return self.target.put(bits.index_select(0, index).view(source.dtype))
+        if not isinstance(source, Field):
+            return Gather(source, torch.from_numpy(positions))
+        return source.gather(positions, self.target if are_ids and self.target.holds(source.base) else None)
+
+    def selected_rows(self, node: Node, are_ids: bool) -> Gather | None:
+        """If the input is some `rows` of another."""
+        bound = self._bound(node, object, "a tensor")
+        return bound(are_ids) if callable(bound) else None
 
     def require_rows(self, label: str, rows: int, domain: Node) -> None:
         if rows != (count := self.count(domain)):

@@ -1,5 +1,6 @@
 """A plan with its kernels compiled for one device."""
 
+import functools
 import os
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
@@ -18,6 +19,7 @@ from fanin_service.runtime import products as products  # adds its steps to the 
 from fanin_service.runtime import steps
 from fanin_service.runtime.bindings import ROW_CHECKS, Bindings
 from fanin_service.runtime.launching import Launcher
+from fanin_service.runtime.staging import Staging
 
 Values = dict[Node, Any]
 
@@ -41,14 +43,16 @@ class Checks:
 
     def inputs(self, bound: Bindings) -> dict[Node, Any]:
         tensors = {node: bound.tensor(node, placed) for node, placed in self._inputs}
-        for check, node in self._row_checks:
-            check(bound, node)
+        self.verify_rows(bound)
         return tensors
 
     def verify(self, bound: Bindings) -> None:
         """The checks of `inputs`, with nothing moved or merged."""
         for node, _ in self._inputs:
             bound.source(node)
+        self.verify_rows(bound)
+
+    def verify_rows(self, bound: Bindings) -> None:
         for check, node in self._row_checks:
             check(bound, node)
 
@@ -77,6 +81,10 @@ class Executable:
         ]
         self._outputs = list(zip(self.plan.outputs, _aliased(self.plan.outputs), strict=True))
         self._device_type = target.device.type
+
+    @functools.cached_property
+    def staging(self) -> Staging:
+        return Staging(self.plan)
 
     def run(self, bound: Bindings, values: Values, pause: Callable[[], None] | None = None) -> list[Tensor]:
         """Takes the inputs, and returns results that share memory with nothing.
@@ -108,6 +116,12 @@ def _caller(node: Node, private: Container[Node]) -> Callable[[Bindings, Values]
         *others, changed = map(values.__getitem__, inputs)
         values[node] = function(bound, node, *others, bound.target.copy(changed))
 
+    def call_unless_staged(bound: Bindings, values: Values) -> None:
+        if node not in values:
+            call(bound, values)
+
+    if node.op in ("pairs", "index"):
+        return call_unless_staged
     return call_on_copy if node.op in steps.IN_PLACE and inputs[-1] not in private else call
 
 

@@ -30,9 +30,10 @@ class Programs:
         lease.reserve(sum(binding.nbytes for binding in command.bindings if arrays.is_array(binding)))
 
         def keep(array: arrays.Array) -> Tensor:
-            return target.copy(target.put(arrays.to_torch(array).detach()))
+            return target.copy_of(arrays.to_torch(array).detach())
 
         program = Program.of(command.output, command.bindings, graph.ref, keep)
+        target.share(x for x in program.bindings if isinstance(x, Tensor))
         # One run checks it against the graph and compiles it, before any caller depends on it.
         self._runner(lease, _for_nodes(program, np.arange(min(1, graph.count(program.ntype)))))
         deployed = lease.update(graph.ref, lambda _: Change(programs={command.name: program}))
@@ -62,7 +63,7 @@ class Programs:
         if nodes is None and sampling:
             nodes = np.arange(graph.count(program.ntype))
         run = Run((program.output,), program.bindings) if nodes is None else _for_nodes(program, nodes)
-        return self._runner(lease, run, sampling)["out"][0]
+        return self._runner(lease, run, sampling, program)["out"][0]
 
 
 def _sampling(command: RunProgram) -> Sampling:

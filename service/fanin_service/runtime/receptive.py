@@ -1,5 +1,6 @@
 """Finds the receptive field of a selection on the graph as it is now, and binds the rewritten program to it."""
 
+import copy
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -21,6 +22,15 @@ from fanin_service.store.growth import AnyRelation
 
 # Finding and copying a row or an edge costs about twice what a full pass spends on it.
 WORTHWHILE_SHARE = 1 / 3
+_LEAST_CAPACITY, _CAPACITY_STEP = 256, 4
+
+
+def capacity(count: int) -> int:
+    """One of a few sizes, with at least one row to spare."""
+    size = _LEAST_CAPACITY
+    while size <= count:
+        size *= _CAPACITY_STEP
+    return size
 
 
 class ReceptiveField:
@@ -34,7 +44,7 @@ class ReceptiveField:
         self._counts: list[dict[Node, int]] = []  # by level
         self._edge_ids: dict[Edges, np.ndarray] = {}
         self._local: dict[object, np.ndarray] = {}  # positions in the field: by root, or by block and side
-        self.num_edges, self.is_complete = 0, False
+        self.num_edges, self.is_complete, self._is_padded = 0, False, False
         self._meet(self._seeds())
         budget = WORTHWHILE_SHARE * self._full_work() if draws is None else np.inf
 
@@ -66,9 +76,30 @@ class ReceptiveField:
             f"; {' and '.join(left)} still needs every row" * bool(left)
         )
 
-    def bindings(self) -> list[Binding]:
-        """A field's rows are taken only when the program runs, so that it is on the device's own thread."""
-        return list(map(self._binding, self._selection.needs))
+    def bind(self) -> Bindings:
+        """For the rewritten program. Rows are taken only when it runs, so that it is on the device's own thread."""
+        selection = self._selection
+        vouched = {slot for need, slot in selection.needs.items() if need.kind in ("local", "picks")}
+        counts = {root.rows: self._size(self._bound.count(root.rows)) for root in selection.roots}
+        return self._bound.selecting(list(map(self._binding, selection.needs)), vouched, counts)
+
+    def padded(self) -> "ReceptiveField":
+        """With every count rounded up to a `capacity`, so that many fields give one shape.
+
+        A spare node or edge repeats the graph's first. Spare edges join the last spare nodes, so no real row reads one.
+        """
+        padded = copy.copy(self)
+        padded._is_padded = True
+        return padded
+
+    def _size(self, count: int) -> int:
+        return capacity(count) if self._is_padded else count
+
+    def _join(self, parts: Sequence[np.ndarray], spare: int = 0) -> np.ndarray:
+        if self._is_padded:
+            fills = [np.full(capacity(len(part)) - len(part), spare, part.dtype) for part in parts]
+            parts = [each for pair in zip(parts, fills, strict=True) for each in pair]
+        return _joined(parts)
 
     def _seeds(self) -> list[tuple[object, Nodes, np.ndarray]]:
         seeds: list[tuple[object, Nodes, np.ndarray]] = []
@@ -115,13 +146,14 @@ class ReceptiveField:
         else:
             parts = [(self._edge_ids[part], part.relation.rows) for part in space.parts()]
         starts = np.cumsum([0, *(self._bound.count(domain) for _, domain in parts[:-1])]).tolist()
-        return _joined([each + start if start else each for (each, _), start in zip(parts, starts, strict=True)])
+        return self._join([each + start if start else each for (each, _), start in zip(parts, starts, strict=True)])
 
     def _local_ends(self, edges: Edges, side: str) -> np.ndarray:
         end = self._selection.end(edges, side)
-        starts = np.cumsum([0, *(self._count(group, end.level) for group in end.groups[:-1])]).tolist()
+        *starts, total = np.cumsum([0, *(self._size(self._count(group, end.level)) for group in end.groups)]).tolist()
         start_of = dict(zip(parts_of(edges.relation.end(side)), starts, strict=True))
-        return _joined([self._local[part, side] + start_of[part.relation.end(side)] for part in edges.parts()])
+        ends = [self._local[part, side] + start_of[part.relation.end(side)] for part in edges.parts()]
+        return self._join(ends, total - 1)
 
     def _degrees(self, node: Node, space: Nodes) -> np.ndarray:
         """In the whole graph, sampled or not."""
@@ -145,7 +177,7 @@ class ReceptiveField:
             case Need("endpoints", Edges() as space, _, side):
                 found = self._ids(self._selection.end(space, side))[self._local_ends(space, side)]
             case Need("picks", _, root):
-                found = self._local[root]
+                found = self._join([self._local[root]])
             case _:
                 found = self._ids(need.space)
         return torch.from_numpy(found)

@@ -12,27 +12,30 @@ import torch
 from torch import Tensor
 
 from fanin_kernels.edge_copies import are_same
+from fanin_kernels.target import Target
 from fanin_service.store.relation import Relation
 
 
 class _Entry(NamedTuple):
     owner: weakref.ref[Tensor]
     key: Hashable
-    ids: Tensor  # a private copy
+    ids: Tensor | None  # a private copy, unless they cannot change
     relation: Relation
 
 
-_entries: dict[int, _Entry] = {}
+_entries: dict[tuple[int, Hashable], _Entry] = {}
 
 
-def relation_of(ids: Tensor, key: Hashable, build: Callable[[], Relation]) -> Relation:
-    """What `build` gives. Besides `ids`, it may depend only on `key`."""
+def relation_of(
+    target: Target, ids: Tensor, key: Hashable, build: Callable[[], Relation], is_stored: bool = False
+) -> Relation:
+    """What `build` gives. Besides `ids`, it may depend only on `key`. Stored ids never change, so are not compared."""
     if ids.dtype not in (torch.int32, torch.int64):
         return build()
-    identity, key = id(ids), (key, ids.dtype, ids.device)
+    identity, key = (id(ids), target.stream()), (target, key, ids.dtype, ids.device, is_stored)
     entry = _entries.get(identity)
-    if entry is None or entry.key != key or not are_same(entry.ids, ids):
+    if entry is None or entry.key != key or (entry.ids is not None and not are_same(entry.ids, ids)):
         relation, forget = build(), _entries.pop
         owner = weakref.ref(ids, lambda _: forget(identity, None))
-        entry = _entries[identity] = _Entry(owner, key, ids.clone(), relation)
+        entry = _entries[identity] = _Entry(owner, key, None if is_stored else ids.clone(), relation)
     return entry.relation

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from fanin import arrays
@@ -22,15 +21,17 @@ from fanin_service.compiler import explain
 from fanin_service.compiler.fuser import Leaning
 from fanin_service.compiler.plan import make_plan
 from fanin_service.compiler.selection import Selection
-from fanin_service.runtime import workspace
+from fanin_service.runtime import replay, workspace
 from fanin_service.runtime.bindings import Bindings
 from fanin_service.runtime.executable import Checks, Executable, Values
 from fanin_service.runtime.receptive import ReceptiveField
-from fanin_service.runtime.scheduler import Pause, Scheduler, is_small
+from fanin_service.runtime.scheduler import Pause, Scheduler, is_light, is_small
+from fanin_service.runtime.staging import Shipment
 from fanin_service.runtime.writes import Writes
 from fanin_service.store import footprint, growth, parts, search
 from fanin_service.store.field import Field
 from fanin_service.store.lease import Lease
+from fanin_service.store.program import Program
 
 CACHED_PLANS = 1024
 _FEW_BINDINGS = 32
@@ -66,11 +67,15 @@ class Runner:
         self.target, self.scheduler = target, scheduler
         self._on_host = isinstance(target, CpuTarget)
         self._have_run: weakref.WeakSet[Executable] = weakref.WeakSet()
+        self._replays = replay.Replays(target.card) if scheduler and target.card and target.card.captures else None
 
-    def __call__(self, lease: Lease, run: Run, sampling: Sampling | None = None) -> Document:
+    def __call__(
+        self, lease: Lease, run: Run, sampling: Sampling | None = None, deployed: Program | None = None
+    ) -> Document:
         if len(run.bindings) > _FEW_BINDINGS:
             lease.hold([binding for binding in run.bindings if isinstance(binding, GraphRef)])
         bound = Bindings(self.target, lease, run.bindings)
+        bound.deployed = deployed
         bound.check_references()
         if run.explain is not None:
             return {"explain": self._explain(lease, run, bound)}
@@ -106,18 +111,44 @@ class Runner:
             draws = sampling and search.draws(*sampling, selection.hops)
             field = ReceptiveField(selection, bound, draws, self.on_host(lease))
             if field.is_complete:
-                return self._execute(lease, selection.outputs, bound.extended(field.bindings()), returned, None)
+                replayed = self._replayed(lease, selection, field, bound)
+                return replayed or self._execute(lease, selection.outputs, field.bind(), returned, None)
 
         if not lease.is_limited and not self.scheduler:
             inputs = checks.inputs(bound)
             return prepared(self.target, program, checks.leaning(bound))[0].run(bound, inputs)
         self._merge(lease, program, bound)
-        given = [] if self._on_host else [x for x in run.bindings if arrays.is_array(x) and not _is_on_gpu(x)]
+        given = [] if self._on_host else [x for x in run.bindings if arrays.is_array(x) and not self._holds(x)]
         lease.reserve(uploaded := sum(x.nbytes for x in given))
-        inputs = checks.inputs(bound)
         if self.scheduler and all(node.op == "input" for node in program):
-            return self._pass_through(lease, run, inputs, returned, uploaded)
-        return self._execute(lease, program, bound, returned, inputs)
+            return self._pass_through(lease, run, bound, returned, uploaded)
+        if self._on_host:
+            return self._execute(lease, program, bound, returned, checks.inputs(bound))
+        checks.verify(bound)
+        return self._execute(lease, program, bound, returned, None, uploaded)
+
+    def _holds(self, array: arrays.Array) -> bool:
+        return isinstance(array, Tensor) and self.target.holds(array)
+
+    def _replayed(
+        self, lease: Lease, selection: Selection, field: ReceptiveField, bound: Bindings
+    ) -> list[Tensor] | None:
+        """A deployed program's few rows, if a CUDA graph can give them."""
+        program, replays, scheduler = bound.deployed, self._replays, self.scheduler
+        if not (program and replays and scheduler) or field.num_nodes + field.num_edges > replay.MOST_ROWS:
+            return None
+        padded, count = field.padded().bind(), bound.count(selection.outputs[0].rows)
+        executable, estimate = prepared(self.target, selection.outputs, checks_of(selection.outputs).leaning(padded))
+        if not replay.can_replay(executable, padded):
+            return None
+        needs = estimate(padded)
+        if needs.peak + needs.inputs > replay.MOST_WORKSPACE or not is_light(needs.moved):
+            return None
+        lease.reserve(needs.peak + needs.inputs)
+        calls.hold(needs.outputs[0])
+        return scheduler.run(
+            lambda _: self.target.fetch([replays.run(program, executable, padded)[0][:count]]), needs.moved
+        )
 
     def _merge(self, lease: Lease, program: tuple[Node, ...], bound: Bindings) -> None:
         """Appends and updates that a full pass needs merged: within the limit, and not on the device's turn."""
@@ -130,48 +161,61 @@ class Runner:
                 self.scheduler.build(merge, size) if self.scheduler else merge()
 
     def _execute(
-        self, lease: Lease, program: tuple[Node, ...], bound: Bindings, returned: int, inputs: Values | None
+        self,
+        lease: Lease,
+        program: tuple[Node, ...],
+        bound: Bindings,
+        returned: int,
+        inputs: Values | None,
+        uploaded: int = 0,
     ) -> list[Tensor]:
-        """With no `inputs`, they are a selection's, and are taken when the device is ours."""
-        checks = checks_of(program)
-        executable, estimate = prepared(self.target, program, checks.leaning(bound))
-        if not lease.is_limited and not self.scheduler:
-            return executable.run(bound, checks.inputs(bound))
-        if inputs is None:
-            self._merge(lease, program, bound)
-        needs = estimate(bound)
-        lease.reserve(needs.peak + (needs.inputs if inputs is None else 0))
+        """With no `inputs`, they are taken when the device is ours, and so on a GPU by the run's own stream."""
+        checks, target = checks_of(program), self.target
+        executable, estimate = prepared(target, program, checks.leaning(bound))
 
         def execute(pause: Pause | None) -> list[Tensor]:
-            results = executable.run(bound, checks.inputs(bound) if inputs is None else inputs, pause)
-            if pause and self.target.device.type == "cuda":  # so that a fault fails this request, and nothing is stored
-                torch.cuda.current_stream(self.target.device).synchronize()
-            return results
+            if not (bound.is_selection and target.card):
+                return executable.run(bound, checks.inputs(bound) if inputs is None else inputs, pause)
+            checks.verify_rows(bound)
+            return executable.run(bound, Shipment(executable.staging, bound).deliver(), pause)
 
+        def serve(pause: Pause) -> list[Tensor]:
+            results = execute(pause)
+            target.share(results[returned:])
+            return (target.fetch(results[:returned]) if returned else []) + results[returned:]
+
+        if not lease.is_limited and not self.scheduler:
+            return execute(None)
+        if bound.is_selection:
+            self._merge(lease, program, bound)
+        needs = estimate(bound)
+        lease.reserve(needs.peak + (needs.inputs if bound.is_selection else 0))
         if self.scheduler is None:
             return execute(None)
-        if not is_small(needs.moved) or executable not in self._have_run:  # a first run can still compile
+        if not is_small(needs.moved + uploaded) or executable not in self._have_run:  # a first run can still compile
             calls.may_block()
-        calls.hold(sum(needs.outputs[:returned]))
-        results = self.scheduler.run(execute, needs.moved)
+        calls.hold(replied := sum(needs.outputs[:returned]))
+        results = self.scheduler.run(serve, needs.moved, uploaded + replied)
         self._have_run.add(executable)
-        return [x.cpu() for x in results[:returned]] + results[returned:]
+        return results
 
-    def _pass_through(self, lease: Lease, run: Run, inputs: Values, returned: int, uploaded: int) -> list[Tensor]:
+    def _pass_through(self, lease: Lease, run: Run, bound: Bindings, returned: int, uploaded: int) -> list[Tensor]:
         """An upload or a download needs no kernel. Nor a copy, since a transport changes nothing that it is given."""
-        tensors = [inputs[node] for node in run.outputs]
-        if not is_small(sum(x.nbytes for x in tensors)):
+        checks_of(run.outputs).verify(bound)
+        tensors = [bound.tensor(node, on_device=False) for node in run.outputs]
+        replied, stored = (sum(x.nbytes for x in each) for each in (tensors[:returned], tensors[returned:]))
+        if not is_small(replied + stored):
             calls.may_block()
-        lease.reserve(max(0, sum(x.nbytes for x in tensors[returned:]) - uploaded))
-        calls.hold(sum(x.nbytes for x in tensors[:returned]))
+        lease.reserve(max(0, stored - uploaded))
+        calls.hold(replied)
         is_fresh = len(tensors) == returned + 1 and _fills_its_buffer(run.bindings[run.outputs[-1].attrs["slot"]])
-        keep = functools.partial(parts.adopt, self.target) if is_fresh or uploaded else self.target.copy
+        keep = functools.partial(parts.adopt, self.target) if is_fresh or uploaded else self.target.copy_of
 
         def move() -> list[Tensor]:
-            return [x.cpu() for x in tensors[:returned]] + [keep(x) for x in tensors[returned:]]
+            return (self.target.fetch(tensors[:returned]) if returned else []) + list(map(keep, tensors[returned:]))
 
         assert self.scheduler is not None
-        return self.scheduler.build(move, sum(x.nbytes for x in tensors[returned:]))
+        return self.scheduler.build(move, stored if self._on_host else stored + replied)
 
     def _explain(self, lease: Lease, run: Run, bound: Bindings) -> str:
         calls.may_block()
@@ -193,7 +237,7 @@ class Runner:
             field = ReceptiveField(selection, bound, None, self.on_host(lease))
             heading = [field.summary()]
             if field.is_complete:
-                program, bound = selection.outputs, bound.extended(field.bindings())
+                program, bound = selection.outputs, field.bind()
         return heading, program, bound
 
 
@@ -219,7 +263,3 @@ def _fills_its_buffer(binding: object) -> bool:
             break
         whole = behind
     return isinstance(binding, np.ndarray) and getattr(whole, "nbytes", np.inf) < 1.1 * binding.nbytes
-
-
-def _is_on_gpu(array: arrays.Array) -> bool:
-    return isinstance(array, Tensor) and array.is_cuda

@@ -1,31 +1,45 @@
-"""Who uses the device next. One run at a time, small ones first, and on few threads whatever the callers' number.
+"""Who uses the device next. Small runs go first, and on few threads whatever the callers' number.
 
-Each thread that enters a parallel kernel gets an OpenMP team of its own, so large work stays on fixed threads.
+A CPU has one lane, since each thread that enters a parallel kernel gets an OpenMP team of its own. A GPU has a lane
+for light runs and one for the rest, and they and each builder have a stream of their own.
 """
 
+import contextlib
 import contextvars
+import functools
 import heapq
 import itertools
+import queue
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from fanin_kernels.cuda import CudaTarget
+from fanin_kernels.target import Target
 from fanin_service import calls
 
 Result = TypeVar("Result")
 Pause = Callable[[], None]
+_Using = Callable[[], AbstractContextManager[None]]  # a stream
 
 _SERIAL_BELOW = 2**17  # bytes; such work wakes no other thread, and costs less than a change of threads would
 _PATIENCE = 1e-8  # seconds that a run lets smaller ones go first, for each byte that it moves
 _MUCH_SMALLER = 8
 _BUILDERS = 2
+_LIGHT_BELOW = 2**26  # bytes that a GPU moves
+_BUS_SLOWNESS = 32  # beside a GPU's own memory
 
 
 def is_small(cost: int) -> bool:
     return cost < _SERIAL_BELOW
+
+
+def is_light(cost: int, copied: int = 0) -> bool:
+    return cost + _BUS_SLOWNESS * copied < _LIGHT_BELOW
 
 
 @dataclass(order=True)
@@ -41,34 +55,75 @@ class _Job:
 
 
 class Scheduler:
-    def __init__(self) -> None:
+    """Shares a device between a service's callers. Without a `target`, it is taken for a CPU."""
+
+    def __init__(self, target: Target | None = None) -> None:
+        streams = target.open_streams(_BUILDERS) if isinstance(target, CudaTarget) else None
+        self._builders = ThreadPoolExecutor(_BUILDERS, thread_name_prefix="fanin-build")
+        self._idle_streams: queue.SimpleQueue[_Using] = queue.SimpleQueue()
+        if streams is None:
+            self._light = self._heavy = _Lane("fanin-compute", contextlib.nullcontext, on_any_thread=True)
+        else:
+            self._light = _Lane("fanin-light", functools.partial(streams.using, streams.small))
+            self._heavy = _Lane("fanin-compute", functools.partial(streams.using, streams.large))
+        for i in range(_BUILDERS):
+            self._idle_streams.put(
+                functools.partial(streams.using, streams.builders[i]) if streams else self._light.using
+            )
+
+    @property
+    def waiting(self) -> int:
+        return sum(lane.waiting for lane in {self._light, self._heavy})
+
+    def build(self, work: Callable[[], Result], cost: int) -> Result:
+        """Check and sort a graph, or move a tensor, beside the kernels rather than ahead of them."""
+
+        def unless_cancelled() -> Result:
+            calls.check()
+            using = self._idle_streams.get()
+            try:
+                with using():
+                    return work()
+            finally:
+                self._idle_streams.put(using)
+
+        if is_small(cost):
+            with self._light.using():
+                return work()
+        return self._builders.submit(contextvars.copy_context().run, unless_cancelled).result()
+
+    def run(self, work: Callable[[Pause], Result], cost: int, copied: int = 0) -> Result:
+        """Wait for the device. `work` calls its argument between steps, which lets smaller runs through.
+
+        Args:
+            cost: The bytes that it moves on the device.
+            copied: Those that it copies to or from a GPU.
+        """
+        return (self._light if is_light(cost, copied) else self._heavy).run(work, cost)
+
+
+class _Lane:
+    """One run at a time, on one thread. A tiny one runs where it is if the lane is idle.
+
+    On a GPU that holds only for the event loop, since cuBLAS keeps a workspace for each thread that has used it.
+    """
+
+    def __init__(self, name: str, using: _Using, on_any_thread: bool = False) -> None:
+        self.using, self._on_any_thread = using, on_any_thread
         self._changed = threading.Condition()
         self._queue: list[_Job] = []
         self._serials = itertools.count()
         self._busy = False
-        self._builders = ThreadPoolExecutor(_BUILDERS, thread_name_prefix="fanin-build")
-        threading.Thread(target=self._serve, name="fanin-compute", daemon=True).start()
+        threading.Thread(target=self._serve, name=name, daemon=True).start()
 
     @property
     def waiting(self) -> int:
         return len(self._queue)
 
-    def build(self, work: Callable[[], Result], cost: int) -> Result:
-        """Check and sort a graph, beside the kernels rather than ahead of them."""
-
-        def unless_cancelled() -> Result:
-            calls.check()
-            return work()
-
-        if is_small(cost):
-            return work()
-        return self._builders.submit(contextvars.copy_context().run, unless_cancelled).result()
-
     def run(self, work: Callable[[Pause], Result], cost: int) -> Result:
-        """Wait for the device. `work` calls its argument between steps, which lets smaller runs through."""
         with self._changed:
             job = None
-            if is_small(cost) and not self._busy and not self._queue:
+            if is_small(cost) and not self._busy and not self._queue and (self._on_any_thread or calls.is_quick()):
                 self._busy = True
             else:
                 calls.may_block()
@@ -80,7 +135,7 @@ class Scheduler:
         try:
             calls.check()
             calls.spend("queue", 0)
-            with calls.timed("kernel"):
+            with calls.timed("kernel"), self.using():
                 return work(calls.check)
         finally:
             self._go_idle()
@@ -123,7 +178,7 @@ class Scheduler:
         calls.spend("queue", time.perf_counter() - job.queued)
         try:
             calls.check()
-            with calls.timed("kernel"):
+            with calls.timed("kernel"), self.using():
                 job.outcome = job.work(pause)
         except BaseException as error:
             job.outcome = error

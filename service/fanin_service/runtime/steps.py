@@ -4,7 +4,7 @@ Each takes the run's bindings, its node, and the values of the node's tensor and
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,10 +14,13 @@ from torch import Tensor
 from fanin import arrays
 from fanin.errors import InvalidArgument
 from fanin.ir import Node, functions
+from fanin.ir.build import SIDES
 from fanin_kernels.target import Target
+from fanin_service.compiler.selection import is_stack
 from fanin_service.runtime import reuse
 from fanin_service.runtime.bindings import Bindings, members_of
 from fanin_service.store import ids
+from fanin_service.store.gather import WORDS
 from fanin_service.store.relation import Relation
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -64,7 +67,11 @@ def _axis(node: Node, axis: int) -> int:
 @step
 def _constant(bound: Bindings, node: Node) -> Tensor:
     number = torch.tensor(float(node.attrs["number"]), dtype=torch.float64, device="cpu")
-    return bound.target.put(number.to(dtype_of(node)))
+    if bound.target.card is None:
+        return number.to(dtype_of(node))
+    # Its bits go with the launch, where a copy could not be captured.
+    bits = number.to(dtype_of(node)).view(WORDS[dtype_of(node).itemsize])
+    return bound.target.empty((), bits.dtype).fill_(bits.item()).view(dtype_of(node))
 
 
 @step
@@ -82,37 +89,50 @@ def _subset(bound: Bindings, node: Node, whole: Relation, edge_ids: Tensor) -> R
     given = ids.readable(bound.target, edge_ids)
     chosen = bound.target.put(ids.checked_ids(given, whole.num_edges, node.attrs["label"], "edges"))
     endpoints = {side: whole.endpoints(side).index_select(0, chosen) for side in whole.counts}
-    return Relation.from_endpoints(bound.target, whole.counts, endpoints)
+    subset = Relation.from_endpoints(bound.target, whole.counts, endpoints)
+    subset.clusters = False
+    return subset
 
 
 @step
 def _pairs(bound: Bindings, node: Node, *ends: Tensor) -> Relation:
-    return _relation_between(bound, node, dict(zip(("src", "dst"), ends, strict=True)))
+    return relation_between(bound, node, ends)
 
 
 @step
 def _index(bound: Bindings, node: Node, index: Tensor) -> Relation:
-    count = bound.count(node.end("dst"))
-    return reuse.relation_of(index, (bound.target, count), lambda: _relation_between(bound, node, {"dst": index}))
+    target, count, given = bound.target, bound.count(node.end("dst")), node.args[0]
+    if is_stack(node):
+        return bound.graph(node.end("dst").args[0]).stack(target, count, len(given.args))
+    if bound.is_vouched(given):
+        return relation_between(bound, node, [index])
+    is_stored = viewed(given).op == "input" and bound.is_field(viewed(given))
+    return reuse.relation_of(target, index, count, lambda: relation_between(bound, node, [index]), is_stored)
 
 
-def _relation_between(bound: Bindings, node: Node, ends: dict[str, Tensor]) -> Relation:
-    counts, label = {side: bound.count(node.end(side)) for side in ends}, node.attrs["label"]
-    checked = {
-        side: ids.checked_ids(ids.readable(bound.target, x), counts[side], label, members_of(node.end(side)))
-        for side, x in ends.items()
-    }
-    return Relation.from_endpoints(bound.target, counts, checked)
+def relation_between(bound: Bindings, node: Node, ends: Sequence[Tensor]) -> Relation:
+    """A `pairs` or an `index`, from its ids."""
+    target, counts, checked = bound.target, {}, {}
+    for side, given, x in zip(SIDES[-len(ends) :], node.args, ends, strict=False):
+        counts[side], checked[side] = bound.count(node.end(side)), x
+        if not bound.is_vouched(given):
+            members = members_of(node.end(side))
+            checked[side] = ids.checked_ids(ids.readable(target, x), counts[side], node.attrs["label"], members)
+    relation = Relation.from_endpoints(target, counts, checked)
+    relation.clusters = False  # it lasts one run
+    return relation
 
 
 @step
 def _segments(bound: Bindings, node: Node, bounds: Tensor) -> Relation:
     target, total, count = bound.target, bound.count(node.rows), bound.count(node.end("dst"))
     if len(bounds) <= _FEW_SEGMENTS:
-        relation = _few_runs(target, node, arrays.to_numpy(bounds).tobytes(), total)
+        relation = target.captured(_few_runs(target, target.stream(), node, arrays.to_numpy(bounds).tobytes(), total))
     else:
-        key = target, node.attrs["offsets"], total
-        relation = reuse.relation_of(bounds, key, lambda: _runs(target, node, ids.readable(target, bounds), total))
+        key = node.attrs["offsets"], total
+        relation = reuse.relation_of(
+            target, bounds, key, lambda: _runs(target, node, ids.readable(target, bounds), total)
+        )
     if relation.counts["dst"] != count:
         raise InvalidArgument(f"{node.attrs['label']} gives {relation.counts['dst']} segments, but {count} are needed")
     return relation
@@ -125,14 +145,18 @@ def _runs(target: Target, node: Node, bounds: ids.Ids, total: int) -> Relation:
 
 # A model passes the same lengths at every step, and scheduling them costs as much as a small product.
 @functools.lru_cache(16)
-def _few_runs(target: Target, node: Node, bounds: bytes, total: int) -> Relation:
+def _few_runs(target: Target, stream: Hashable, node: Node, bounds: bytes, total: int) -> Relation:
     return _runs(target, node, np.frombuffer(bounds, node.args[0].dtype), total)
 
 
 @step
 def _whole(bound: Bindings, node: Node) -> Relation:
-    offsets = torch.tensor([0, bound.count(node.rows)], dtype=torch.int32, device="cpu")
-    return Relation.from_offsets(bound.target, offsets, bound.count(node.rows))
+    return bound.target.captured(_one_run(bound.target, bound.target.stream(), bound.count(node.rows)))
+
+
+@functools.lru_cache(16)
+def _one_run(target: Target, stream: Hashable, total: int) -> Relation:
+    return Relation.from_offsets(target, torch.tensor([0, total], dtype=torch.int32, device="cpu"), total)
 
 
 @step
@@ -163,7 +187,12 @@ def _positions(bound: Bindings, node: Node) -> Tensor:
 
 
 def _int32(bound: Bindings, numbers: Sequence[int]) -> Tensor:
-    return bound.target.put(torch.tensor(numbers, dtype=torch.int32, device="cpu"))
+    return bound.target.captured(_numbers(bound.target, bound.target.stream(), tuple(numbers)))
+
+
+@functools.lru_cache(64)
+def _numbers(target: Target, stream: Hashable, numbers: tuple[int, ...]) -> Tensor:
+    return target.put(torch.tensor(numbers, dtype=torch.int32, device="cpu"))
 
 
 def _find_parts(bound: Bindings, union: Node, members: Tensor) -> Tensor:

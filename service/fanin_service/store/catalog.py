@@ -193,7 +193,7 @@ class Catalog:
 
     def _new_entry(self, name: str) -> Entry:
         expires = self._unnamed_ttl is not None and not is_named(name)
-        return Entry(self._lock_of(name), {"expires_after": self._unnamed_ttl} if expires else {})
+        return Entry(self._lock_of(name), {"expires_after": self._unnamed_ttl} if expires else {}, self.target)
 
     def _lock_of(self, name: str) -> Any:
         with self._naming:

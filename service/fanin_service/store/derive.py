@@ -11,6 +11,7 @@ from fanin.commands import BIPARTITE, HOMOGENEOUS, DeriveGraph, Frame, check_cou
 from fanin.errors import InvalidArgument, quote, require_choice
 from fanin.ir.rules import EdgeType
 from fanin_kernels import device_structure, sparse
+from fanin_kernels.devices import select_target
 from fanin_kernels.target import Target
 from fanin_service.store.field import Field
 from fanin_service.store.footprint import Reserve
@@ -96,7 +97,8 @@ def _add_self_loop(target: Target, command: DeriveGraph, reserve: Reserve, graph
     if etype[0] != etype[2]:
         raise InvalidArgument(f"add_self_loop: {quote(etype)} joins two node types, so it can have no loops")
     count = graph.count(etype[0])
-    nodes = device_structure.steps(target, count)
+    is_small = target.plans_on_host(count + relation.num_edges)
+    nodes = device_structure.steps(select_target("cpu") if is_small else target, count)
     loops = Relation.from_endpoints(target, relation.counts, {"src": nodes, "dst": nodes})
     looped = Relation.joined(relation.counts, [(relation, {}), (loops, {})]).with_both_sides()
     fields = dict(graph.fields)

@@ -29,7 +29,7 @@ _log = logging.getLogger("fanin")
 class Entry:
     """Changed only under `lock`, which every graph that has had this name shares."""
 
-    def __init__(self, lock: AbstractContextManager[Any], notes: Document) -> None:
+    def __init__(self, lock: AbstractContextManager[Any], notes: Document, target: Target) -> None:
         self.lock, self.loading = lock, threading.Lock()
         self.graph: StoredGraph | None = None  # while it is on the device
         self.saved: Saved = {}  # the parts that are held off the device too
@@ -37,7 +37,7 @@ class Entry:
         self.description: Document = {}
         self.gone = False  # deleted or replaced
         self.touched = time.monotonic()
-        self._notes = notes
+        self._notes, self._target = notes, target
         self._journal_damage: Damaged | None = None
 
     @property
@@ -45,6 +45,8 @@ class Entry:
         return self.description["name"]
 
     def install(self, graph: StoredGraph, saved: Saved) -> None:
+        if self._target.card:
+            graph.share(self._target)
         self.graph, self.saved, self.description = graph, saved, graph.description | self._notes
 
     def rest(self, description: Document, saved: Saved) -> None:

@@ -1,15 +1,20 @@
 """A stored tensor. Changed and appended rows wait in a few patches, until a full pass needs them merged."""
 
 import copy
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from fanin_kernels.target import Target
+from fanin_service.store.gather import Gather, as_bytes
 from fanin_service.store.growth import SMALL_RUN
+
+_mirrors = WeakTensorKeyDictionary()  # of a GPU's fields of ids, which the host sorts by
 
 
 class _Patch(NamedTuple):
@@ -23,6 +28,12 @@ class _Patch(NamedTuple):
         """The last of each row."""
         distinct, from_end = np.unique(rows[::-1], return_index=True)
         return cls(distinct, data[len(rows) - 1 - from_end])
+
+    def find(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which of these rows it has, and where."""
+        at = np.minimum(self.rows.searchsorted(rows), len(self.rows) - 1)
+        hits = np.flatnonzero(self.rows[at] == rows)
+        return hits, at[hits]
 
 
 class Field:
@@ -62,6 +73,7 @@ class Field:
             return base
         merged = target.empty(self.shape, self.dtype)
         self._fill(merged, base, patches, target)
+        target.share([merged])
         self._layers = merged, (), None
         return merged
 
@@ -94,19 +106,23 @@ class Field:
 
     def take(self, target: Target, rows: np.ndarray) -> Tensor:
         """Some rows, at a cost that follows their number."""
-        (base, patches, _), out = self._layers, target.empty((len(rows), *self.shape[1:]), self.dtype)
-        if not out.numel():
-            return out
-        if len(base):
-            clipped = rows if len(base) == self.shape[0] else np.minimum(rows, len(base) - 1)
-            torch.index_select(as_bytes(base), 0, target.put(torch.from_numpy(clipped)), out=as_bytes(out))
-        if len(base) < self.shape[0] and len(added := np.flatnonzero(rows >= len(base))):
-            as_bytes(out).index_fill_(0, target.put(torch.from_numpy(added)), 0)
-        for patch in patches:
-            at = np.minimum(patch.rows.searchsorted(rows), len(patch.rows) - 1)
-            if len(hits := np.flatnonzero(patch.rows[at] == rows)):
-                _put_rows(out, hits, patch.data[at[hits]], target)
-        return out
+        return self.gather(rows).onto(target)
+
+    def gather(self, rows: np.ndarray, mirrored_from: Target | None = None) -> Gather:
+        """How to read some rows: from the device, or from a copy of that target's field which the host keeps."""
+        base, patches, _ = self._layers
+        if mirrored_from:
+            if base not in _mirrors:
+                (_mirrors[base],) = mirrored_from.fetch([base])
+            base = _mirrors[base]
+        if not patches and len(base) == self.shape[0]:
+            return Gather(base, torch.from_numpy(rows))
+        found = [(patch, *patch.find(rows)) for patch in patches]
+        places = functools.reduce(np.union1d, (hits for _, hits, _ in found), np.flatnonzero(rows >= len(base)))
+        data = np.zeros((len(places), self.row_bytes), np.uint8)
+        for patch, hits, at in found:
+            data[places.searchsorted(hits)] = patch.data[at]
+        return Gather(base, *map(torch.from_numpy, (np.minimum(rows, len(base) - 1), places, data)))
 
     @staticmethod
     def _fill(out: Tensor, base: Tensor, patches: tuple[_Patch, ...], target: Target | None = None) -> Tensor:
@@ -116,12 +132,6 @@ class Field:
             for patch in patches:
                 _put_rows(out, patch.rows.astype(np.int64), patch.data, target)
         return out
-
-
-def as_bytes(x: Tensor) -> Tensor:
-    """Rows of bytes, which torch's indexing and gloo take whatever the dtype."""
-    flat = x.contiguous().view(-1).as_strided([x.numel()], [1])  # a lone number may have any stride
-    return flat.view(torch.uint8).view(len(x) if x.ndim else 1, math.prod(x.shape[1:]) * x.dtype.itemsize)
 
 
 def _put_rows(out: Tensor, rows: np.ndarray, data: np.ndarray, target: Target | None) -> None:

@@ -5,11 +5,16 @@ import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
+
+import torch
 
 from fanin import arrays
 from fanin.commands import UNNAMED_PREFIX, Document, FieldRef, Frame, GraphRef
 from fanin.errors import Conflict, NotFound, quote
 from fanin.ir.rules import EdgeType
+from fanin_kernels import device_structure
+from fanin_kernels.target import Target
 from fanin_service.store import growth
 from fanin_service.store.field import Field
 from fanin_service.store.growth import AnyRelation
@@ -45,12 +50,13 @@ class StoredGraph:
     fields: Mapping[tuple[Frame, str], Field] = dataclasses.field(default_factory=dict)
     version: int = 1
     batch_sizes: Mapping[Frame, list[int]] = dataclasses.field(default_factory=dict)
-    bundles: dict[tuple[EdgeType, ...], Relation] = dataclasses.field(default_factory=dict)  # shared by its versions
+    bundles: dict[tuple[Any, ...], Relation] = dataclasses.field(default_factory=dict)  # shared by its versions
     programs: Mapping[str, Program] = dataclasses.field(default_factory=dict)
     receipts: Receipts = dataclasses.field(default_factory=Receipts)
     revision: int = 0  # the version of the last append, update or removal
     renumbered: int = 0  # and of the last removal
     placement: Placement | None = None  # if it is distributed, and so lies on a shelf and not on the device
+    is_block: bool = False  # one layer of a sample
 
     @cached_property
     def ref(self) -> GraphRef:
@@ -78,10 +84,28 @@ class StoredGraph:
                         starts[side][ntype] = counts[side]
                         counts[side] += relation.counts[side]
                 parts.append((relation, {side: starts[side][ntype] for side, ntype in ntypes.items()}))
-            if sum(map(len, list(self.bundles))) > _BUNDLED_COPIES * len(self.relations):
+            bundled = sum(len(key) for key in list(self.bundles) if key[0] in self.relations)
+            if bundled > _BUNDLED_COPIES * len(self.relations):
                 self.bundles.clear()
-            bundle = self.bundles[etypes] = Relation.joined(counts, parts)
+            (bundle := Relation.joined(counts, parts)).share()
+            self.bundles[etypes] = bundle
         return bundle
+
+    def stack(self, target: Target, count: int, copies: int) -> Relation:
+        """From some values of `count` nodes, end to end, to those nodes. It is kept with the bundles."""
+        stack = self.bundles.get((count, copies))
+        if stack is None:
+            nodes = torch.cat([device_structure.steps(target, count)] * copies)
+            (stack := Relation.from_endpoints(target, {"dst": count}, {"dst": nodes})).share()
+            self.bundles[count, copies] = stack
+        return stack
+
+    def share(self, target: Target) -> None:
+        """Comes before other requests can find it, since on a GPU they run on other streams."""
+        for relation in self.relations.values():
+            growth.layers(relation)[0].share()
+        weights = [x for program in self.programs.values() for x in program.bindings if isinstance(x, torch.Tensor)]
+        target.share([*weights, *(field.base for field in self.fields.values())])
 
     def count(self, frame: Frame) -> int:
         if not isinstance(frame, str):
@@ -151,5 +175,6 @@ class StoredGraph:
             "idempotency_keys": len(self.receipts),
             "device": self.device,
             "bytes": self.nbytes,
+            **({"block": True} if self.is_block else {}),
             **({"parts": self.placement.parts, "device": "workers"} if self.placement else {}),
         }

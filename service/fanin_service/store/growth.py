@@ -20,6 +20,7 @@ SMALL_RUN = 512  # merging costs next to nothing up to here
 
 # A GPU's rows are searched on the host, where a few nodes' edges are found with no wait for the device.
 _on_host: weakref.WeakKeyDictionary[Adjacency, list[Tensor]] = weakref.WeakKeyDictionary()
+_ends_on_host: weakref.WeakKeyDictionary[Relation, dict[str, Tensor]] = weakref.WeakKeyDictionary()
 
 
 class _Run(NamedTuple):
@@ -75,7 +76,10 @@ class GrownRelation:
                 base, runs = self.layers
                 added = {side: [self.target.put(torch.from_numpy(run.ends[side])) for run in runs] for side in SIDES}
                 ends = {side: torch.cat([base.endpoints(side), *added[side]]) for side in SIDES}
-                self.layers = Relation.from_endpoints(self.target, self.counts, ends).with_both_sides(), ()
+                merged = Relation.from_endpoints(self.target, self.counts, ends).with_both_sides()
+                merged.clusters = base.clusters
+                merged.share()
+                self.layers = merged, ()
         return self.layers[0]
 
 
@@ -100,7 +104,7 @@ def levels(relation: AnyRelation, side: str) -> list[Tensor]:
     base, runs = layers(relation)
     rows = base.adjacency(side)
     if rows not in _on_host:
-        _on_host[rows] = [ids.cpu() for ids in (rows.offsets, rows.neighbours, rows.edge_ids)]
+        _on_host[rows] = base.target.fetch([rows.offsets, rows.neighbours, rows.edge_ids])
     return [*_on_host[rows], *(ids for run in runs for ids in run.levels[side])]
 
 
@@ -108,10 +112,12 @@ def ends_of(relation: AnyRelation, side: str, edge_ids: np.ndarray | None = None
     """One end of some edges, or of all, on the host and with no merge."""
     base, runs = layers(relation)
     if edge_ids is None:
-        first = base.endpoints(side).cpu().numpy()
+        first = base.host_endpoints(side).numpy()
         return np.concatenate([first, *(run.ends[side] for run in runs)]) if runs else first
     ends, old = np.empty(len(edge_ids), np.int32), edge_ids < base.num_edges
-    ends[old] = base.endpoints(side).index_select(0, relation.target.put(torch.from_numpy(edge_ids[old]))).cpu().numpy()
+    if side not in (known := _ends_on_host.setdefault(base, {})):
+        known[side] = base.host_endpoints(side)
+    ends[old] = known[side].numpy()[edge_ids[old]]
     for run in runs:
         within = (edge_ids >= run.first_id) & (edge_ids - run.first_id < run.size)
         ends[within] = run.ends[side][edge_ids[within] - run.first_id]

@@ -18,8 +18,9 @@ _IN_ONE_PASS_FROM = 2**16  # ids. Fewer stay in the cache through NumPy's three 
 
 
 def readable(target: Target, ids: arrays.Array) -> Ids:
-    """A long tensor is checked on the device, and anything else as NumPy."""
-    if isinstance(ids, Tensor) and ids.dtype in (torch.int32, torch.int64) and target.builds_structure(len(ids)):
+    """A long tensor is checked on the device, if it is there or will be sorted there. Anything else is as NumPy."""
+    is_long = isinstance(ids, Tensor) and ids.dtype in (torch.int32, torch.int64) and target.builds_structure(len(ids))
+    if is_long and (target.holds(ids) or not target.plans_on_host(len(ids))):
         return target.put(ids)
     return arrays.to_numpy(ids)
 

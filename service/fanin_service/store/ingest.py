@@ -47,6 +47,8 @@ def build_graph(target: Target, command: CreateGraph, defer: bool = False) -> St
     on_host = [size for size in sizes if target.runs_kernels and not target.builds_structure(max(size))]
     host_memory.require(sum(adjacency.build_bytes(*size) for size in on_host), "storing the graph")
     relations = {etype: _build_relation(target, sides, counts).for_storing(defer) for etype, sides in ends.items()}
+    for relation in relations.values():
+        relation.clusters = not command.block
     given: list[tuple[Frame, Mapping[str, arrays.Array]]] = [*command.ndata.items()]
     given += [(etype, edges.data) for etype, edges in command.relations.items()]
     fields = {
@@ -65,6 +67,7 @@ def build_graph(target: Target, command: CreateGraph, defer: bool = False) -> St
         keys={ntype: Keys.of(keys) for ntype, keys in command.keys.items()},
         batch_sizes={frame: list(each) for frame, each in command.batch_sizes.items()},
         fields=fields,
+        is_block=command.block,
     )
 
 
@@ -110,7 +113,7 @@ def _field(target: Target, name: str, data: arrays.Array, count: int, frame: Fra
         raise InvalidArgument(
             f"the field {quote(name)} has shape {tuple(data.shape)}, but there are {count} {members(frame)}"
         )
-    return Field(target.copy(target.put(arrays.to_torch(data).detach())), 1)
+    return Field(target.copy_of(arrays.to_torch(data).detach()), 1)
 
 
 def _check_by_frame(command: CreateGraph, rows: Mapping[Frame, int]) -> None:

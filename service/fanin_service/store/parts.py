@@ -102,7 +102,7 @@ def assemble(target: Target, description: Document, read: Callable[[Key], Docume
 
     relations = {tuple(entry["etype"]): edges(frame_in(entry)) for entry in description["relations"]}
     num_nodes = {entry["ntype"]: entry["num_nodes"] for entry in description["node_types"]}
-    structure = build_graph(target, CreateGraph(None, relations, num_nodes))
+    structure = build_graph(target, CreateGraph(None, relations, num_nodes, block="block" in description))
     del relations
     frames, keep = [*description["node_types"], *description["relations"]], functools.partial(adopt, target)
     ref = GraphRef(description["name"], description["id"])

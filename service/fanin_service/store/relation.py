@@ -1,7 +1,8 @@
 """A set of edges on a device, in the forms that kernels read."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,14 +10,24 @@ from torch import Tensor
 from fanin.commands import check_count
 from fanin.ir.build import other_side
 from fanin_kernels import adjacency, device_structure, locality
-from fanin_kernels.adjacency import NOTHING, Adjacency
+from fanin_kernels.adjacency import NOTHING, Adjacency, Side, plan_on_host
 from fanin_kernels.errors import KernelUnavailable
-from fanin_kernels.target import Target
+from fanin_kernels.target import Placed, Target
 
 _CACHE_LINE = 128
 _WALKS_BEFORE_CLUSTERING = 3  # finding communities costs a few walks, which a passing relation would not win back
 _WALKS_BEFORE_CLUSTERING_LATE = 8  # more than a sampled block has, forward and backward
 _WALKS_BETWEEN_TRIES = 1000
+
+
+class Planned(NamedTuple):
+    """What the host has made of a relation, for a GPU."""
+
+    adjacencies: Mapping[str, Adjacency]
+    endpoints: Mapping[str, Tensor]
+
+    def arrays(self) -> list[Tensor]:
+        return [*self.endpoints.values(), *(array for rows in self.adjacencies.values() for array in rows.arrays())]
 
 
 class Relation:
@@ -27,18 +38,24 @@ class Relation:
 
     def __init__(self, target: Target, counts: Mapping[str, int], num_edges: int) -> None:
         self.target, self.counts, self.num_edges = target, counts, num_edges
+        self.clusters = True  # unless it is a sample, which is thrown away before that could pay
         self._endpoints: dict[str, Tensor] = {}
+        self._on_host: dict[str, Tensor] = {}  # a GPU's ends that began there, and so are sorted there with no wait
         self._adjacencies: dict[str, Adjacency] = {}
         self._sorted: dict[str, Adjacency] = {}
         self._in_order: dict[str, bool] = {}
-        self._defers = False
+        self._defers = self._is_shared = False
         self._uncached_walks = 0
 
     @classmethod
     def from_endpoints(cls, target: Target, counts: Mapping[str, int], endpoints: Mapping[str, Tensor]) -> "Relation":
         """From checked int32 ids, on the host or the device."""
         relation = cls(target, counts, len(endpoints["dst"]))
-        relation._endpoints = {side: target.put(ids) for side, ids in endpoints.items()}
+        is_small = target.plans_on_host(max(relation.num_edges, *counts.values()))
+        if is_small and not any(map(target.holds, endpoints.values())):
+            relation._on_host = dict(endpoints)
+        else:
+            relation._endpoints = {side: target.put(ids) for side, ids in endpoints.items()}
         return relation
 
     @classmethod
@@ -61,21 +78,32 @@ class Relation:
         """The parts' edges end to end, each part's ends shifted by its amount for that side."""
         for count in (*counts.values(), sum(part.num_edges for part, _ in parts)):
             check_count(count, "the number of joined nodes or edges")
-        ends = {
-            side: torch.cat([part.endpoints(side) + shift.get(side, 0) for part, shift in parts]) for side in counts
-        }
-        return cls.from_endpoints(parts[0][0].target, counts, ends)
+        read = cls.host_endpoints if all(part._on_host for part, _ in parts) else cls.endpoints
+        ends = {side: torch.cat([read(part, side) + shift.get(side, 0) for part, shift in parts]) for side in counts}
+        joined = cls.from_endpoints(parts[0][0].target, counts, ends)
+        joined.clusters = all(part.clusters for part, _ in parts)
+        return joined
 
     def reversed(self) -> "Relation":
         turned = Relation(self.target, {other_side(side): n for side, n in self.counts.items()}, self.num_edges)
         turned._endpoints = {other_side(side): ids for side, ids in self._endpoints.items()}
         turned._adjacencies = {other_side(side): rows for side, rows in self._adjacencies.items()}
+        turned._on_host = {other_side(side): ids for side, ids in self._on_host.items()}
+        turned.clusters = self.clusters
         return turned
 
     def with_both_sides(self) -> "Relation":
-        for side in self.counts if self.target.runs_kernels else ():
-            self.adjacency(side)
+        if self.target.runs_kernels:
+            self._build(self.counts, with_ends=True)
+        if self.target.builds_structure(self.num_edges):  # those of a small graph are kept, for batching it
+            self._on_host = {}
         return self
+
+    def share(self) -> None:
+        """It is stored from now on, so every stream may read it, and what it derives later."""
+        if not self._is_shared:
+            self.target.share(self._held())
+            self._is_shared = True
 
     def for_storing(self, defer: bool) -> "Relation":
         """With both sides, or to `defer` on the CPU, with one: CSC, unless it was made from CSR."""
@@ -89,10 +117,13 @@ class Relation:
     @property
     def nbytes(self) -> int:
         """All that it holds now, and any side that waits. That grows as programs ask for other orders."""
-        sides = [*self._adjacencies.copy().values(), *self._sorted.copy().values()]
-        tensors = [*self._endpoints.copy().values(), *(tensor for rows in sides for tensor in rows.held())]
         waiting = sum(map(self._bytes_to_come, self.counts)) if self._defers else 0
-        return sum({tensor.data_ptr(): tensor.nbytes for tensor in tensors}.values()) + waiting
+        return sum({tensor.data_ptr(): tensor.nbytes for tensor in self._held()}.values()) + waiting
+
+    def _held(self) -> Iterator[Tensor]:
+        yield from self._endpoints.copy().values()
+        for rows in (*self._adjacencies.copy().values(), *self._sorted.copy().values()):
+            yield from rows.held()
 
     def _bytes_to_come(self, side: str) -> int:
         if side in self._adjacencies:
@@ -100,19 +131,61 @@ class Relation:
         return adjacency.kept_bytes(self.counts[side], self.num_edges, self.is_sorted(side))
 
     def endpoints(self, side: str) -> Tensor:
+        if side not in self._endpoints and self._on_host:
+            self._build((), with_ends=True)
         if side in self._endpoints:
             return self._endpoints[side]
         ids = torch.repeat_interleave(self.degrees(side), output_size=self.num_edges)
-        # A graph's are kept, as an uploaded one's are. Segments seldom need theirs twice.
-        return self._endpoints.setdefault(side, ids) if len(self.counts) == 2 else ids
+        if len(self.counts) == 2:  # a graph's are kept, as an uploaded one's are. Segments seldom need theirs twice
+            self._keep({}, {side: ids})
+        return self._endpoints.get(side, ids)
+
+    def host_endpoints(self, side: str) -> Tensor:
+        ids = self._on_host.get(side)
+        return self.target.fetch([self.endpoints(side)])[0] if ids is None else ids
 
     def adjacency(self, side: str) -> Adjacency:
         """CSC for "dst", CSR for "src"."""
         if side not in self._adjacencies:
-            others = self.endpoints(other_side(side)) if other_side(side) in self.counts else NOTHING
-            rows = adjacency.group_edges(self.target, self._endpoints[side], others, self.counts[side])
-            self._adjacencies.setdefault(side, rows)  # another thread may have been first
+            self._build([side], with_ends=False)
         return self._adjacencies[side]
+
+    def plan(
+        self, sides: Iterable[str], with_ends: bool, planner: Callable[[Target, Side], Adjacency] = plan_on_host
+    ) -> Planned:
+        """Those of these forms that it lacks and the host can make. Send their arrays, and then `receive` them."""
+        ends = self._on_host
+        lacking = [side for side in sides if ends and side not in self._adjacencies]
+        return Planned(
+            {side: planner(self.target, self._side(side, ends.__getitem__)) for side in lacking},
+            {side: ids for side, ids in ends.items() if with_ends and side not in self._endpoints},
+        )
+
+    def receive(self, planned: Planned, placed: Placed) -> None:
+        adjacencies = {side: rows.placed(placed) for side, rows in planned.adjacencies.items()}
+        self._keep(adjacencies, {side: placed(ids) for side, ids in planned.endpoints.items()})
+
+    def _build(self, sides: Iterable[str], with_ends: bool) -> None:
+        if self._on_host:
+            planned = self.plan(sides, with_ends)
+            self.receive(planned, self.target.send(planned.arrays()))
+        if lacking := [side for side in sides if side not in self._adjacencies]:
+            grouped = adjacency.group_sides(self.target, [self._side(side, self.endpoints) for side in lacking])
+            self._keep(dict(zip(lacking, grouped, strict=True)), {})
+
+    def _side(self, side: str, ends: Callable[[str], Tensor]) -> Side:
+        return Side(ends(side), ends(other_side(side)) if len(self.counts) == 2 else NOTHING, self.counts[side])
+
+    def _keep(self, adjacencies: Mapping[str, Adjacency], endpoints: Mapping[str, Tensor]) -> None:
+        self._publish(adjacencies.values(), *endpoints.values())
+        for side, rows in adjacencies.items():
+            self._adjacencies.setdefault(side, rows)  # another thread may have been first
+        for side, ids in endpoints.items():
+            self._endpoints.setdefault(side, ids)
+
+    def _publish(self, adjacencies: Iterable[Adjacency], *tensors: Tensor) -> None:
+        if self._is_shared:
+            self.target.share([*tensors, *(tensor for rows in adjacencies for tensor in rows.held())])
 
     def walk(self, side: str, neighbour_bytes: int, edge_bytes: int) -> Adjacency:
         """The adjacency for a kernel that touches this much of each neighbour and of each edge."""
@@ -122,7 +195,7 @@ class Relation:
         scattered = neighbour_bytes * min(self.counts.get(other_side(side), 0), self.num_edges)
         if edge_bytes < _CACHE_LINE and rows.edge_ids.numel():
             scattered += edge_bytes * self.num_edges
-        if scattered < self.target.cluster_from_bytes or len(self.counts) < 2:
+        if scattered < self.target.cluster_from_bytes or len(self.counts) < 2 or not self.clusters:
             return rows
         if self.num_edges < self.target.cluster_from_degree * self.counts[side]:
             return rows
@@ -138,7 +211,8 @@ class Relation:
         try:
             sides = self.adjacency("dst"), self.adjacency("src")
             for each, order in zip(sides, locality.community_orders(self.target, sides), strict=True):
-                each.clustered = adjacency.reordered(self.target, each, order)
+                self._publish([clustered := adjacency.reordered(self.target, each, order)])
+                each.clustered = clustered
         except (KernelUnavailable, MemoryError, torch.OutOfMemoryError):  # the given order serves too
             self._uncached_walks = -_WALKS_BETWEEN_TRIES
 
@@ -150,7 +224,8 @@ class Relation:
             neighbours = self.endpoints(other_side(side)).index_select(0, order)
             rows = adjacency.group_edges(self.target, by_neighbour.neighbours, neighbours, self.counts[side])
             edge_ids = order.index_select(0, rows.edge_ids) if rows.edge_ids.numel() else order
-            self._sorted[side] = dataclasses.replace(rows, edge_ids=edge_ids)
+            self._publish([rows := dataclasses.replace(rows, edge_ids=edge_ids)])
+            self._sorted[side] = rows
         return self._sorted[side]
 
     def edge_order(self, side: str) -> Tensor:

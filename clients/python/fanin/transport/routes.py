@@ -130,4 +130,5 @@ def _graph_body(command: commands.CreateGraph) -> Document:
     ]
     sizes = [{**_frame(frame), "sizes": list(each)} for frame, each in command.batch_sizes.items()]
     by_type = {"keys": dict(command.keys), "ndata": {ntype: dict(data) for ntype, data in command.ndata.items()}}
-    return {"relations": relations, "num_nodes": dict(command.num_nodes), **by_type, "batch_sizes": sizes}
+    body = {"relations": relations, "num_nodes": dict(command.num_nodes), **by_type, "batch_sizes": sizes}
+    return body | {"block": True} if command.block else body
