@@ -49,7 +49,9 @@ RUN FANIN_KERNEL_CACHE=/opt/fanin/kernels fanin precompile ${PRECOMPILE}
 # PyPI's torch brings CUDA's libraries and NVRTC, and the container runtime brings the driver.
 FROM base AS cuda
 ARG TORCH_VERSION
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# Not auto, which would serve from the CPU if the GPU or its driver were unusable.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    FANIN_DEVICE=cuda
 RUN pip install --no-cache-dir "torch==${TORCH_VERSION}"
 COPY --from=wheel /wheels /wheels
 RUN pip install --no-cache-dir /wheels/*.whl

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import warnings
 
 import torch
 
@@ -10,10 +11,29 @@ from fanin_kernels.cuda import CudaTarget
 from fanin_kernels.errors import KernelUnavailable
 from fanin_kernels.target import Target
 
+_NO_GPU = ("Found no NVIDIA driver", "No CUDA GPUs are available")  # torch's words on a machine that has none
+
 
 def gpu_count() -> int:
     # ROCm builds answer to torch.cuda too, but cannot run these kernels.
     return torch.cuda.device_count() if torch.version.cuda and torch.cuda.is_available() else 0
+
+
+def unusable_gpu() -> str | None:
+    """Why CUDA torch sees no GPU on a machine that has a driver. Most often, the driver is too old for it."""
+    with warnings.catch_warnings(action="ignore"):  # torch warns of the same thing
+        if not torch.version.cuda or torch.cuda.is_available():
+            return None
+        try:
+            torch.cuda.init()
+        except RuntimeError as error:
+            cause = str(error).partition("Please update")[0].strip().partition("\n")[0].rstrip(".")
+            if not any(words in cause for words in _NO_GPU):
+                return (
+                    f"torch {torch.__version__} cannot use the GPU: {cause}; "
+                    f"it needs a driver for CUDA {torch.version.cuda}, so update the driver or install an older torch"
+                )
+    return None
 
 
 def select_target(name: str) -> Target:
@@ -25,7 +45,8 @@ def select_target(name: str) -> Target:
         raise ValueError(f"'device' is {name[:40]!r}; use auto, cpu, cuda or cuda:N")
     index = int(match[1] or 0)
     if index >= gpu_count():
-        raise KernelUnavailable(f"'device' is {name!r}, but torch {torch.__version__} sees {gpu_count()} GPUs")
+        why = unusable_gpu() or f"torch {torch.__version__} sees {gpu_count()} GPUs"
+        raise KernelUnavailable(f"'device' is {name!r}, but {why}")
     return _target(index)
 
 

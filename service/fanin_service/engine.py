@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -13,10 +14,10 @@ from fanin.errors import Conflict, FaninError, InvalidArgument, PermissionDenied
 from fanin.version import __version__
 from fanin_kernels import cache
 from fanin_kernels.cpu import CpuTarget
-from fanin_kernels.devices import select_target
+from fanin_kernels.devices import select_target, unusable_gpu
 from fanin_kernels.errors import KernelUnavailable
 from fanin_kernels.target import Target
-from fanin_service import calls, failures
+from fanin_service import calls, failures, self_check
 from fanin_service.distributed.cluster import Cluster
 from fanin_service.distributed.group import Job
 from fanin_service.distributed.lobby import Address
@@ -242,12 +243,24 @@ class Engine:
 
 
 def target_named(device: str) -> Target:
+    """A GPU is checked against the CPU first. If it fails, `auto` warns and gives the CPU, and `cuda` raises."""
     try:
-        return select_target(device)
+        target = select_target(device)
     except ValueError as error:
         raise InvalidArgument(str(error)) from None
     except KernelUnavailable as error:
         raise Unavailable(str(error)) from None
+    if target.card:
+        fault = self_check.fault_of(target, Engine)
+        problem = fault and f"the GPU {target.device} failed its check: {fault}"
+    else:
+        problem = unusable_gpu() if device == "auto" else None
+    if not problem:
+        return target
+    if device != "auto":
+        raise Unavailable(f"{problem}; run `fanin doctor`, or choose the device cpu")
+    warnings.warn(f"Fanin is running on the CPU, since {problem}", RuntimeWarning, stacklevel=2)
+    return select_target("cpu")
 
 
 def _edit(lease: Lease, edit: commands.Edit) -> Document:

@@ -1,6 +1,7 @@
 """`fanin doctor`."""
 
 import functools
+import os
 import platform
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -60,9 +61,17 @@ def _checks() -> Iterator[Check]:
         yield _check("C++ compiler", host_compiler.try_out)
     else:
         yield Check("C++ compiler", "absent", f"only cached kernels can run; {host_compiler.HOW_TO_INSTALL}")
-    yield _check("CUDA compiler", nvrtc.version) if gpus else Check("cuda", "absent", "no GPU that this torch can use")
+    yield _check("CUDA compiler", nvrtc.version) if gpus else _without_gpu()
     for device in ("cpu", *gpus):
         yield _check(device, functools.partial(_test_device, device))
+
+
+def _without_gpu() -> Check:
+    if problem := devices.unusable_gpu():
+        return Check("cuda", "failed", problem)
+    if os.environ.get("FANIN_DEVICE", "").startswith("cuda"):
+        return Check("cuda", "failed", "FANIN_DEVICE asks for a GPU, and there is none that this torch can use")
+    return Check("cuda", "absent", "no GPU that this torch can use")
 
 
 def _check(part: str, probe: Callable[[], str]) -> Check:

@@ -18,6 +18,7 @@ from fanin_kernels import cache, devices, extension, nvrtc
 from fanin_kernels.cpu import INSTRUCTION_SETS, host_instruction_set
 from fanin_kernels.cuda import CudaTarget
 from fanin_kernels.errors import KernelUnavailable
+from fanin_service import self_check
 from fanin_service.api.health import Health
 from fanin_service.cli import common_calls, diagnosis, output
 from fanin_service.cli.recording import CpuRecorder, CudaRecorder, Recorder
@@ -106,6 +107,8 @@ def _recorders(targets: Sequence[str]) -> list[Recorder]:
 def _record_self_tests(recorder: Recorder, client: Client) -> None:
     """What a service tries as it starts, and what `fanin doctor` does."""
     diagnosis.try_operators(client)
+    if recorder.card:
+        self_check.wrong_results(recorder, client)
     with contextlib.suppress(Unavailable):  # nothing runs, so the probe finds its sum wrong
         Health(recorder).try_device()
 
