@@ -75,7 +75,7 @@ def test_torch_sees_no_wait_in_a_sampled_step(gpu):
         torch.cuda.set_sync_debug_mode("default")
 
     assert all(x.is_cuda for x in (rows, *edges))
-    assert torch.equal(rows, g.ndata["x"].torch()[nodes])
+    assert torch.equal(rows, g.fetch(g.ndata["x"])[0][nodes])
 
 
 def test_the_allocator_keeps_to_a_memory_limit(gpu):
