@@ -134,7 +134,7 @@ def test_the_common_calls_cover_the_kernels_of_large_graphs():
     assert used.sources <= common.sources
 
 
-def test_a_gpu_of_that_architecture_finds_its_cubins(filled, monkeypatch):
+def test_a_gpu_of_that_architecture_or_a_later_minor_finds_its_cubins(filled, monkeypatch):
     class Gpu(emulator.EmulatedGpu):
         def image(self, source):
             with monkeypatch.context() as patch:
@@ -149,7 +149,7 @@ def test_a_gpu_of_that_architecture_finds_its_cubins(filled, monkeypatch):
         ops.copy_u_sum(Client(Engine(Gpu())).create_graph((SRC, DST)), x).sum().backward()
         return x.grad[:, 0].tolist()
 
-    assert train((8, 0)) == np.bincount(SRC).tolist()
+    assert train((8, 0)) == train((8, 6)) == train((8, 9)) == np.bincount(SRC).tolist()
     with pytest.raises(pytest.fail.Exception, match="not in the cache"):
         train((9, 0))
 

@@ -55,7 +55,7 @@ class CudaRecorder(Recorder, CudaTarget):
         self.cluster_from_bytes = self.cluster_from_degree = 0
 
     def compile(self, source: str) -> Path:
-        return nvrtc.build_cubin(source, self.architecture())
+        return nvrtc.build_nearest(source, self.architecture())
 
     def architecture(self) -> str:
         return self.name
