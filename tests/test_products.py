@@ -1,14 +1,97 @@
 """Typed matrix products and sparse algebra, on numbers that can be checked by eye."""
 
+import functools
+from collections.abc import Callable, Sequence
+
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_array_equal
+from torch import Tensor
 
 import fanin
 from fanin import ops
+from fanin_kernels import adjacency, typed_matmul
+from fanin_kernels.cpu import CpuTarget
+from fanin_kernels.devices import gpu_count
+from fanin_service.engine import Engine
+from fanin_service.runtime import workspace
+from tests import emulator
 
 A = np.float32([[1, 2], [3, 4], [5, 6]])
 B = np.float32([[[1], [0]], [[0], [1]], [[10], [1]]])  # first column, second column, both
+HALVES = [torch.float16, torch.bfloat16]
+
+
+class WithTensorCores(emulator.EmulatedGpu):
+    def image(self, source: str) -> bytes:
+        return super().image((emulator.HERE / "wmma.h").read_text() + source)
+
+
+class Watched:
+    """Notes what a target allocates and launches."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.made, self.launches = [], 0
+
+    def empty(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        self.made.append(tensor := super().empty(shape, dtype))
+        return tensor
+
+    def launch(self, *arguments: object) -> None:
+        self.launches += 1
+        super().launch(*arguments)
+
+
+class WatchedGpu(Watched, WithTensorCores):
+    pass
+
+
+class WatchedCpu(Watched, CpuTarget):
+    pass
+
+
+@functools.cache
+def _card(kind: str) -> emulator.EmulatedGpu:
+    return {"emulated": emulator.EmulatedGpu, "emulated tensor cores": WithTensorCores}[kind]()
+
+
+@pytest.fixture(params=["emulated", "emulated tensor cores", *(["cuda"] if gpu_count() else [])])
+def gpu(request):
+    with (
+        fanin.connect(device="cuda") if request.param == "cuda" else fanin.Client(Engine(_card(request.param))) as each
+    ):
+        yield each
+
+
+def product_and_gradients(
+    client: fanin.Client, a: Tensor, b: Tensor, types: Tensor, seed: Tensor
+) -> tuple[Tensor, ...]:
+    a, b = a.clone().requires_grad_(), b.clone().requires_grad_()
+    if (types.diff() >= 0).all():
+        out = ops.segment_mm(a, b, types.bincount(minlength=len(b)), client=client)
+    else:
+        out = ops.gather_mm(a, b, idx_b=types, client=client)
+    return out.detach(), *torch.autograd.grad(out, (a, b), seed)
+
+
+def in_float64(a: Tensor, b: Tensor, types: Tensor, seed: Tensor) -> tuple[Tensor, ...]:
+    a, b, seed = a.double(), b.double(), seed.double()
+    out, of_a, of_b = torch.empty_like(seed), torch.empty_like(a), torch.empty_like(b)
+    for kind, matrix in enumerate(b):
+        rows = types == kind
+        out[rows], of_a[rows], of_b[kind] = a[rows] @ matrix, seed[rows] @ matrix.T, a[rows].T @ seed[rows]
+    return out, of_a, of_b
+
+
+def typed_case(
+    lengths: list[int], k: int, p: int, dtype: torch.dtype, draw: Callable[..., Tensor], shuffled: bool = True
+) -> tuple[Tensor, ...]:
+    torch.manual_seed(k * p)
+    types = torch.repeat_interleave(torch.tensor(lengths))
+    a, b, seed = (draw(shape).to(dtype) for shape in [(len(types), k), (len(lengths), k, p), (len(types), p)])
+    return a, b, types[torch.randperm(len(types))] if shuffled else types, seed
 
 
 def test_each_row_takes_its_own_matrix(client):
@@ -24,6 +107,113 @@ def test_an_infinity_stays_in_its_own_row_and_column(client):
     a, b = np.float32([[np.inf, 1], [1, 1]]), np.float32([[[1, 1, 1], [1, np.inf, 1]]])
 
     assert_array_equal(ops.segment_mm(a, b, [2], client=client), [[np.inf] * 3, [2, np.inf, 2]])
+
+
+# Every side of a tile and width of a load, with several tiles and several slabs each way.
+@pytest.mark.parametrize(
+    ("case", "widths"), list(enumerate([(1, 1), (16, 8), (32, 24), (64, 40), (136, 144), (8, 72), (7, 70), (100, 16)]))
+)
+def test_a_product_of_halves_and_its_gradients_are_rounded_once(gpu, case, widths):
+    dtype, (k, p) = HALVES[case % 2], widths
+    # Whole numbers add exactly in float32, and these sums are too large to do so in a half.
+    inputs = typed_case([0, 150, 1, 17, 0], k, p, dtype, lambda shape: torch.randint(-40, 41, shape), case % 3 > 0)
+
+    for found, exact in zip(product_and_gradients(gpu, *inputs), in_float64(*inputs), strict=True):
+        assert found.dtype == dtype
+        assert torch.equal(found, exact.to(dtype))
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_a_product_of_random_halves_is_as_near_as_a_half_can_be_and_repeats(gpu, dtype):
+    inputs = typed_case([3, 300, 40], 32, 24, dtype, torch.randn)
+
+    first, second = product_and_gradients(gpu, *inputs), product_and_gradients(gpu, *inputs)
+
+    for found, again, exact in zip(first, second, in_float64(*inputs), strict=True):
+        torch.testing.assert_close(found.double(), exact, rtol=torch.finfo(dtype).eps / 2, atol=1e-4)
+        assert torch.equal(found, again)
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_the_pieces_of_a_weight_gradient_are_kept_and_added_in_float32(gpu, dtype):
+    a, b, types, seed = typed_case([1024], 16, 8, dtype, torch.ones)
+    # The first and last pieces cancel. Each overflows a float16, and would swallow the ones in a bfloat16.
+    a[:100], a[-100:] = 4096, -4096
+
+    assert product_and_gradients(gpu, a, b, types, seed)[2].unique().tolist() == [824]
+
+
+@pytest.mark.parametrize("poison", [np.inf, np.nan])
+@pytest.mark.parametrize(("k", "p", "dtype"), [(16, 8, torch.bfloat16), (7, 70, torch.float16)])
+def test_a_half_that_is_not_finite_reaches_only_its_own_results(gpu, poison, k, p, dtype):
+    a, b, _, seed = inputs = typed_case([3, 140, 2, 5], k, p, dtype, torch.ones, shuffled=False)
+    a[0, -1] = a[142, 0] = b[2, 0, -1] = seed[-1, 0] = poison
+
+    for found, exact in zip(product_and_gradients(gpu, *inputs), in_float64(*inputs), strict=True):
+        assert_array_equal(found.double(), exact)
+        assert 0 < (~found.isfinite()).sum() < found.numel() / 4
+
+
+@pytest.mark.parametrize(("rows", "k", "p"), [(0, 16, 8), (3, 0, 8), (3, 16, 0)])
+def test_an_empty_product_of_halves_gives_zeros(gpu, rows, k, p):
+    inputs = typed_case([rows, 0], k, p, torch.bfloat16, torch.ones)
+
+    for found, exact in zip(product_and_gradients(gpu, *inputs), in_float64(*inputs), strict=True):
+        assert torch.equal(found.double(), exact)
+
+
+def test_many_small_types_of_halves_take_one_launch_a_product_and_no_float32_copy():
+    target = WatchedGpu()
+    inputs = typed_case([2] * 200, 16, 8, torch.bfloat16, torch.ones)
+
+    found = product_and_gradients(fanin.Client(Engine(target)), *inputs)
+
+    assert [x.unique().tolist() for x in found] == [[16], [8], [2]]
+    assert target.launches == 3
+    assert {tensor.dtype for tensor in target.made if tensor.is_floating_point()} == {torch.bfloat16}
+
+
+def test_a_scheduled_product_of_halves_reads_nothing_back(monkeypatch):
+    target = _card("emulated tensor cores")
+    types = adjacency.from_offsets(target, 300, torch.tensor([0, 290, 300], dtype=torch.int32))
+    x, weights, y = (target.empty(shape, torch.bfloat16).fill_(1) for shape in [(300, 16), (2, 16, 8), (300, 8)])
+    called, dispatch = set(), emulator.OnDevice.__torch_function__
+
+    def noting(cls, function, *arguments, **named):
+        called.add(getattr(function, "__name__", ""))
+        return dispatch(function, *arguments, **named)
+
+    monkeypatch.setattr(emulator.OnDevice, "__torch_function__", classmethod(noting))
+    for _ in range(2):  # the first makes the schedules, which the adjacency keeps
+        called.clear()
+        typed_matmul.matmul(target, types, x, weights, y)
+        typed_matmul.outer(target, types, x, y, weights)
+
+    assert "data_ptr" in called
+    assert not called & {"cpu", "to", "item", "tolist", "nonzero", "__getitem__", "__int__", "__bool__", "__index__"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "rows"),
+    [(WatchedGpu, torch.bfloat16, 2000), (WatchedGpu, torch.float32, 2000), (WatchedCpu, torch.bfloat16, 9000)],
+    ids=["emulated-bfloat16", "emulated-float32", "cpu-bfloat16"],
+)
+def test_the_workspace_of_a_weight_gradient_counts_its_copies_and_partial_sums(kind, dtype, rows, monkeypatch):
+    target, estimates, scratch = kind(), {}, workspace._scratch
+    a, b, types, seed = typed_case([rows, 5], 64, 40, dtype, torch.ones, shuffled=False)
+
+    def noted(bound, step):
+        return estimates.setdefault(getattr(step, "op", None), scratch(bound, step))
+
+    monkeypatch.setattr(workspace, "_scratch", noted)
+    client = fanin.Client(Engine(target, memory_limit=2**28))
+    out = ops.segment_mm(a, b.requires_grad_(), types.bincount(), client=client)
+    target.made.clear()
+
+    out.backward(seed)
+
+    taken = sum(tensor.nbytes for tensor in target.made if tensor.is_floating_point()) - b.nbytes
+    assert 0 < taken <= estimates["typed_outer"] <= 1.25 * taken
 
 
 def test_a_product_is_a_sorted_graph_that_keeps_cancelled_entries(client):

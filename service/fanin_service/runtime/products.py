@@ -9,9 +9,19 @@ from fanin.errors import InvalidArgument
 from fanin.ir import Node, dtypes
 from fanin_kernels import sparse, typed_matmul
 from fanin_kernels.sparse import Matrix
+from fanin_kernels.target import Target
 from fanin_service.runtime.bindings import Bindings
 from fanin_service.runtime.steps import empty, step
 from fanin_service.store.relation import Relation
+
+TYPED = frozenset(["typed_matmul", "typed_outer"])
+_SPARSE = frozenset(["sampled_product", "sample"])
+
+
+def is_widened(target: Target, node: Node) -> bool:
+    """Whether a step runs on float32 copies, because its kernel takes no halves on this target."""
+    takes_no_halves = node.op in _SPARSE or (node.op in TYPED and not typed_matmul.takes_halves(target))
+    return takes_no_halves and node.dtype in dtypes.HALVES
 
 
 def _as_matrix(x: Tensor) -> Tensor:
@@ -31,9 +41,9 @@ def _outer(bound: Bindings, node: Node, x: Tensor, y: Tensor) -> Tensor:
 
 
 def _in_full_precision(bound: Bindings, node: Node, kernel: Callable[..., None], *operands: Tensor) -> Tensor:
-    """Calls `kernel(*operands, out)`. Halves are widened on the way in, and rounded once on the way out."""
+    """Calls `kernel(*operands, out)`. Halves are summed in float32 and rounded once, by the kernel or here."""
     target, out = bound.target, empty(bound, node)
-    if node.dtype not in dtypes.HALVES:
+    if not is_widened(target, node):
         kernel(*map(target.as_operand, operands), out)
         return out
     wide = target.empty(out.shape, torch.float32)

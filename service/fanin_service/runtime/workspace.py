@@ -5,16 +5,15 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
-from fanin.ir import Kind, Node, dtypes
-from fanin_kernels import softmax_sweep
+from fanin.ir import Kind, Node
+from fanin_kernels import softmax_sweep, typed_matmul
 from fanin_service.compiler.plan import Plan, Stage, inputs_of, results_of
-from fanin_service.runtime import steps
+from fanin_service.runtime import products, steps
 from fanin_service.runtime.bindings import Bindings
 from fanin_service.store import footprint
 
 _SHARED = steps.VIEWS | steps.BORROWED | {"detach"}
 _MADE_AND_LENT = frozenset(["endpoints", "edge_order"])  # by a relation that does not keep them
-_OWN_KERNELS = frozenset(["typed_matmul", "typed_outer", "sampled_product", "sample"])
 _LOOKUPS = frozenset(["lookup", "part_of", "within_part"])  # several torch calls each
 _STATE_COPIES = 2  # a reduction may keep a winner or a softmax's mass beside its value
 
@@ -110,7 +109,8 @@ def _scratch(bound: Bindings, step: Stage | Node) -> int:
         return 0
     total = sum(nbytes(bound, node) for node in tensors if _is_strided(node))
     if isinstance(step, Node):
-        widened = [*tensors, step] if step.op in _OWN_KERNELS and step.dtype in dtypes.HALVES else []
+        widened = [*tensors, step] if products.is_widened(bound.target, step) else []
+        total += _typed_scratch(bound, step) if step.op in products.TYPED else 0
         return total + 2 * sum(nbytes(bound, node) for node in ([step] if step.op in _LOOKUPS else widened))
     if step.relation is not None:
         edges, real_bytes = bound.count(step.relation.rows), 8 if step.functor.double else 4
@@ -121,6 +121,14 @@ def _scratch(bound: Bindings, step: Stage | Node) -> int:
         state = max(step.functor.wide_state, _STATE_COPIES * bool(step.functor.narrow_state))
         total += pieces * state * columns * real_bytes
     return total
+
+
+def _typed_scratch(bound: Bindings, product: Node) -> int:
+    x, _, types = product.args
+    (rows, k), num_types, outer = bound.shape(x), bound.count(types.end("dst")), product.op == "typed_outer"
+    return typed_matmul.scratch_bytes(
+        bound.target, steps.dtype_of(product), outer, rows, num_types, k, product.shape[-1]
+    )
 
 
 def _read(bound: Bindings, step: Stage | Node) -> int:

@@ -1,4 +1,4 @@
-// The only inline PTX. The emulator supplies these two itself, and runs every other line as it is.
+// The only inline PTX outside cuda/fragments.cuh. The emulator supplies these two itself.
 #pragma once
 
 #ifdef __CUDA_ARCH__
