@@ -9,6 +9,7 @@ from fanin_kernels.cache import CSRC
 from tests import emulator, properties
 
 WRONG = AssertionError, "Not equal|not equal"
+UNREACHED = RuntimeError, r"some lane never reaches \S+\.cuh:\d+"
 SUM_OF_100, WINNER_OF_ONE = (properties.gspmm, 53), (properties.winners, 0)
 DOT_OF_41, SOFTMAX_OF_12 = (properties.dot, 6), (properties.edge_softmax, 5)
 
@@ -16,8 +17,8 @@ BUGS = {
     "wrong index": ("cuda/stage.cuh", "from_lane(mine.id, done + i)", "from_lane(mine.id, i)", SUM_OF_100, WRONG),
     "dropped tail of edges": (
         "cuda/stage.cuh",
-        "base + done < count;",
-        "base + done + kUnroll <= count;",
+        "goes_on(done < batch)",
+        "goes_on(done + kUnroll <= batch)",
         SUM_OF_100,
         WRONG,
     ),
@@ -37,14 +38,29 @@ BUGS = {
         SOFTMAX_OF_12,
         (RuntimeError, "out of bounds"),
     ),
-    "race": ("cuda/tile.cuh", "if (column == 0) ", "", DOT_OF_41, (RuntimeError, "data race")),
+    "race": ("cuda/tile.cuh", " && column == 0", "", DOT_OF_41, (RuntimeError, "data race")),
     "wrong lane keeps a result": ("cuda/tile.cuh", "edge == own_edge", "edge != own_edge", (properties.dot, 21), WRONG),
-    "whole-warp mask": (
+    "lanes leave a loop that shuffles": (
         "cuda/stage.cuh",
-        "__shfl_sync(group_mask(kLanes)",
-        "__shfl_sync(~0u",
+        "while (goes_on(base < count))",
+        "while (base < count)",
         SOFTMAX_OF_12,
-        (RuntimeError, "deadlock"),
+        UNREACHED,
+    ),
+    "lanes exit before a shuffle": (
+        "cuda/sparse.cuh",
+        "  Real total = live ?",
+        "  if (!live) return;\n  Real total = live ?",
+        (properties.sparse_algebra, 0),
+        UNREACHED,
+    ),
+    "lanes wait at different shuffles": (
+        "cuda/tile.cuh",
+        "sum += __shfl_xor_sync(kWholeWarp, sum, step);",
+        "if (threadIdx.x & 16) sum += __shfl_xor_sync(kWholeWarp, sum, step);\n"
+        "else sum += __shfl_xor_sync(kWholeWarp, sum, step);",
+        DOT_OF_41,
+        UNREACHED,
     ),
     "misaligned load": (
         "cuda/tile.cuh",

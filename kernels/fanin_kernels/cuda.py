@@ -138,6 +138,7 @@ class CudaTarget(Target):
             "kUnroll": min(unroll, lanes) if shares else unroll,
             "kWholeBatches": table.whole_batches,
             "kSharesEdges": shares,
+            "kSumsLanes": geometry.sums_columns and lanes > 1,
             "kSpreads": most_edge_lanes > 1,
             "kOneHead": heads == 1,
             "kRolled": geometry.rolled,

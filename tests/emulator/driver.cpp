@@ -2,13 +2,15 @@
 //
 // Kernels are compiled with the sanitizer's call-outs, so every access is seen here. A launch fails on:
 // an access outside its tensors, a misaligned vector access, two threads touching a byte that one of them
-// writes, a shuffle from a lane outside its mask, and threads that wait for each other for ever.
+// writes, a shuffle from a lane outside its mask, and threads that wait for each other for ever. A shuffle or
+// a vote waits for every lane of its mask at the same line of source, so one that has left or is elsewhere fails it.
 #include <dlfcn.h>
 #include <link.h>
 #include <ucontext.h>
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <mutex>
 #include <numeric>
 #include <random>
@@ -22,13 +24,17 @@ namespace {
 constexpr int kMaxThreads = 1024, kStackBytes = 1 << 17, kLaunchFailed = 719, kInvalidValue = 1, kNoContext = 201;
 
 struct Dim3 { unsigned x, y, z; };
+struct Site { const char* file; int line; };
 enum Status { kRunnable, kShuffling, kAtBarrier, kDone };
+
+constexpr int kVotes = -1;
 
 struct Fiber {
   ucontext_t context;
   Status status;
   unsigned mask;
-  int source;
+  int source;  // the lane that it reads, or kVotes
+  Site site;
   uint64_t sent, received;
 };
 
@@ -92,6 +98,19 @@ void run_fiber() {
   yield(kDone);
 }
 
+uint64_t exchange(unsigned mask, uint64_t value, int source, Site site) {
+  if (!(mask >> running % 32 & 1) || (source != kVotes && !(mask >> source & 1))) fail("a shuffle outside its mask");
+  Fiber& fiber = fibers[running];
+  fiber.mask = mask, fiber.source = source, fiber.site = site, fiber.sent = value;
+  yield(kShuffling);
+  return fiber.received;
+}
+
+bool meets(const Fiber& waiting, const Fiber& other) {
+  return other.status == kShuffling && other.mask == waiting.mask && other.site.line == waiting.site.line &&
+         std::strcmp(other.site.file, waiting.site.file) == 0;
+}
+
 // Wakes every group whose lanes have all arrived. Returns whether any did.
 bool complete_shuffles() {
   bool woke = false;
@@ -100,13 +119,24 @@ bool complete_shuffles() {
     Fiber* warp = fibers + thread / 32 * 32;
     const unsigned mask = fibers[thread].mask;
     bool all_here = true;
-    for (int lane = 0; lane < 32; ++lane)
-      if (mask >> lane & 1) all_here &= warp[lane].status == kShuffling && warp[lane].mask == mask;
+    unsigned ballot = 0;
     for (int lane = 0; all_here && lane < 32; ++lane)
-      if (mask >> lane & 1) warp[lane].received = warp[warp[lane].source].sent, warp[lane].status = kRunnable;
+      if (mask >> lane & 1) all_here = meets(fibers[thread], warp[lane]), ballot |= unsigned(warp[lane].sent != 0) << lane;
+    for (int lane = 0; all_here && lane < 32; ++lane) {
+      if (!(mask >> lane & 1)) continue;
+      warp[lane].received = warp[lane].source == kVotes ? ballot : warp[warp[lane].source].sent;
+      warp[lane].status = kRunnable;
+    }
     woke |= all_here;
   }
   return woke;
+}
+
+std::string deadlock() {
+  const std::string what = "a deadlock in block " + std::to_string(block.x);
+  const Fiber* stuck = std::find_if(fibers, fibers + threads, [](const Fiber& f) { return f.status == kShuffling; });
+  if (stuck == fibers + threads) return what;
+  return what + ": some lane never reaches " + stuck->site.file + ":" + std::to_string(stuck->site.line);
 }
 
 void run_block() {
@@ -127,7 +157,7 @@ void run_block() {
     for (unsigned thread : order)
       if (fibers[thread].status == kRunnable && fault.empty()) swapcontext(&scheduler, &fibers[running = thread].context);
     if (!fault.empty() || complete_shuffles() || count(kDone) == threads) continue;
-    if (count(kAtBarrier) < threads) fault = "a deadlock in block " + std::to_string(block.x);
+    if (count(kAtBarrier) < threads) fault = deadlock();
     for (unsigned thread : order) fibers[thread].status = kRunnable;
   }
 }
@@ -159,13 +189,8 @@ void emulator_require_aligned(const void* address, unsigned long bytes) {
   if (uintptr_t(address) % bytes) fail("a misaligned access");
 }
 
-uint64_t emulator_shuffle(unsigned mask, uint64_t value, int source) {
-  if (!(mask >> running % 32 & 1) || !(mask >> source & 1)) fail("a shuffle outside its mask");
-  Fiber& fiber = fibers[running];
-  fiber.mask = mask, fiber.source = source, fiber.sent = value;
-  yield(kShuffling);
-  return fiber.received;
-}
+uint64_t emulator_shuffle(unsigned mask, uint64_t value, int source, Site site) { return exchange(mask, value, source, site); }
+unsigned emulator_ballot(unsigned mask, bool holds, Site site) { return exchange(mask, holds, kVotes, site); }
 
 #define CALL_OUTS(n)                                                      \
   void __asan_load##n##_noabort(uintptr_t at) { access(at, n, false); }   \

@@ -9,6 +9,7 @@
 #define __launch_bounds__(...)
 
 struct Dim3 { unsigned x, y, z; };
+struct Site { const char* file; int line; };
 struct alignas(8) uint2 { unsigned x, y; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
 
@@ -16,7 +17,8 @@ extern "C" {
 Dim3 emulator_thread();
 Dim3 emulator_block();
 Dim3 emulator_grid();
-unsigned long long emulator_shuffle(unsigned mask, unsigned long long value, int source_lane);
+unsigned long long emulator_shuffle(unsigned mask, unsigned long long value, int source_lane, Site site);
+unsigned emulator_ballot(unsigned mask, bool holds, Site site);
 void emulator_barrier();
 void emulator_require_aligned(const void* address, unsigned long bytes);
 
@@ -37,16 +39,19 @@ void* memcpy(void*, const void*, unsigned long) noexcept;
 inline void __syncthreads() { emulator_barrier(); }
 
 template <class T>
-T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
+T shuffle_at(Site site, unsigned mask, T value, int source, int width = 32) {
   unsigned long long bits = 0;
   memcpy(&bits, &value, sizeof(T));
-  bits = emulator_shuffle(mask, bits, threadIdx.x % 32 / width * width + source % width);
+  bits = emulator_shuffle(mask, bits, threadIdx.x % 32 / width * width + source % width, site);
   memcpy(&value, &bits, sizeof(T));
   return value;
 }
 
-template <class T>
-T __shfl_xor_sync(unsigned mask, T value, int lanes) { return __shfl_sync(mask, value, threadIdx.x % 32 ^ lanes); }
+// Macros, so that the line is the kernel's.
+#define __shfl_sync(...) shuffle_at({__FILE__, __LINE__}, __VA_ARGS__)
+#define __shfl_xor_sync(mask, value, lanes) __shfl_sync(mask, value, threadIdx.x % 32 ^ (lanes))
+#define __any_sync(mask, holds) (emulator_ballot(mask, holds, {__FILE__, __LINE__}) != 0)
+#define __all_sync(mask, holds) (!__any_sync(mask, !(holds)))
 
 template <class T>
 T __ldg(const T* address) {

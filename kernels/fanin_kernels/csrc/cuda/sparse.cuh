@@ -32,20 +32,23 @@ FANIN_INLINE Real intersect(const Rows& few, const Real* few_values, i32 few_row
   return total;
 }
 
-}  // namespace fanin
-
-// The positions mirror sparse.py.
-extern "C" __global__ void __launch_bounds__(fanin::kBlockThreads) fanin_kernel(const __grid_constant__ fanin::Args args) {
-  using namespace fanin;
-  const i64 entry = (i64{blockIdx.x} * kBlockThreads + threadIdx.x) / kLanes;
-  if (entry >= args.size[0]) return;
+// This lane's share of an entry. The positions mirror sparse.py.
+FANIN_INLINE Real share_of(const Args& args, i64 entry) {
   const Rows a(args, 0), b(args, 3);
   const i32 i = __ldcs(tensor<i32>(args, 6) + entry), j = __ldcs(tensor<i32>(args, 7) + entry);
   const Real *a_values = tensor<Real>(args, 8), *b_values = tensor<Real>(args, 9);
+  return !kProduct                    ? matches(a, a_values, i, j, 1)
+         : a.length(i) <= b.length(j) ? intersect(a, a_values, i, b, b_values, j)
+                                      : intersect(b, b_values, j, a, a_values, i);
+}
 
-  Real total = !kProduct                    ? matches(a, a_values, i, j, 1)
-               : a.length(i) <= b.length(j) ? intersect(a, a_values, i, b, b_values, j)
-                                            : intersect(b, b_values, j, a, a_values, i);
-  FANIN_UNROLL for (int step = 1; step < kLanes; step *= 2) total += __shfl_xor_sync(group_mask(kLanes), total, step);
-  if (threadIdx.x % kLanes == 0) tensor<Real>(args, 10)[entry] = total;
+}  // namespace fanin
+
+extern "C" __global__ void __launch_bounds__(fanin::kBlockThreads) fanin_kernel(const __grid_constant__ fanin::Args args) {
+  using namespace fanin;
+  const i64 entry = (i64{blockIdx.x} * kBlockThreads + threadIdx.x) / kLanes;
+  const bool live = entry < args.size[0];  // the other lanes stay for the shuffles
+  Real total = live ? share_of(args, entry) : 0;
+  FANIN_UNROLL for (int step = 1; step < kLanes; step *= 2) total += __shfl_xor_sync(kWholeWarp, total, step);
+  if (live && threadIdx.x % kLanes == 0) tensor<Real>(args, 10)[entry] = total;
 }

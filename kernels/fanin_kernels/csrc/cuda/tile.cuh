@@ -6,6 +6,7 @@
 //
 // kRolled: the packs are counted at run time, and read as they are used.
 // kTabled: the columns are not adjacent in memory, and a table gives each one's offset.
+// kSumsLanes: the stage's own steps shuffle, in Total.
 #pragma once
 
 #include "cuda/value.cuh"
@@ -39,6 +40,7 @@ struct Tile {
   const i64* offsets;  // of this head, in each operand
   int column, columns, operands;
   mutable i32 own_edge;  // of the batch that the lanes are passing round
+  mutable bool idle = false;  // the lane is in a step only for its shuffles: it reads zeros and writes nothing
 
   FANIN_INLINE Tile(const Args& args, int operands, i64 head, int column_tile)
       : args(args), offsets(tensor<i64>(args, kOffsetsAt) + head * operands),
@@ -47,6 +49,19 @@ struct Tile {
 
   FANIN_INLINE int count() const { return kRolled ? (columns + kLanes - 1) / kLanes : kValues; }
   FANIN_INLINE bool holds(int pack) const { return pack < kWholePacks || column + pack * kLanes * kWidth < columns; }
+  FANIN_INLINE bool touches(int pack) const { return !idle && holds(pack); }
+
+  // Runs one of the stage's steps in the lanes that want it. If steps shuffle, the other lanes idle through it.
+  template <class Step>
+  FANIN_INLINE void only_if(bool wanted, Step step) const {
+    if constexpr (kSumsLanes) {
+      idle = !wanted;
+      step();
+      idle = false;
+    } else if (wanted) {
+      step();
+    }
+  }
 
   template <class T>
   FANIN_INLINE Operand<T> narrow(int i) const {
@@ -85,7 +100,7 @@ struct Tile {
   FANIN_INLINE Row<T> fetch(const Operand<T>& operand, i64 row) const {
     Row<T> fetched = writer(operand, row);
     FANIN_UNROLL for (int pack = 0; pack < kPacks; ++pack)
-      if (!kRolled && holds(pack)) fetched.packs[pack].load(fetched.first + offset(operand, pack));
+      if (!kRolled && touches(pack)) fetched.packs[pack].load(fetched.first + offset(operand, pack));
     return fetched;
   }
 
@@ -93,14 +108,14 @@ struct Tile {
   FANIN_INLINE As read(const Operand<T>& operand, const Row<T>& row, int j) const {
     if (!kRolled) return widen<As>(row.packs[j / kWidth].item[j % kWidth]);
     Pack<T, 1> one{};
-    if (holds(j)) one.load(row.first + offset(operand, j));
+    if (touches(j)) one.load(row.first + offset(operand, j));
     return widen<As>(one.item[0]);
   }
 
   template <class As, bool kPerHead, class T>
   FANIN_INLINE As read_narrow(const Operand<T>& operand, i64 row) const {
-    Pack<T, 1> one;
-    one.load(operand.at(row));
+    Pack<T, 1> one{};
+    if (!idle) one.load(operand.at(row));
     return widen<As>(one.item[0]);
   }
 
@@ -114,19 +129,19 @@ struct Tile {
   FANIN_INLINE void write(const Operand<T>& operand, Row<T>& row, int j, V x) const {
     Pack<T, kWidth>& pack = row.packs[kRolled ? 0 : j / kWidth];
     pack.item[j % kWidth] = narrow_to<T>(x);
-    if (j % kWidth == kWidth - 1 && holds(j / kWidth)) pack.store(row.first + offset(operand, j / kWidth), operand.streams);
+    if (j % kWidth == kWidth - 1 && touches(j / kWidth)) pack.store(row.first + offset(operand, j / kWidth), operand.streams);
   }
 
   template <class T, class V>
   FANIN_INLINE void write_narrow(const Operand<T>& operand, i64 row, V x) const {
-    if (column == 0) *operand.at(row) = narrow_to<T>(x);
+    if (!idle && column == 0) *operand.at(row) = narrow_to<T>(x);
   }
 
   // A narrow result of an edge waits in the lane that read the edge, so that a batch of them is one store.
   template <class T, class V>
   FANIN_INLINE void write_edge(const Operand<T>& operand, i32 edge, V x) const {
     if (!kSharesEdges) write_narrow(operand, edge, x);
-    else if (edge == own_edge) operand.held = narrow_to<T>(x);
+    else if (!idle && edge == own_edge) operand.held = narrow_to<T>(x);
   }
 
   template <class T>
@@ -149,7 +164,7 @@ struct Total {
   FANIN_INLINE void add(const Tile& tile, int j, Value a, Value b) { if (tile.holds(j / kWidth)) sum = mul_add(a, b, sum); }
 
   FANIN_INLINE Value result(const Tile&) {
-    FANIN_UNROLL for (int step = 1; step < kLanes; step *= 2) sum += __shfl_xor_sync(group_mask(kLanes), sum, step);
+    FANIN_UNROLL for (int step = 1; step < kLanes; step *= 2) sum += __shfl_xor_sync(kWholeWarp, sum, step);
     return sum;
   }
 };

@@ -75,9 +75,9 @@ struct Pack {
   }
 };
 
-// The lanes of this thread's aligned group of `size`. Groups leave their loops at different times,
-// so each shuffles under its own mask.
-FANIN_INLINE u32 group_mask(int size) { return (0xffffffffu >> (32 - size)) << (threadIdx.x & (32 - size)); }
+// The mask of every shuffle, so all 32 lanes must reach each one. A mask that is known only at run time
+// is checked by four more instructions wherever it is used.
+constexpr u32 kWholeWarp = 0xffffffffu;
 
 namespace op {
 
