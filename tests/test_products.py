@@ -11,7 +11,6 @@ from torch import Tensor
 
 import fanin
 from fanin import ops
-from fanin_kernels import adjacency, typed_matmul
 from fanin_kernels.cpu import CpuTarget
 from fanin_kernels.devices import gpu_count
 from fanin_service.engine import Engine
@@ -171,26 +170,6 @@ def test_many_small_types_of_halves_take_one_launch_a_product_and_no_float32_cop
     assert [x.unique().tolist() for x in found] == [[16], [8], [2]]
     assert target.launches == 3
     assert {tensor.dtype for tensor in target.made if tensor.is_floating_point()} == {torch.bfloat16}
-
-
-def test_a_scheduled_product_of_halves_reads_nothing_back(monkeypatch):
-    target = _card("emulated tensor cores")
-    types = adjacency.from_offsets(target, 300, torch.tensor([0, 290, 300], dtype=torch.int32))
-    x, weights, y = (target.empty(shape, torch.bfloat16).fill_(1) for shape in [(300, 16), (2, 16, 8), (300, 8)])
-    called, dispatch = set(), emulator.OnDevice.__torch_function__
-
-    def noting(cls, function, *arguments, **named):
-        called.add(getattr(function, "__name__", ""))
-        return dispatch(function, *arguments, **named)
-
-    monkeypatch.setattr(emulator.OnDevice, "__torch_function__", classmethod(noting))
-    for _ in range(2):  # the first makes the schedules, which the adjacency keeps
-        called.clear()
-        typed_matmul.matmul(target, types, x, weights, y)
-        typed_matmul.outer(target, types, x, y, weights)
-
-    assert "data_ptr" in called
-    assert not called & {"cpu", "to", "item", "tolist", "nonzero", "__getitem__", "__int__", "__bool__", "__index__"}
 
 
 @pytest.mark.parametrize(

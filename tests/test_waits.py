@@ -74,6 +74,7 @@ OPERATORS = {
     "softmax": lambda g, x, w: ops.edge_softmax(g, w),
     "segments": lambda g, x, w: ops.segment_reduce([1000, 0, 2000], x, "mean", client=g.client),
     "typed product": lambda g, x, w: ops.segment_mm(x, x[:16].view(2, 8, 8), [2999, 1], client=g.client),
+    "typed halves": lambda g, x, w: ops.segment_mm(x.half(), x[:16].view(2, 8, 8).half(), [9, 2991], client=g.client),
     "vertex program": lambda g, x, w: models.gated(g, a=x, b=x, h=x),
 }
 
