@@ -1,6 +1,7 @@
 """GAT's aggregation: from each node's two scores and its projected features, to the attended features."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ import fanin
 from benchmarks import compiled, cusparse
 from benchmarks.compiled import DEGREES, IDS, LEARNED, SLOPE
 from benchmarks.harness import Case, Entry, with_backward
-from benchmarks.workload import Workload
+from benchmarks.workload import Plan, Workload
 from fanin import functional as F
 
 HEADS = 8
@@ -30,38 +31,36 @@ def _widths(widths: list[int]) -> list[int]:
     return [width for width in widths if width in (64, 128)]
 
 
-def cases(work: Workload) -> Iterator[Case]:
-    for width in _widths(work.widths):
-        yield from _cases(work, width)
+def plans(widths: list[int], device: torch.device) -> Iterator[Plan]:
+    """Forward, and forward with backward."""
+    for width, backward in itertools.product(_widths(widths), (False, True)):
+        name, dtype = f"GAT, {HEADS} heads of {width // HEADS}", LEARNED if backward else "float32"
+        name += ", and backward" if backward else ""
+        score, h = (dtype, "nodes", HEADS, 1), (dtype, "nodes", HEADS, width // HEADS)
+        signatures = [
+            (_weights_by_head, (score, score, IDS, IDS, DEGREES)),
+            (compiled.gat, (score, score, h, IDS, IDS, DEGREES)),
+        ]
+        yield Plan(name, functools.partial(_case, name=name, width=width, backward=backward), signatures=signatures)
 
 
-def signatures(widths: list[int]) -> Iterator[compiled.Signature]:
-    for dtype in (LEARNED, "float32"):
-        score = dtype, "nodes", HEADS, 1
-        yield _weights_by_head, (score, score, IDS, IDS, DEGREES)
-        for width in _widths(widths):
-            yield compiled.gat, (score, score, (dtype, "nodes", HEADS, width // HEADS), IDS, IDS, DEGREES)
-
-
-def _cases(work: Workload, width: int) -> Iterator[Case]:
-    sample, name = work.sample, f"GAT, {HEADS} heads of {width // HEADS}"
-    inputs = [work.random(work.num_nodes, HEADS, size) for size in (1, 1, width // HEADS)]
+def _case(work: Workload, name: str, width: int, backward: bool) -> Case:
+    sample, inputs = work.sample, [work.random(work.num_nodes, HEADS, size) for size in (1, 1, width // HEADS)]
     seed = torch.randn_like(inputs[2])
 
-    def ours(left: Tensor, right: Tensor, h: Tensor) -> Tensor:
-        return gat(work.graph, left=left, right=right, h=h)
-
-    def forward(attend: Attend) -> Entry:
+    def entry(attend: Attend) -> Entry:
+        if backward:
+            return Entry(with_backward(attend, inputs, seed))
         return Entry(functools.partial(attend, *inputs), lambda out: out[sample.nodes])
 
-    def backward(attend: Attend) -> Entry:
-        return Entry(with_backward(attend, inputs, seed))
-
-    expected, least = _in_float64(work, inputs, seed), 4 * work.num_edges + seed.nbytes + sum(x.nbytes for x in inputs)
-    theirs = {peer: lambda attend=attend: forward(attend) for peer, attend in peers(work).items()}
-    yield Case("GAT aggregation, forward", name, expected[0][sample.nodes], forward(ours), theirs, least_bytes=least)
-    theirs = {peer: lambda attend=attend: backward(attend) for peer, attend in peers(work).items()}
-    yield Case("GAT aggregation, forward and backward", f"{name}, and backward", expected, backward(ours), theirs)
+    ours = entry(lambda left, right, h: gat(work.graph, left=left, right=right, h=h))
+    theirs = {peer: functools.partial(entry, attend) for peer, attend in peers(work).items()}
+    if backward:
+        return Case("GAT aggregation, forward and backward", name, _in_float64(work, inputs, seed), ours, theirs)
+    left, right, h = (x[ids].double() for x, ids in zip(inputs, (sample.src, sample.dst, sample.src), strict=True))
+    expected = sample.reduce(sample.softmax(leaky_relu(left + right, SLOPE)) * h, "sum")
+    least = 4 * work.num_edges + seed.nbytes + sum(x.nbytes for x in inputs)
+    return Case("GAT aggregation, forward", name, expected, ours, theirs, least_bytes=least)
 
 
 def _in_float64(work: Workload, inputs: list[Tensor], seed: Tensor) -> tuple[Tensor, ...]:
@@ -98,9 +97,10 @@ def peers(work: Workload, layers: int = 1) -> dict[str, Attend]:
         return compiled.bind(compiled.gat, *inputs, *ends, work.degrees)()
 
     found: dict[str, Attend] = {}
-    if work.on_gpu:
+    if work.compiles:
         found |= {f"torch.compile{order}": functools.partial(fused, ends) for order, ends in work.orders().items()}
-        found["torch.compile, then cuSPARSE"] = _by_head(work)
+    if work.on_gpu:
+        found[f"{'torch.compile' if work.compiles else 'plain torch'}, then cuSPARSE"] = _by_head(work)
     found |= {name: call for name, call in {"DGL": work.dgl and dgl, "PyG": work.pyg and pyg}.items() if call}
     return found or {"plain torch": lambda *inputs: compiled.gat(*inputs, work.src, work.dst, work.degrees)}
 
@@ -110,7 +110,8 @@ def _weights_by_head(left: Tensor, right: Tensor, src: Tensor, dst: Tensor, degr
 
 
 def _by_head(work: Workload) -> Attend:
-    """A compiled softmax, and then a sparse product for each head."""
+    """A softmax, and then a sparse product for each head. It stores no messages, so it fits where PyG does not."""
+    bind = compiled.bind if work.compiles else functools.partial
     rows, into, out_of = work.by_dst, cusparse.Fastest(work.by_dst), cusparse.Fastest(work.by_src)
     turned = rows.order.argsort().int()[work.by_src.order]
 
@@ -133,7 +134,7 @@ def _by_head(work: Workload) -> Attend:
             return of_weights, of_h
 
     def attend(left: Tensor, right: Tensor, h: Tensor) -> Tensor:
-        weights = compiled.bind(_weights_by_head, left, right, rows.neighbours, rows.rows, work.degrees)()
+        weights = bind(_weights_by_head, left, right, rows.neighbours, rows.rows, work.degrees)()
         return Products.apply(weights, h.contiguous())
 
     return attend

@@ -10,7 +10,7 @@ import multiprocessing
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from typing import Any
 
 import torch
@@ -88,18 +88,23 @@ IDS, DEGREES = ("int32", "edges"), ("int32", "nodes")
 LEARNED = "float32, with a gradient"
 
 
-def warm(signatures: Sequence[Signature], sizes: Sequence[dict[str, int]], device: torch.device) -> None:
-    """Compiles and runs nothing, so that the compiler's own tuning happens later, on a quiet device."""
-    jobs = [(*signature, size, str(device)) for signature in signatures for size in sizes]
+def warm(signatures: Sequence[Signature], size: dict[str, int], device: torch.device) -> Iterator[None]:
+    """Yields as each is compiled. It runs none, so that the compiler's own tuning happens later, on a quiet device.
+
+    One that fails here is compiled again at its peer's first call, which reports why.
+    """
     with _one_thread_each(), ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(_compile, *zip(*jobs, strict=True)))
+        for _ in as_completed([pool.submit(_compile, *signature, size, str(device)) for signature in signatures]):
+            yield
 
 
 @contextlib.contextmanager
 def _one_thread_each() -> Iterator[None]:
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    yield
-    del os.environ["TORCHINDUCTOR_COMPILE_THREADS"]
+    try:
+        yield
+    finally:
+        del os.environ["TORCHINDUCTOR_COMPILE_THREADS"]
 
 
 class _Compiled(Exception):

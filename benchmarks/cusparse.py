@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks.harness import Unfit
+from benchmarks.results import Unfit
 from benchmarks.workload import Grouped
 
 SPMM = {"CSR_ALG1": 4, "CSR_ALG2": 6, "CSR_ALG3": 12, "COO_ALG4": 5}

@@ -35,13 +35,18 @@ ROAD_NODES, ROAD_EDGES, ROAD_CPU_SCALE = 1_965_206, 5_533_214, 1 / 4
 GENERATED = (*SHAPES, "road")
 
 
+def label(name: str) -> str:
+    """What the figures call a generated graph, or the file at this path."""
+    stem = Path(name).name.partition(".")[0]
+    return Path(name).parent.name if stem == "edges" else stem
+
+
 def load(name: str, device: torch.device, scale: float | None = None) -> EdgeList:
     """A generated graph, or else the file at this path. By default a GPU gets the full size, and a CPU a part."""
     if name not in GENERATED:
         *ends, num_nodes = read_graph(Path(name)).untyped()
         src, dst = (torch.tensor(ids, device=device).long() for ids in ends)
-        stem = Path(name).name.partition(".")[0]
-        return EdgeList(Path(name).parent.name if stem == "edges" else stem, src, dst, num_nodes)
+        return EdgeList(label(name), src, dst, num_nodes)
     if scale is None:
         scale = 1 if device.type == "cuda" else SHAPES[name].cpu_scale if name in SHAPES else ROAD_CPU_SCALE
     random = torch.Generator(device).manual_seed(0)

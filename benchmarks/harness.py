@@ -1,26 +1,23 @@
 """Checks each contestant's result, then times them in turn."""
 
 import functools
-import json
 import math
 import os
-import re
 import resource
 import statistics
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from benchmarks.memory import peak_megabytes
+from benchmarks.results import OURS, Timing, Unfit, Wrong
 
 Result = Tensor | tuple[Tensor, ...]
 
-OURS = "Fanin"
 TOLERANCE = {"float32": 2e-4, "bfloat16": 2e-2}  # of the largest expected value
 OUTRUN = 2  # a peer that takes this many times the best peer's time is timed only once
 FAR_OUTRUN, SLOW_MS = 5, 100  # and for a slow one whose first call takes this many times, that call is the once
@@ -31,13 +28,10 @@ FLUSH_BYTES = 2**28
 HEAD_START_CYCLES = 1_000_000
 
 
-class Unfit(Exception):
-    """A peer cannot run this case."""
-
-
 class Entry(NamedTuple):
     call: Callable[[], Any]
     read: Callable[[Any], Result] = lambda result: result  # the part of its result that is checked; not timed
+    expected: Callable[[Any], Result] | None = None  # for its result, where each contestant draws its own sample
 
 
 @dataclass(frozen=True)
@@ -50,30 +44,6 @@ class Case:
     dtype: str = "float32"
     least_bytes: int = 0  # each input read once, and each result written once
     tolerance: float = 1  # times the usual
-
-
-@dataclass
-class Timing:
-    row: str
-    name: str
-    dtype: str
-    least_bytes: int
-    graph: str = ""
-    edges: int = 0
-    milliseconds: dict[str, float] = field(default_factory=dict)  # medians, by contestant
-    spread: dict[str, float] = field(default_factory=dict)  # interquartile range over the median
-    first_call_ms: dict[str, float] = field(default_factory=dict)
-    cold_device_ms: dict[str, float] = field(default_factory=dict)
-    megabytes: dict[str, float] = field(default_factory=dict)  # at the peak
-    left_out: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def fastest_peer(self) -> str:
-        return min((name for name in self.milliseconds if name != OURS), key=self.milliseconds.__getitem__)
-
-    @property
-    def speedup(self) -> float:
-        return self.milliseconds[self.fastest_peer] / self.milliseconds[OURS]
 
 
 def with_backward(function: Callable[..., Tensor], inputs: Sequence[Tensor], seed: Tensor) -> Callable[[], Result]:
@@ -94,25 +64,18 @@ def error_of(result: Result, expected: Result) -> float:
     return float(torch.stack(errors).max())
 
 
-def save(results: Any, path: Path) -> None:
-    """Whole or not at all, since the process may be stopped at any time."""
-    (draft := path.with_name(f"{path.name}.part")).write_text(json.dumps(results))
-    draft.replace(path)
+def check(result: Result, expected: Result, tolerance: float = TOLERANCE["float32"]) -> None:
+    """Raise `Wrong` unless they agree to this share of the largest expected value."""
+    if not (error := error_of(result, expected)) <= tolerance:
+        raise Wrong(f"wrong, by {error:.2g} of the largest value")
 
 
-def measure_all(cases: Iterable[Case], pattern: str, device: torch.device, rounds: int) -> Iterator[Timing | str]:
-    """The timing of each case whose name matches, or the reason that there is none."""
-    try:
-        for case in (case for case in cases if re.search(pattern, case.name)):
-            try:
-                yield measure(case, device, rounds)
-            except (Unfit, torch.OutOfMemoryError) as error:
-                yield f"{case.name}: {str(error)[:400]}"
-    except (Unfit, torch.OutOfMemoryError) as error:
-        yield f"the rest of a suite could not be prepared: {str(error)[:400]}"
+def measure(case: Case, device: torch.device, rounds: int, blame: Callable[[str], None] = lambda peer: None) -> Timing:
+    """Raises `Wrong` if Fanin is. A peer that is wrong, or cannot run, is left out.
 
-
-def measure(case: Case, device: torch.device, rounds: int) -> Timing:
+    Args:
+        blame: Is told each peer's name before its first calls, and then "". It may refuse the peer with `Unfit`.
+    """
     timing, calls = Timing(case.row, case.name, case.dtype, case.least_bytes), {}
 
     def admit(name: str, entry: Entry) -> None:
@@ -123,9 +86,8 @@ def measure(case: Case, device: torch.device, rounds: int) -> Timing:
         if name == OURS:  # so that the check reads any copy that it keeps of repeated weights
             entry.call(), entry.call()
             results[0] = entry.call()
-        error = error_of(entry.read(results.pop()), case.expected)
-        if not error <= TOLERANCE[case.dtype] * case.tolerance:
-            raise Unfit(f"wrong, by {error:.2g} of the largest value")
+        expected = entry.expected(results[0]) if entry.expected else case.expected
+        check(entry.read(results.pop()), expected, TOLERANCE[case.dtype] * case.tolerance)
         best_peer = min((ms for peer, ms in timing.milliseconds.items() if peer != OURS), default=math.inf)
         if device.type == "cpu" and without_faults > max(SLOW_MS, FAR_OUTRUN * best_peer):
             timing.milliseconds[name] = timing.first_call_ms[name]
@@ -139,17 +101,18 @@ def measure(case: Case, device: torch.device, rounds: int) -> Timing:
             for outrun in [each for each in calls if each != OURS and timing.milliseconds[each] > bar]:
                 del calls[outrun]
 
-    try:
-        admit(OURS, case.fanin)
-    except Unfit as error:
-        raise SystemExit(f"{case.name}: Fanin is {error}") from None
+    admit(OURS, case.fanin)
     for name, prepare in case.peers.items():
         try:
+            blame(name)
             admit(name, prepare())
-        except (Unfit, RuntimeError) as error:  # no memory, or no such kernel; the report lists each
-            timing.left_out[name] = str(error)[:80]
+        except Exception as error:  # no memory, no such kernel, or another version; the report lists each
+            timing.left_out[name] = str(error)[:80] or type(error).__name__
+            if device.type == "cuda":
+                torch.cuda.synchronize(device)  # raises if the peer broke the context, while it is still to blame
+    blame("")
     if len(calls) < 2:
-        raise Unfit(f"no peer ran {case.name}: {timing.left_out}")
+        raise Unfit(f"no peer ran beside Fanin's {timing.milliseconds[OURS]:.3g} ms: {timing.left_out}")
 
     bursts = {name: max(1, min(MAX_BURST, round(BURST_MS / timing.milliseconds[name]))) for name in calls}
     round_ms = sum(timing.milliseconds[name] * burst for name, burst in bursts.items())

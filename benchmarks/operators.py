@@ -11,9 +11,10 @@ from torch.nn.functional import embedding_bag
 
 from benchmarks import compiled, cusparse
 from benchmarks.compiled import DEGREES, IDS
-from benchmarks.harness import Case, Entry, Unfit
+from benchmarks.harness import Case, Entry
 from benchmarks.peers import TORCH_REDUCERS
-from benchmarks.workload import Workload
+from benchmarks.results import Unfit
+from benchmarks.workload import Plan, Workload
 from fanin import ops
 
 Peers = dict[str, Callable[[], Entry]]
@@ -34,27 +35,27 @@ def _heads(widths: list[int]) -> list[int]:
     return sorted({*SOFTMAX_HEADS, *(width for width in widths if width <= 64)})
 
 
-def cases(work: Workload) -> Iterator[Case]:
-    for kind, width, dtype in _aggregations(work.widths):
-        yield _dot(work, width, dtype) if kind == "dot" else _aggregation(work, kind, width, dtype)
-    for width in (width for width in work.widths if width in (1, 16, 128) and not work.on_gpu):
-        yield _new_weights(work, width)
-    for heads in _heads(work.widths):
-        if heads * work.num_edges <= MOST_EDGE_NUMBERS[work.device.type] and work.fits(4 * heads):
-            yield _softmax(work, heads)
-
-
-def signatures(widths: list[int]) -> Iterator[compiled.Signature]:
+def plans(widths: list[int], device: torch.device) -> Iterator[Plan]:
+    """Each aggregation and dot product at these widths, and softmax at the narrower ones."""
     for kind, width, dtype in _aggregations(widths):
-        x = dtype, "nodes", width
-        w, reducer = ((dtype, "edges", 1), "sum") if kind == "weighted" else (None, kind)
-        yield (
-            (compiled.dot, (x, x, IDS, IDS))
-            if kind == "dot"
-            else (compiled.aggregate, (x, w, IDS, IDS, DEGREES, reducer))
-        )
+        name, x = f"{kind}, width {width}" + ("" if dtype == "float32" else f", {dtype}"), (dtype, "nodes", width)
+        if kind == "dot":
+            build, signature = functools.partial(_dot, width=width, dtype=dtype), (compiled.dot, (x, x, IDS, IDS))
+        else:
+            w, reducer = ((dtype, "edges", 1), "sum") if kind == "weighted" else (None, kind)
+            build = functools.partial(_aggregation, kind=kind, width=width, dtype=dtype)
+            signature = compiled.aggregate, (x, w, IDS, IDS, DEGREES, reducer)
+        yield Plan(name, build, signatures=[signature])
+    for width in (width for width in widths if width in (1, 16, 128) and device.type == "cpu"):
+        yield Plan(f"new weights, width {width}", functools.partial(_new_weights, width=width))
     for heads in _heads(widths):
-        yield compiled.softmax, (("float32", "edges", heads), IDS, DEGREES)
+        build, suits = (functools.partial(function, heads=heads) for function in (_softmax, _holds_scores))
+        signature = compiled.softmax, (("float32", "edges", heads), IDS, DEGREES)
+        yield Plan(f"softmax, width {heads}", build, suits, [signature])
+
+
+def _holds_scores(work: Workload, heads: int) -> bool:
+    return heads * work.num_edges <= MOST_EDGE_NUMBERS[work.device.type] and work.fits(4 * heads)
 
 
 def _aggregation(work: Workload, kind: str, width: int, dtype: str) -> Case:
@@ -82,10 +83,11 @@ def _aggregation(work: Workload, kind: str, width: int, dtype: str) -> Case:
             peers[f"cuSPARSE {name}"] = lambda n=name: entry(cusparse.Product(n, rows, scaled, x, out.fill_(1e30)))
     if reducer != "min":
         peers["embedding_bag"] = bag
-    if work.on_gpu:
+    if work.compiles:
         for (order, ends), weights in zip(work.orders().items(), (w, sorted_w), strict=True):
             arguments = compiled.aggregate, x, weights, *ends, work.degrees, reducer
             peers[f"torch.compile{order}"] = lambda arguments=arguments: entry(compiled.bind(*arguments))
+    if work.on_gpu:
         if reducer in ("max", "min"):
             empty = (work.degrees == 0)[:, None]
 
@@ -168,6 +170,7 @@ def _dot(work: Workload, width: int, dtype: str) -> Case:
     if work.on_gpu:
         out = x.new_zeros(work.num_edges)
         peers = {"cuSPARSE": lambda: _by_edge(work, "sorted", cusparse.Product(cusparse.SDDMM, work.by_dst, out, x, y))}
+    if work.compiles:
         for order, ends in work.orders().items():
             peers[f"torch.compile{order}"] = lambda o=order, e=ends: _by_edge(
                 work, o, compiled.bind(compiled.dot, x, y, *e)
@@ -192,9 +195,9 @@ def _softmax(work: Workload, heads: int) -> Case:
     for (order, (_, dst)), given in zip(work.orders().items(), (scores, in_order), strict=True):
         arguments, bind = (
             (compiled.softmax, given, dst, work.degrees),
-            compiled.bind if work.on_gpu else functools.partial,
+            compiled.bind if work.compiles else functools.partial,
         )
-        name = f"{'torch.compile' if work.on_gpu else 'plain torch'}{order}"
+        name = f"{'torch.compile' if work.compiles else 'plain torch'}{order}"
         peers[name] = lambda order=order, arguments=arguments, bind=bind: _by_edge(work, order, bind(*arguments))
     if work.pyg:
         softmax = work.pyg.utils.softmax

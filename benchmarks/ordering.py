@@ -5,13 +5,13 @@ Here cuSPARSE gets Fanin's order too, as a renumbered graph with its features pe
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 
 from benchmarks import cusparse, harness
 from benchmarks.harness import Case, Entry
-from benchmarks.workload import Grouped, Workload
+from benchmarks.workload import Grouped, Plan, Workload
 from fanin import Client, ops
 from fanin_kernels import adjacency, locality
 from fanin_kernels.cuda import CudaTarget
@@ -21,33 +21,45 @@ from fanin_service.store.relation import Relation
 WIDTH = 128
 
 
-def cases(work: Workload) -> Iterator[Case]:
-    target, sample, count = work.target, work.sample, work.num_nodes
-    if not isinstance(target, CudaTarget) or 4 * WIDTH * count < target.cluster_from_bytes:
-        return
-    if work.num_edges < target.cluster_from_degree * count:
-        return
-    x, ones = work.random(count, WIDTH), torch.ones(work.num_edges, device=work.device)
-    expected = sample.reduce(x[sample.src].double(), "sum")
+def plans(widths: list[int], device: torch.device) -> Iterator[Plan]:
+    """None on the CPU."""
+    if device.type == "cuda":
+        yield Plan(f"sum, width {WIDTH}, beside the given order", _beside_given_order, _is_clustered)
+        yield Plan(f"sum, width {WIDTH}, beside reordered cuSPARSE", _beside_cusparse, _is_clustered)
+
+
+def _is_clustered(work: Workload) -> bool:
+    target, count = work.target, work.num_nodes
+    return 4 * WIDTH * count >= target.cluster_from_bytes and work.num_edges >= target.cluster_from_degree * count
+
+
+def _case(work: Workload, row: str, x: torch.Tensor, peers: dict[str, Callable[[], Entry]]) -> Case:
+    sample = work.sample
     ours = Entry(functools.partial(ops.gspmm, work.graph, "copy_lhs", "sum", x), lambda out: out[sample.nodes])
+    return Case(row, f"sum, width {WIDTH}", sample.reduce(x[sample.src].double(), "sum"), ours, peers)
 
-    unordered = CudaTarget(work.device, dataclasses.replace(target.table, cluster_from_bytes=2**62))
-    g = Client(Engine(unordered)).create_graph((work.src32, work.dst32), num_nodes=count)
-    peers = {"Fanin, in the given order": lambda: ours._replace(call=lambda: ops.gspmm(g, "copy_lhs", "sum", x))}
-    yield Case("Sum, beside itself in the given order", f"sum, width {WIDTH}", expected, ours, peers)
 
-    order = locality.community_orders(target, _sides(work))[0].long()
+def _beside_given_order(work: Workload) -> Case:
+    x = work.random(work.num_nodes, WIDTH)
+    unordered = CudaTarget(work.device, dataclasses.replace(work.target.table, cluster_from_bytes=2**62))
+    g = Client(Engine(unordered)).create_graph((work.src32, work.dst32), num_nodes=work.num_nodes)
+    theirs = Entry(functools.partial(ops.gspmm, g, "copy_lhs", "sum", x), lambda out: out[work.sample.nodes])
+    return _case(work, "Sum, beside itself in the given order", x, {"Fanin, in the given order": lambda: theirs})
+
+
+def _beside_cusparse(work: Workload) -> Case:
+    x, order = work.random(work.num_nodes, WIDTH), locality.community_orders(work.target, _sides(work))[0].long()
     number = order.argsort()
     by_neighbour = number[work.src].argsort()
-    rows = Grouped.of(number[work.dst][by_neighbour], number[work.src][by_neighbour], count)
-    operands = rows, ones, x[order], torch.empty_like(x)
+    rows = Grouped.of(number[work.dst][by_neighbour], number[work.src][by_neighbour], work.num_nodes)
+    operands = rows, x.new_ones(work.num_edges), x[order], torch.empty_like(x)
     peers = {
         f"cuSPARSE {name}": lambda name=name: Entry(
-            cusparse.Product(name, *operands), lambda out: out[number[sample.nodes]]
+            cusparse.Product(name, *operands), lambda out: out[number[work.sample.nodes]]
         )
         for name in cusparse.SPMM
     }
-    yield Case("Sum, beside cuSPARSE on the reordered graph", f"sum, width {WIDTH}", expected, ours, peers)
+    return _case(work, "Sum, beside cuSPARSE on the reordered graph", x, peers)
 
 
 def clustering_ms(work: Workload) -> float:

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from benchmarks.harness import OURS, Timing
+from benchmarks.results import OURS, Timing
 
 # The geometric mean of the speed-up over each case's fastest peer that Fanin aims for: on the CPU, and on a GPU.
 TARGETS = {

@@ -10,7 +10,7 @@ from torch.nn.functional import embedding_bag
 from benchmarks import compiled, cusparse
 from benchmarks.compiled import DEGREES, IDS
 from benchmarks.harness import Case, Entry
-from benchmarks.workload import Workload
+from benchmarks.workload import Plan, Workload
 from fanin import ops
 
 MOST_NUMBERS = {"cuda": 2**31, "cpu": 2**28}
@@ -20,15 +20,16 @@ def _forms(widths: list[int]) -> list[tuple[str, int]]:
     return [(reducer, width) for reducer in ("sum", "max") for width in widths if width in (1, 16, 128)]
 
 
-def cases(work: Workload) -> Iterator[Case]:
-    for reducer, width in _forms(work.widths):
-        if width * work.num_edges < MOST_NUMBERS[work.device.type] and work.fits(2 * width):
-            yield _case(work, reducer, width)
-
-
-def signatures(widths: list[int]) -> Iterator[compiled.Signature]:
+def plans(widths: list[int], device: torch.device) -> Iterator[Plan]:
+    """Sum and max, at up to three widths."""
     for reducer, width in _forms(widths):
-        yield compiled.reduce, (("float32", "edges", width), IDS, DEGREES, reducer)
+        build, suits = functools.partial(_case, reducer=reducer, width=width), functools.partial(_holds, width=width)
+        signature = compiled.reduce, (("float32", "edges", width), IDS, DEGREES, reducer)
+        yield Plan(f"segment {reducer}, width {width}", build, suits, [signature])
+
+
+def _holds(work: Workload, width: int) -> bool:
+    return width * work.num_edges < MOST_NUMBERS[work.device.type] and work.fits(2 * width)
 
 
 def _case(work: Workload, reducer: str, width: int) -> Case:
@@ -51,8 +52,9 @@ def _case(work: Workload, reducer: str, width: int) -> Case:
             lambda: embedding_bag(steps, x, rows.offsets, mode=reducer, include_last_offset=True)
         ),
     }
-    if work.on_gpu:
+    if work.compiles:
         peers["torch.compile"] = lambda: entry(compiled.bind(compiled.reduce, x, rows.rows, work.degrees, reducer))
+    if work.on_gpu:
         if width == 1:  # one axis takes another of torch's kernels
             flat = functools.partial(torch.segment_reduce, x.view(-1), reducer, offsets=rows.offsets, unsafe=True)
             peers["torch.segment_reduce, 1-D"] = lambda: entry(flat)

@@ -7,16 +7,18 @@ import torch
 from torch import Tensor
 
 from benchmarks.harness import Case, Entry
-from benchmarks.workload import Grouped, Workload
+from benchmarks.workload import Grouped, Plan, Workload
 from fanin import ops
 
 MOST_PATHS = 2 * 10**8  # through the square of a graph
 
 
-def cases(work: Workload) -> Iterator[Case]:
-    yield _building(work)
-    if (work.degrees.long() * work.by_src.offsets.diff()).sum() <= MOST_PATHS:
-        yield _square(work)
+def plans(widths: list[int], device: torch.device) -> Iterator[Plan]:
+    """Neither case has a width."""
+    yield Plan("building", _building)
+    yield Plan(
+        "csrmm", _square, lambda work: int((work.degrees.long() * work.by_src.offsets.diff()).sum()) <= MOST_PATHS
+    )
 
 
 def _times(rows: Tensor, columns: Tensor, values: Tensor | float, x: Tensor) -> Tensor:

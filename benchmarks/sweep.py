@@ -17,6 +17,7 @@ from torch import Tensor
 
 from benchmarks import graphs, harness, typed
 from benchmarks.attention import HEADS, gat
+from benchmarks.results import save
 from fanin import Client, Graph, ops
 from fanin_kernels.cuda import CudaTarget
 from fanin_kernels.launch_table import LaunchTable
@@ -175,7 +176,7 @@ def main() -> None:
                 ratios = [by_table[each] / by_table[""] for by_table in times.values()]
                 print(f"  {each:<40} mean {geometric_mean(ratios):.2f}, from {min(ratios):.2f} to {max(ratios):.2f}")
             if args.json:
-                harness.save(results, args.json)
+                save(results, args.json)
 
 
 if __name__ == "__main__":

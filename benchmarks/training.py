@@ -14,45 +14,56 @@ from torch.nn.functional import embedding_bag
 
 from benchmarks import attention, cusparse, typed
 from benchmarks.harness import Case, Entry
-from benchmarks.workload import Grouped, Workload
+from benchmarks.workload import Grouped, Plan, Workload
 from fanin import nn
 
 FEATURES, HIDDEN, CLASSES, RELATIONS = 128, 128, 64, 16
+SIZES = (FEATURES, HIDDEN), (HIDDEN, CLASSES)
 MOST_TYPED_EDGES = 10**7
 
 Layer = Callable[[Any, Tensor], Tensor]  # of a layer's weights and its input
 Multiply = Callable[[Tensor], Tensor]
 
 
-def cases(work: Workload) -> Iterator[Case]:
-    g, heads, sizes = work.graph, attention.HEADS, [(FEATURES, HIDDEN), (HIDDEN, CLASSES)]
+def plans(widths: list[int], device: torch.device) -> Iterator[Plan]:
+    """Four models, at widths of their own."""
+    yield Plan("GCN", _gcn_case)
+    yield Plan("GraphSAGE", _sage_case)
+    yield Plan("GAT", _gat_case)
+    yield Plan("R-GCN", _rgcn_case, lambda work: work.num_edges <= MOST_TYPED_EDGES and work.fits(8 * HIDDEN))
+
+
+def _gcn_case(work: Workload) -> Case:
     ins, outs = (rows.offsets.diff().clamp(min=1) for rows in (work.by_dst, work.by_src))
-
-    def ours(layer: Any, x: Tensor) -> Tensor:
-        return layer(g, x).flatten(1)
-
     sums = _sums(work, (outs[work.src] * ins[work.dst].float()).rsqrt())
-    layers = [nn.GraphConv(*size, allow_zero_in_degree=True) for size in sizes]
-    yield _case(work, "GCN", layers, ours, {name: functools.partial(_gcn, each) for name, each in sums.items()})
+    layers = [nn.GraphConv(*size, allow_zero_in_degree=True) for size in SIZES]
+    return _case(work, "GCN", layers, {name: functools.partial(_gcn, each) for name, each in sums.items()})
 
-    sums = _sums(work, 1 / ins[work.dst])
-    layers = [nn.SAGEConv(*size, "mean") for size in sizes]
-    yield _case(work, "GraphSAGE", layers, ours, {name: functools.partial(_sage, each) for name, each in sums.items()})
 
-    layers = [nn.GATConv(k, p // heads, heads, allow_zero_in_degree=True) for k, p in sizes]
+def _sage_case(work: Workload) -> Case:
+    sums, layers = _sums(work, 1 / work.degrees[work.dst]), [nn.SAGEConv(*size, "mean") for size in SIZES]
+    return _case(work, "GraphSAGE", layers, {name: functools.partial(_sage, each) for name, each in sums.items()})
+
+
+def _gat_case(work: Workload) -> Case:
+    layers = [nn.GATConv(k, p // attention.HEADS, attention.HEADS, allow_zero_in_degree=True) for k, p in SIZES]
     theirs = {name: functools.partial(_gat, attend) for name, attend in attention.peers(work, len(layers)).items()}
-    yield _case(work, "GAT", layers, ours, theirs)
-
-    if work.num_edges <= MOST_TYPED_EDGES and work.fits(8 * HIDDEN):
-        types = typed.random_types(work.num_edges, RELATIONS, work.device)
-        norm, layers = 1 / ins[work.dst, None], [nn.RelGraphConv(*size, RELATIONS) for size in sizes]
-        yield _case(work, "R-GCN", layers, lambda layer, x: layer(g, x, types, norm), _rgcn_peers(work, types, norm))
+    return _case(work, "GAT", layers, theirs)
 
 
-def _case(work: Workload, model: str, layers: list[Any], ours: Layer, theirs: dict[str, Layer]) -> Case:
+def _rgcn_case(work: Workload) -> Case:
+    types = typed.random_types(work.num_edges, RELATIONS, work.device)
+    norm, layers = 1 / work.degrees[work.dst, None], [nn.RelGraphConv(*size, RELATIONS) for size in SIZES]
+    return _case(work, "R-GCN", layers, _rgcn_peers(work, types, norm), types, norm)
+
+
+def _case(work: Workload, model: str, layers: list[Any], theirs: dict[str, Layer], *edge_data: Tensor) -> Case:
     x, labels = work.random(work.num_nodes, FEATURES), torch.randint(CLASSES, [work.num_nodes], device=work.device)
     parameters = list(torch.nn.ModuleList(layers).to(work.device).parameters())
     optimiser = torch.optim.Adam(parameters, lr=0, fused=True)
+
+    def ours(layer: Any, x: Tensor) -> Tensor:
+        return layer(work.graph, x, *edge_data).flatten(1)
 
     def epoch(layer: Layer) -> tuple[Tensor, Tensor]:
         optimiser.zero_grad()

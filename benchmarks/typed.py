@@ -1,16 +1,21 @@
 """Typed matrix products, over types whose sizes fall off as a knowledge graph's relations do."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 import fanin
-from benchmarks import peers
+from benchmarks import harness, peers, report
 from benchmarks.harness import Case, Entry, with_backward
+from benchmarks.results import Timing
 from fanin import ops
 
+GRAPH = "typed rows"  # in the figures, where another case has the name of its graph
 TYPES = (11, 237)  # as in WN18RR and FB15k-237
 ROWS = {"cpu": 86_835, "cuda": 1_000_000}
 
@@ -25,17 +30,26 @@ def loop(sizes: list[int], a: Tensor, b: Tensor) -> Tensor:
     return torch.cat([rows @ matrix for rows, matrix in zip(a.split(sizes), b, strict=True)])
 
 
-def cases(device: torch.device, rows: int, widths: list[int]) -> Iterator[Case]:
-    for count in TYPES:
-        types = random_types(rows, count, device)
-        for width in widths:
-            if width > 1:
-                yield from _cases(types, count, width)
+def cases(device: torch.device, rows: int, widths: list[int]) -> dict[str, Callable[[], Case]]:
+    """What builds each case, by name."""
+    found = {}
+    for count, width, operator, backward in itertools.product(TYPES, widths, ("segment_mm", "gather_mm"), (0, 1)):
+        if width > 1:
+            name = f"{operator}{' and backward' * backward}, {count} types, width {width}"
+            found[name] = functools.partial(_case, name, operator, bool(backward), rows, count, width, device)
+    return found
 
 
-def _cases(types: Tensor, count: int, width: int) -> Iterator[Case]:
+def measure(build: Callable[[], Case], rows: int, *how: Any) -> Timing:
+    """Time one of `cases`, with the arguments of `harness.measure`. It counts in the means whatever its size."""
+    return dataclasses.replace(harness.measure(build(), *how), graph=GRAPH, edges=max(rows, report.FROM_EDGES))
+
+
+def _case(name: str, operator: str, backward: bool, rows: int, count: int, width: int, device: torch.device) -> Case:
     """For `gather_mm`, the loops are given the sort by type for free."""
-    device, lengths = types.device, types.bincount(minlength=count).cpu()
+    torch.manual_seed(0)
+    types = random_types(rows, count, device)
+    lengths = types.bincount(minlength=count).cpu()
     client, dgl = fanin.connect(device=str(device)), peers.dgl(device)
     sizes, order = lengths.tolist(), types.argsort(stable=True)
     inverse = order.argsort()
@@ -59,19 +73,14 @@ def _cases(types: Tensor, count: int, width: int) -> Iterator[Case]:
         "gather_mm": (lambda a, b: ops.gather_mm(a, b, idx_b=types, client=client), by_index),
     }
     a, b = torch.randn(len(types), width, device=device), torch.randn(count, width, width, device=device)
-    seed = torch.randn_like(a)
-    for name, (ours, theirs) in contests.items():
-        expected, label = (
-            with_backward(theirs["torch loop"], [a.double(), b.double()], seed.double())(),
-            f"{count} types",
-        )
+    seed, (ours, theirs) = torch.randn_like(a), contests[operator]
+    expected = with_backward(theirs["torch loop"], [a.double(), b.double()], seed.double())()
+    if not backward:
         calls = {peer: functools.partial(Entry, functools.partial(product, a, b)) for peer, product in theirs.items()}
-        ours_forward = Entry(functools.partial(ours, a, b))
-        yield Case(name, f"{name}, {label}, width {width}", expected[0], ours_forward, calls, least_bytes=2 * a.nbytes)
-        calls = {
-            peer: functools.partial(Entry, with_backward(product, [a, b], seed))
-            for peer, product in theirs.items()
-            if "out=" not in peer
-        }
-        ours_backward = Entry(with_backward(ours, [a, b], seed))
-        yield Case(name, f"{name} and backward, {label}, width {width}", expected, ours_backward, calls)
+        return Case(operator, name, expected[0], Entry(functools.partial(ours, a, b)), calls, least_bytes=2 * a.nbytes)
+    calls = {
+        peer: functools.partial(Entry, with_backward(product, [a, b], seed))
+        for peer, product in theirs.items()
+        if "out=" not in peer
+    }
+    return Case(operator, name, expected, Entry(with_backward(ours, [a, b], seed)), calls)

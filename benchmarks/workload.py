@@ -1,5 +1,6 @@
 """One graph, prebuilt in the form that each contestant is fastest with."""
 
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -8,8 +9,10 @@ from torch import Tensor
 
 import fanin
 from benchmarks import peers
+from benchmarks.compiled import Signature
 from benchmarks.graphs import EdgeList
-from benchmarks.harness import Unfit
+from benchmarks.harness import Case
+from benchmarks.results import Unfit
 from fanin_kernels.devices import select_target
 
 CHECKED_EDGES = 200_000  # about this many, with the largest hub's, are worked out again in float64
@@ -56,9 +59,10 @@ class Sample:
 
 
 class Workload:
-    def __init__(self, edges: EdgeList, widths: list[int]) -> None:
+    def __init__(self, edges: EdgeList, compiles: bool = False) -> None:
+        self.compiles = compiles  # `torch.compile` is among the peers
         self.name, self.src, self.dst, self.num_nodes = edges
-        self.num_edges, self.device, self.widths = len(self.src), self.src.device, widths
+        self.num_edges, self.device = len(self.src), self.src.device
         self.on_gpu, self.target = self.device.type == "cuda", select_target(str(self.device))
         self.client = fanin.connect(device=str(self.device))
         self.graph = self.client.create_graph((self.src, self.dst), num_nodes=self.num_nodes)
@@ -96,3 +100,12 @@ class Workload:
         for graph in graphs.values():
             graph.create_formats_()
         return graphs
+
+
+class Plan(NamedTuple):
+    """A case whose tensors are not made yet, so that it can be listed, chosen or skipped at no cost."""
+
+    name: str
+    build: Callable[[Workload], Case]
+    suits: Callable[[Workload], bool] = lambda work: True
+    signatures: Sequence[Signature] = ()  # of what its peers compile

@@ -8,9 +8,12 @@ import sys
 import pytest
 import torch
 
-from benchmarks import gpu, graphs, harness, report, sweep
+from benchmarks import __main__ as command
+from benchmarks import gpu, graphs, harness, report, sweep, typed
 from tests import emulator
 from tests.conftest import ROOT
+
+FINE = harness.Entry(lambda: torch.ones(1))
 
 
 def test_every_row_of_the_table_is_checked_and_reported(tmp_path):
@@ -39,19 +42,35 @@ def test_every_alternative_in_the_sweep_gives_the_same_results():
     assert times == {case: dict.fromkeys(targets, 1) for case in cases}
 
 
-def test_a_case_that_does_not_fit_is_reported_and_the_others_are_kept():
+def test_a_case_that_does_not_fit_or_is_wrong_is_reported_and_the_others_are_kept(tmp_path, monkeypatch):
     def exhausted():
         raise torch.OutOfMemoryError("full")
 
-    def cases():
-        fine = harness.Entry(lambda: torch.ones(1))
-        for name, ours in {"large": harness.Entry(exhausted), "small": fine}.items():
-            yield harness.Case("row", name, torch.ones(1), ours, {"peer": lambda: fine})
-        exhausted()
+    def case(ours):
+        return harness.Case("csrmm", "small", torch.ones(1), harness.Entry(ours), {"peer": lambda: FINE})
 
-    large, small, rest = harness.measure_all(cases(), "", torch.device("cpu"), 2)
+    builds = {"large": lambda: case(exhausted), "unbuilt": exhausted, "off": lambda: case(lambda: torch.zeros(1))}
+    monkeypatch.setattr(typed, "cases", lambda *_: builds | {"small": lambda: case(FINE.call)})
+    options = ["--suites", "typed", "--device", "cpu", "--default-allocator", "--json", str(tmp_path / "out.json")]
+    monkeypatch.setattr(sys, "argv", ["benchmarks", *options])
 
-    assert (large, small.name, rest) == ("large: full", "small", "the rest of a suite could not be prepared: full")
+    status = command.main()
+
+    results = json.loads((tmp_path / "out.json").read_text())
+    assert status == 1 and [case["name"] for case in results["cases"]] == ["small"]
+    assert [why.removeprefix("typed rows: ") for why in results["not_run"]] == [
+        "large: full",
+        "unbuilt: full",
+        "off: wrong, by 1 of the largest value",
+    ]
+
+
+def test_a_peer_that_is_wrong_or_raises_is_left_out():
+    peers = {"off": lambda: harness.Entry(lambda: torch.zeros(1)), "old": lambda: {}["name"], "fine": lambda: FINE}
+
+    timing = harness.measure(harness.Case("row", "name", torch.ones(1), FINE, peers), torch.device("cpu"), 2)
+
+    assert (timing.fastest_peer, list(timing.left_out)) == ("fine", ["off", "old"])
 
 
 @pytest.mark.parametrize("also", [[], ["typer", "rich", "grpc", "prometheus_client", "urllib3", "tqdm"]])
