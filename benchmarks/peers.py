@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import importlib.util
 import os
 import sys
 import types
@@ -10,6 +11,7 @@ from typing import Any
 
 import torch
 
+from benchmarks.results import Unfit
 from fanin_kernels import host_memory
 
 TORCH_REDUCERS = {"sum": "sum", "mean": "mean", "max": "amax", "min": "amin"}
@@ -36,6 +38,12 @@ def dgl(device: torch.device) -> Any:
 
 def pyg() -> Any:
     return _optional("torch_geometric")
+
+
+def require_web_stack() -> None:
+    """Raise `Unfit` where no service can start, as on a bare GPU host."""
+    if not importlib.util.find_spec("fastapi"):
+        raise Unfit("FastAPI is not installed")
 
 
 def versions() -> dict[str, str]:

@@ -102,24 +102,35 @@ def _overheads(results: dict[str, Any]) -> list[str]:
     return ["", heading(["Graph", "Call", "Fanin, µs", "DGL, µs"]), *lines] if lines else []
 
 
-def write(results: dict[str, Any], path: Path) -> None:
-    """Beside `path`: the tables as Markdown, and the plot if matplotlib is installed."""
-    cases = [case_line(Timing(**case), results["copy_rate"]) for case in results["cases"]]
+def case_tables(cases: Sequence[dict[str, Any]], copy_rate: float) -> str:
+    """Every case, and then the peers that were left out."""
     absent = [
         line([case["graph"], case["name"], case["dtype"], peer, " ".join(why.split())])
-        for case in results["cases"]
+        for case in cases
         for peer, why in case["left_out"].items()
     ]
+    lines = [heading(CASE_HEADING), *(case_line(Timing(**case), copy_rate) for case in cases)]
+    return "\n".join([*lines, *(["", heading(ABSENT_HEADING), *absent] if absent else [])])
+
+
+def write(results: dict[str, Any], path: Path) -> None:
+    """Beside `path`: the tables as Markdown, and the plot."""
     plans = [line([name, *(f"{x:,.0f}" for x in graph.values())]) for name, graph in results["graphs"].items()]
     tables = [summary(results), "", heading(["Graph", "Nodes", "Edges", "Finding communities, ms"]), *plans]
-    tables += ["", heading(CASE_HEADING), *cases, "", heading(ABSENT_HEADING), *absent, ""]
+    tables += ["", case_tables(results["cases"], results["copy_rate"]), ""]
     tables += [f"- Not run on {' '.join(why.split())}" for why in results.get("not_run", ())]
     path.with_suffix(".md").write_text("\n".join(tables))
+    plot(results, path)
+
+
+def plot(results: dict[str, Any], path: Path) -> None:
+    """Beside `path`, if matplotlib is installed and there is a case with a target."""
+    if not (rows := {row: timings for row, timings in _rows(results).items() if row in TARGETS}):
+        return
     try:
         from matplotlib.figure import Figure
     except ModuleNotFoundError:
         return
-    rows = {row: timings for row, timings in _rows(results).items() if row in TARGETS}
     rows = {row: [t for t in timings if t.edges >= FROM_EDGES] or timings for row, timings in rows.items()}
     figure = Figure((9, 1.5 + 0.4 * len(rows)), layout="constrained")
     axes = figure.subplots()
@@ -142,6 +153,16 @@ def write(results: dict[str, Any], path: Path) -> None:
     figure.savefig(path.with_suffix(".png"), dpi=110)
 
 
+def main(path: Path) -> None:
+    saved = json.loads(path.read_text())
+    if "cases" in saved or "benchmark" in saved:
+        write(saved["benchmark"]["figures"] if "benchmark" in saved else saved, path)
+    else:
+        from benchmarks.gpu import summary as steps  # it is made of these tables
+
+        steps.write_tables(saved, path)
+        steps.write_plot(saved, path)
+
+
 if __name__ == "__main__":
-    saved = json.loads(Path(sys.argv[1]).read_text())
-    write(saved["benchmark"]["figures"] if "benchmark" in saved else saved, Path(sys.argv[1]))
+    main(Path(sys.argv[1]))

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import geometric_mean
@@ -17,7 +17,7 @@ from torch import Tensor
 
 from benchmarks import graphs, harness, typed
 from benchmarks.attention import HEADS, gat
-from benchmarks.results import save
+from benchmarks.results import Wrong, save
 from fanin import Client, Graph, ops
 from fanin_kernels.cuda import CudaTarget
 from fanin_kernels.launch_table import LaunchTable
@@ -118,24 +118,53 @@ def table_of(changes: str) -> LaunchTable:
     return dataclasses.replace(base, **{key: type(getattr(base, key))(ast.literal_eval(x)) for key, x in pairs})
 
 
+def fitting(alternatives: Iterable[str], cases: dict[str, Prepare]) -> list[str]:
+    """The alternatives that bear on `STAGES`, or on `PRODUCTS`."""
+    return [name for name in alternatives if name.startswith(("product", "outer")) == (cases is PRODUCTS)]
+
+
+def device_ms(call: Callable[[], Any], device: torch.device) -> float:
+    """From a cold cache. A short call is timed four times."""
+    first = harness.cold_ms(call, device)
+    return min([first, *(harness.cold_ms(call, device) for _ in range(3 if first < 2 else 0))])
+
+
+class Trial:
+    """The cases on one graph, with the same inputs for every target."""
+
+    def __init__(self, edges: graphs.EdgeList, cases: dict[str, Prepare], time: Callable[..., float]) -> None:
+        sizes, random = (edges.num_nodes, len(edges.src)), functools.partial(torch.randn, device=edges.src.device)
+        self._edges, self._time, self._expected = edges, time, {}
+        self._calls = {case: prepare(*sizes, random) for case, prepare in cases.items()}
+
+    def times(self, target: CudaTarget) -> dict[str, float]:
+        """Milliseconds by case. Raises `Wrong` if any result differs from the first target's."""
+        times, wrong = {}, []
+        with Client(Engine(target)) as client:
+            g, large = client.create_graph(self._edges[1:3], num_nodes=self._edges.num_nodes), self._calls.get("sum128")
+            for _ in range(3 if large else 0):  # rows are clustered on a later walk
+                large(g)
+            for case, call in self._calls.items():
+                result = call(g).detach().flatten()[: 2**22].to(torch.float32, copy=True)
+                if not (error := harness.error_of(result, self._expected.setdefault(case, result))) < 1e-2:
+                    wrong.append(f"{case} is off by {error:.2g}")
+                times[case] = self._time(functools.partial(call, g))
+        if wrong:
+            raise Wrong(", ".join(wrong))
+        return times
+
+
 def sweep(
     targets: dict[str, CudaTarget], edges: graphs.EdgeList, cases: dict[str, Prepare], time: Callable[..., float]
 ) -> dict[str, dict[str, float]]:
     """Milliseconds by case and alternative. Each alternative's result must agree with the first's."""
-    sizes, device, expected = (edges.num_nodes, len(edges.src)), edges.src.device, {}
-    calls = {case: prepare(*sizes, lambda *shape: torch.randn(shape, device=device)) for case, prepare in cases.items()}
-    times: dict[str, dict[str, float]] = {case: {} for case in cases}
+    trial, times = Trial(edges, cases, time), {}
     for name, target in targets.items():
-        with Client(Engine(target)) as client:
-            g, large = client.create_graph(edges[1:3], num_nodes=edges.num_nodes), calls.get("sum128")
-            for _ in range(3 if large else 0):  # rows are clustered on a later walk
-                large(g)
-            for case, call in calls.items():
-                result = call(g).detach().flatten()[: 2**22].to(torch.float32, copy=True)
-                if not (error := harness.error_of(result, expected.setdefault(case, result))) < 1e-2:
-                    raise SystemExit(f"{case} with {name} is off by {error:.2g}")
-                times[case][name] = time(functools.partial(call, g))
-    return times
+        try:
+            times[name] = trial.times(target)
+        except Wrong as error:
+            raise SystemExit(f"With {name or 'the table'}, {error}") from None
+    return {case: {name: by_case[case] for name, by_case in times.items()} for case in cases}
 
 
 def compile_all(targets: dict[str, CudaTarget], cases: dict[str, Prepare], device: torch.device) -> None:
@@ -158,21 +187,18 @@ def main() -> None:
     parser.add_argument("--only", default="", help="run the cases whose names match this pattern")
     parser.add_argument("--json", type=Path, help="write every time here")
     args, device, results = parser.parse_args(), torch.device("cuda", 0), {}
-
-    def time(call: Callable[[], Any]) -> float:
-        first = harness.cold_ms(call, device)
-        return min([first, *(harness.cold_ms(call, device) for _ in range(3 if first < 2 else 0))])
+    time = functools.partial(device_ms, device=device)
 
     for cases, names in ((STAGES, args.graphs), (PRODUCTS, ["arxiv"])):
         chosen = {name: prepare for name, prepare in cases.items() if re.search(args.only, name)}
-        fitting = [name for name in args.alternatives if name.startswith(("product", "outer")) == (cases is PRODUCTS)]
-        targets = {name: CudaTarget(device, table_of(name)) for name in ["", *fitting]}
+        alternatives = fitting(args.alternatives, cases)
+        targets = {name: CudaTarget(device, table_of(name)) for name in ["", *alternatives]}
         compile_all(targets, chosen, device)
         for name in names if chosen else ():
             edges = graphs.load(name, device)
             times = results[edges.name if cases is STAGES else "typed rows"] = sweep(targets, edges, chosen, time)
             print(f"{edges.name}: time with each alternative, over the table's", flush=True)
-            for each in fitting:
+            for each in alternatives:
                 ratios = [by_table[each] / by_table[""] for by_table in times.values()]
                 print(f"  {each:<40} mean {geometric_mean(ratios):.2f}, from {min(ratios):.2f} to {max(ratios):.2f}")
             if args.json:

@@ -19,6 +19,8 @@ GRAPH = "typed rows"  # in the figures, where another case has the name of its g
 TYPES = (11, 237)  # as in WN18RR and FB15k-237
 ROWS = {"cpu": 86_835, "cuda": 1_000_000}
 
+Build = Callable[[], Case]
+
 Product = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -30,7 +32,7 @@ def loop(sizes: list[int], a: Tensor, b: Tensor) -> Tensor:
     return torch.cat([rows @ matrix for rows, matrix in zip(a.split(sizes), b, strict=True)])
 
 
-def cases(device: torch.device, rows: int, widths: list[int]) -> dict[str, Callable[[], Case]]:
+def cases(device: torch.device, rows: int, widths: list[int]) -> dict[str, Build]:
     """What builds each case, by name."""
     found = {}
     for count, width, operator, backward in itertools.product(TYPES, widths, ("segment_mm", "gather_mm"), (0, 1)):
@@ -40,7 +42,7 @@ def cases(device: torch.device, rows: int, widths: list[int]) -> dict[str, Calla
     return found
 
 
-def measure(build: Callable[[], Case], rows: int, *how: Any) -> Timing:
+def measure(build: Build, rows: int, *how: Any) -> Timing:
     """Time one of `cases`, with the arguments of `harness.measure`. It counts in the means whatever its size."""
     return dataclasses.replace(harness.measure(build(), *how), graph=GRAPH, edges=max(rows, report.FROM_EDGES))
 

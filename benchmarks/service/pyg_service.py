@@ -8,7 +8,6 @@ import uvicorn
 from fastapi import FastAPI
 from pydantic import BaseModel
 from torch import Tensor
-from torch_geometric.nn import SAGEConv
 from torch_geometric.utils import k_hop_subgraph, to_torch_csr_tensor
 
 from benchmarks.service import model
@@ -20,19 +19,12 @@ class Question(BaseModel):
 
 def create_app(nodes: int) -> FastAPI:
     src, dst, x = map(torch.from_numpy, model.power_law(nodes))
-    edges, ours, app = torch.stack([src, dst]), model.Sage(), FastAPI()
-    adjacency, layers = to_torch_csr_tensor(edges.flip(0), size=nodes), []
-    for layer in (ours.first, ours.second):
-        layers.append(conv := SAGEConv(layer.fc_self.in_features, layer.fc_self.out_features))
-        conv.lin_l.weight, conv.lin_l.bias, conv.lin_r.weight = (
-            layer.fc_neigh.weight,
-            layer.fc_self.bias,
-            layer.fc_self.weight,
-        )
+    edges, layers, app = torch.stack([src, dst]), model.in_pyg(model.Sage()), FastAPI()
+    adjacency = to_torch_csr_tensor(edges.flip(0), size=nodes)
 
     @torch.inference_mode()
     def forward(features: Tensor, graph: Tensor) -> Tensor:
-        return layers[1](layers[0](features, graph).relu(), graph)
+        return layers(features, [graph] * 2)
 
     @app.post("/run")
     def run(question: Question) -> dict[str, dict[str, list[list[float]]]]:

@@ -22,6 +22,7 @@ from fanin_service.cli.process import ServiceProcess
 
 FANOUT = [10, 10]
 APPENDED_EDGES = 100
+LOADS = {"1 client": (1, False), "32 clients": (32, False), "1, beside full passes": (1, True)}
 
 Ask = Callable[[int], np.ndarray]
 
@@ -31,6 +32,12 @@ _http = urllib3.PoolManager(maxsize=64, retries=False)
 class Contestant(NamedTuple):
     ask: Ask
     full_pass: Callable[[], object]
+
+
+class Latency(NamedTuple):
+    p50_ms: float
+    p99_ms: float
+    answers_a_second: float
 
 
 def main() -> None:
@@ -45,13 +52,13 @@ def main() -> None:
         service = stack.enter_context(ServiceProcess(*options, stderr=subprocess.DEVNULL))
         client = fanin.connect(service.url)
         print(f"{client.info()['hardware']}; {args.nodes:,} nodes, {model.DEGREE * args.nodes:,} edges\n")
-        g, small = _deployed(client, "large", args.nodes), _deployed(client, "small", args.nodes // 10)
+        g, small = deployed(client, "large", args.nodes), deployed(client, "small", args.nodes // 10)
         scores = model.Sage()(g, g.ndata["x"]).sum(0)  # the whole pass, with next to nothing sent back
-        contestants = {"Fanin": Contestant(_asking(f"{service.url}/v1/graphs/large/programs/sage/run"), scores.numpy)}
+        contestants = {"Fanin": Contestant(asking(f"{service.url}/v1/graphs/large/programs/sage/run"), scores.numpy)}
         if not args.no_peer:
             url = stack.enter_context(_peer(args.nodes))
             contestants["PyG"] = Contestant(
-                _asking(f"{url}/run"), functools.partial(_http.request, "POST", f"{url}/full")
+                asking(f"{url}/run"), functools.partial(_http.request, "POST", f"{url}/full")
             )
         expected = g.run("sage")
         for name, contestant in contestants.items():
@@ -63,7 +70,7 @@ def main() -> None:
         print(f"\nOne node, {one:.2f} ms; the full pass, {whole:.0f} ms: {whole / one:.0f} times as long.")
         sampled = [
             _median(
-                _asking(f"{service.url}/v1/graphs/{each.name}/programs/sage/run", fanout=FANOUT), each.num_nodes(), 500
+                asking(f"{service.url}/v1/graphs/{each.name}/programs/sage/run", fanout=FANOUT), each.num_nodes(), 500
             )
             for each in (small, g)
         ]
@@ -71,7 +78,7 @@ def main() -> None:
         _append(client, g, args.nodes)
 
 
-def _deployed(client: fanin.Client, name: str, nodes: int) -> fanin.Graph:
+def deployed(client: fanin.Client, name: str, nodes: int) -> fanin.Graph:
     src, dst, x = model.power_law(nodes)
     g = client.create_graph((src, dst), num_nodes=nodes, name=name)
     g.ndata["x"] = x
@@ -79,25 +86,30 @@ def _deployed(client: fanin.Client, name: str, nodes: int) -> fanin.Graph:
     return g
 
 
-def _asking(url: str, **more: object) -> Ask:
+def asking(url: str, **more: object) -> Ask:
     return lambda node: np.array(_http.request("POST", url, json={"nodes": [node], **more}).json()["out"]["data"])
+
+
+def load(contestant: Contestant, nodes: int, seconds: float, clients: int, busy: bool) -> Latency:
+    """Of clients that each ask again at once. If `busy`, one more runs full passes."""
+    stop, began = threading.Event(), time.perf_counter()
+    with ThreadPoolExecutor(clients + 1) as pool:
+        passes = pool.submit(_repeat, lambda _: contestant.full_pass(), 1, stop, 0) if busy else None
+        callers = [pool.submit(_repeat, contestant.ask, nodes, stop, seed) for seed in range(clients)]
+        time.sleep(seconds)
+        stop.set()
+        times = np.concatenate([caller.result() for caller in callers])
+        rate = len(times) / (time.perf_counter() - began)
+        if passes:
+            passes.result()
+    return Latency(*np.percentile(times, [50, 99]).tolist(), rate)
 
 
 def _compare(contestants: dict[str, Contestant], nodes: int, seconds: float) -> None:
     print("| Load | Service | p50, ms | p99, ms | Answers a second |\n" + "|---" * 5 + "|")
-    for label, clients, busy in (("1 client", 1, False), ("32 clients", 32, False), ("1, beside full passes", 1, True)):
+    for label, how in LOADS.items():
         for name, contestant in contestants.items():
-            stop, began = threading.Event(), time.perf_counter()
-            with ThreadPoolExecutor(clients + 1) as pool:
-                passes = pool.submit(_repeat, lambda _, c=contestant: c.full_pass(), 1, stop, 0) if busy else None
-                callers = [pool.submit(_repeat, contestant.ask, nodes, stop, seed) for seed in range(clients)]
-                time.sleep(seconds)
-                stop.set()
-                times = np.concatenate([caller.result() for caller in callers])
-                rate = len(times) / (time.perf_counter() - began)
-                if passes:
-                    passes.result()
-            p50, p99 = np.percentile(times, [50, 99])
+            p50, p99, rate = load(contestant, nodes, seconds, *how)
             print(f"| {label} | {name} | {p50:.1f} | {p99:.1f} | {rate:.0f} |", flush=True)
 
 
@@ -119,7 +131,7 @@ def _append(client: fanin.Client, g: fanin.Graph, nodes: int) -> None:
 
 def _repeat(call: Callable[[int], object], nodes: int, stop: threading.Event, seed: int) -> list[float]:
     random, times = np.random.default_rng(seed), []
-    while not stop.is_set():
+    while not (times and stop.is_set()):
         times.append(_milliseconds(call, int(random.integers(nodes))))
     return times
 

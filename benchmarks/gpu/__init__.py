@@ -1,0 +1,1 @@
+"""Everything that needs a GPU, in steps that each keep their figures whatever becomes of the others."""

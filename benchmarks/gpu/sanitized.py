@@ -1,0 +1,31 @@
+"""A varied set of small cases, for compute-sanitizer to watch. Each also checks its own results."""
+
+import functools
+from collections.abc import Callable, Iterator
+
+from benchmarks.gpu.jobs import Blame, Job, target_of
+from benchmarks.gpu.journal import Orders, Record
+from fanin import Client
+from fanin_kernels.launch_table import LaunchTable
+from fanin_service.engine import Engine
+from tests import properties, test_structure
+
+
+def jobs(orders: Orders) -> Iterator[Job]:
+    """In a rehearsal, the emulator's own check of addresses watches a few."""
+    target = functools.partial(target_of, orders)
+    client = functools.cache(lambda: Client(Engine(target(LaunchTable()))))
+
+    def by_community(blame: Blame) -> Record:
+        test_structure.test_visiting_rows_by_community_changes_no_bit_and_is_counted(target)
+        return {}
+
+    def case(check: Callable[[Client, int], None], seed: int, blame: Blame) -> Record:
+        check(client(), seed)
+        return {}
+
+    yield Job("rows by community", by_community)
+    chosen = [*properties.CASES[1::5], *((properties.typed_products, seed) for seed in (1, 3, 7))]
+    by_seed = sorted(dict.fromkeys(chosen), key=lambda each: each[1])  # so that every kind comes early
+    for check, seed in by_seed[:2] if orders.tiny else by_seed:
+        yield Job(f"{check.__name__}, seed {seed}", functools.partial(case, check, seed))

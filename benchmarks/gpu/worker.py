@@ -1,0 +1,24 @@
+"""The process of one step. `python -m benchmarks.gpu` starts it."""
+
+import argparse
+import importlib
+from pathlib import Path
+
+from benchmarks import suites
+from benchmarks.gpu import jobs
+from benchmarks.gpu.journal import Journal
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", help="MODULE:FUNCTION that lists them. A step imports only what it needs")
+    parser.add_argument("--journal", type=Path, required=True)
+    args = parser.parse_args()
+    jobs.log_stacks()
+    suites.hide_peers_warnings()
+    journal, (module, _, function) = Journal(args.journal), args.jobs.partition(":")
+    jobs.run_all(list(getattr(importlib.import_module(module), function)(journal.orders())), journal)
+
+
+if __name__ == "__main__":
+    main()
