@@ -5,6 +5,7 @@ import functools
 import gc
 import re
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import torch
 
 import fanin
 from benchmarks import cusparse, graphs, harness, ordering, peers, report, suites, typed
-from benchmarks.results import Timing, Unfit, Wrong, save
+from benchmarks.results import IDLE_WARNINGS, Timing, Unfit, Wrong, save
 from benchmarks.workload import Workload
 
 SUITES = [*suites.ON_GRAPHS, "typed"]
@@ -35,7 +36,7 @@ def parse() -> argparse.Namespace:
 
 def main() -> int:
     args = parse()
-    suites.hide_peers_warnings()
+    warnings.filterwarnings("ignore", message=IDLE_WARNINGS)
     engine = fanin.connect(device=args.device).info()
     device, names = torch.device(engine["device"]), args.graphs or graphs.GENERATED
     results: dict[str, Any] = {"device": device.type, "hardware": engine["hardware"], **peers.versions()}

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 OURS = "Fanin"
+IDLE_WARNINGS = ".*(beta state|torch.jit.script|torch-scatter|TensorFloat32|invariant).*"  # the peers'
 
 
 class Unfit(Exception):

@@ -1,7 +1,6 @@
 """The suites of cases, and the measuring of one planned case."""
 
 import dataclasses
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 
 import torch
@@ -18,11 +17,6 @@ WIDTHS = [1, 16, 41, 64, 128, 256]
 ROUNDS = 15
 
 _warmed: set[tuple[compiled.Signature, bool]] = set()
-
-
-def hide_peers_warnings() -> None:
-    """Those that say nothing of the figures."""
-    warnings.filterwarnings("ignore", message=".*(beta state|torch.jit.script|torch-scatter|TensorFloat32|invariant).*")
 
 
 def plans(suites: Iterable[str], widths: list[int], device: torch.device) -> list[Plan]:

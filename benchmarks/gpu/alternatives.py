@@ -9,7 +9,8 @@ import torch
 
 from benchmarks import graphs, harness, sweep, typed
 from benchmarks.gpu import cases
-from benchmarks.gpu.jobs import Blame, Job, device_of, target_of
+from benchmarks.gpu.device import device_of, target_of
+from benchmarks.gpu.jobs import Blame, Job
 from benchmarks.gpu.journal import Orders, Record
 from fanin_kernels.cuda import CudaTarget
 

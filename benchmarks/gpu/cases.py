@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import torch
 
 from benchmarks import cusparse, graphs, harness, ordering, suites, typed
-from benchmarks.gpu.jobs import Blame, Job, device_of
+from benchmarks.gpu.device import device_of
+from benchmarks.gpu.jobs import Blame, Job
 from benchmarks.gpu.journal import Orders, Record
 from benchmarks.results import OURS, Timing
 from benchmarks.workload import Plan, Workload

@@ -2,7 +2,6 @@
 
 import faulthandler
 import functools
-import platform
 import re
 import signal
 import sys
@@ -11,14 +10,8 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import torch
-
-from benchmarks import peers
 from benchmarks.gpu.journal import FAILED, MACHINE, OK, RUNNING, SKIPPED, WRONG, Journal, Orders, Record
 from benchmarks.results import Unfit, Wrong
-from fanin_kernels.cuda import CudaTarget
-from fanin_kernels.launch_table import LaunchTable
-from tests import emulator
 
 Blame = Callable[[str], None]  # as in `harness.measure`. Any call also shows that the job is alive
 
@@ -32,22 +25,13 @@ class Job(NamedTuple):
     needs: str = ""  # a job that must have passed
 
 
-def device_of(orders: Orders) -> torch.device:
-    """With its index, as a tensor on it has."""
-    return torch.device("cpu") if orders.tiny else torch.device("cuda", 0)
-
-
-def target_of(orders: Orders, table: LaunchTable) -> CudaTarget:
-    """The card with this table, or in a rehearsal the emulator."""
-    return emulator.shared_gpu(table=table) if orders.tiny else CudaTarget(device_of(orders), table)
-
-
 def machine(orders: Orders) -> Job:
-    """It asks torch alone, so that a fault of Fanin's is not taken for a missing card."""
+    """Names the hardware and the versions, and fails where there is no card."""
 
     def run(blame: Blame) -> Record:
-        hardware = f"CPU, {platform.machine()}" if orders.tiny else torch.cuda.get_device_name(device_of(orders))
-        facts = {"hardware": hardware, **peers.versions(), "torch": torch.__version__}
+        from benchmarks.gpu import device  # inside the job, so that a torch that cannot load is recorded
+
+        facts = device.describe(orders)
         return {"figures": facts, "note": "; ".join(f"{name} {value}" for name, value in facts.items())}
 
     return Job(MACHINE, run)
@@ -62,7 +46,7 @@ def log_stacks() -> None:
 def context_is_broken() -> bool:
     """After a fault in a kernel, every later CUDA call of the process fails."""
     try:
-        if torch.cuda.is_initialized():
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
             torch.cuda.synchronize()
     except RuntimeError:
         return True

@@ -3,7 +3,8 @@
 import functools
 from collections.abc import Callable, Iterator
 
-from benchmarks.gpu.jobs import Blame, Job, target_of
+from benchmarks.gpu.device import target_of
+from benchmarks.gpu.jobs import Blame, Job
 from benchmarks.gpu.journal import Orders, Record
 from fanin import Client
 from fanin_kernels.launch_table import LaunchTable

@@ -13,7 +13,8 @@ from torch import Tensor
 import fanin
 from benchmarks import harness, minibatches, peers
 from benchmarks.gpu import cases
-from benchmarks.gpu.jobs import Blame, Job, device_of
+from benchmarks.gpu.device import device_of
+from benchmarks.gpu.jobs import Blame, Job
 from benchmarks.gpu.journal import Orders, Record
 from benchmarks.harness import Case, Entry
 from benchmarks.service import model, serving

@@ -12,7 +12,8 @@ import torch
 import fanin
 from benchmarks import graphs, harness, peers
 from benchmarks.gpu import cases
-from benchmarks.gpu.jobs import Blame, Job, device_of
+from benchmarks.gpu.device import device_of
+from benchmarks.gpu.jobs import Blame, Job
 from benchmarks.gpu.journal import Orders, Record
 from fanin import ops
 

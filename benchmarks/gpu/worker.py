@@ -2,11 +2,12 @@
 
 import argparse
 import importlib
+import warnings
 from pathlib import Path
 
-from benchmarks import suites
 from benchmarks.gpu import jobs
 from benchmarks.gpu.journal import Journal
+from benchmarks.results import IDLE_WARNINGS
 
 
 def main() -> None:
@@ -15,7 +16,7 @@ def main() -> None:
     parser.add_argument("--journal", type=Path, required=True)
     args = parser.parse_args()
     jobs.log_stacks()
-    suites.hide_peers_warnings()
+    warnings.filterwarnings("ignore", message=IDLE_WARNINGS)
     journal, (module, _, function) = Journal(args.journal), args.jobs.partition(":")
     jobs.run_all(list(getattr(importlib.import_module(module), function)(journal.orders())), journal)
 

@@ -1,0 +1,30 @@
+"""The card, or what stands in for it in a rehearsal."""
+
+import platform
+
+import torch
+
+from benchmarks import peers
+from benchmarks.gpu.journal import Orders
+from fanin_kernels.cuda import CudaTarget
+from fanin_kernels.launch_table import LaunchTable
+
+
+def device_of(orders: Orders) -> torch.device:
+    """With its index, as a tensor on it has."""
+    return torch.device("cpu") if orders.tiny else torch.device("cuda", 0)
+
+
+def target_of(orders: Orders, table: LaunchTable) -> CudaTarget:
+    """The card with this table, or the emulator."""
+    if orders.tiny:
+        from tests import emulator
+
+        return emulator.shared_gpu(table=table)
+    return CudaTarget(device_of(orders), table)
+
+
+def describe(orders: Orders) -> dict[str, str]:
+    """It asks torch alone, so that a fault of Fanin's is not taken for a missing card."""
+    hardware = f"CPU, {platform.machine()}" if orders.tiny else torch.cuda.get_device_name(device_of(orders))
+    return {"hardware": hardware, **peers.versions(), "torch": torch.__version__}
