@@ -14,10 +14,11 @@ import torch
 
 from benchmarks import __main__ as command
 from benchmarks import compiled, graphs, harness, minibatches, report, segments, suites, sweep, typed
-from benchmarks.gpu import alternatives, cases, jobs, sanitized, serving, steps, supervisor
+from benchmarks.gpu import alternatives, cases, device, jobs, sanitized, serving, smoke, steps, supervisor
 from benchmarks.gpu.journal import MACHINE, Journal, Orders
 from benchmarks.results import Wrong
 from benchmarks.workload import Grouped
+from fanin_service import engine, self_check
 from tests import emulator
 from tests.conftest import ROOT
 
@@ -128,7 +129,7 @@ def rehearsed(listing, folder, only=""):
 
 def test_the_smoke_run_and_the_tests_are_rehearsed_and_reported(tmp_path):
     (edges := tmp_path / "ring.txt").write_text("".join(f"{i} {(i + 1) % 50}\n" for i in range(50)))
-    (path := tmp_path / "all.json").write_text(json.dumps({"sweep": {"device": "cuda"}}))
+    path = tmp_path / "all.json"
     options = [path, edges, "--device", "cpu", "--only", "demo|max, width|test_parallel_edges", "--steps"]
 
     for step in ("smoke", "tests"):
@@ -150,7 +151,7 @@ def test_the_smoke_run_and_the_tests_are_rehearsed_and_reported(tmp_path):
     [
         (cases.operators, "timing", ["arxiv: sum, width 64", "arxiv: GAT, 8 heads of 8, and backward"]),
         (cases.others, "timing", ["typed rows: gather_mm, 11 types, width 64", "arxiv: csrmm", "arxiv: GCN"]),
-        (serving.jobs, "note", ["one node", "a sampled batch, graph made from NumPy", "loads, over REST"]),
+        (serving.jobs, "note", ["one node, as a service runs it", "the full pass", "loads, over REST"]),
         (sanitized.jobs, "seconds", ["rows by community", "gspmm, seed 1"]),
         (alternatives.jobs, "figures", ["arxiv: most_item_edges=256", "typed rows: product_slab=8"]),
     ],
@@ -197,6 +198,29 @@ def test_nothing_is_compiled_for_a_case_that_is_skipped_or_not_chosen(tmp_path, 
 
     assert [job["status"] for job in done.values()] == ["ok", "ok", "skipped"]
     assert [arguments[0] for _, arguments in warmed] == [("float32", "edges", 1)]
+
+
+def test_a_rehearsal_does_not_replace_a_gpus_results(tmp_path):
+    (path := tmp_path / "all.json").write_text(saved := json.dumps({"sweep": {"device": "cuda"}}))
+
+    done = subprocess.run([*GPU_COMMAND, path, "--device", "cpu"], cwd=ROOT, capture_output=True, text=True)
+
+    assert done.returncode == 2 and "holds a GPU's results" in done.stderr and path.read_text() == saved
+
+
+def test_a_card_that_fails_its_check_is_reported_and_still_used(tmp_path, monkeypatch):
+    card = emulator.shared_gpu()
+    monkeypatch.setattr(self_check, "_proven", set())
+    monkeypatch.setattr(self_check, "wrong_results", lambda *_: ["its gradient"])
+    monkeypatch.setattr(device, "gpu_count", lambda: 1)
+    for module in (device, engine):
+        monkeypatch.setattr(module, "select_target", lambda name: card)
+
+    (check,) = rehearsed(smoke.jobs, tmp_path, "is trusted").values()
+    jobs.prepare(Orders("cuda"))
+
+    assert check["status"] == "wrong" and "its gradient" in check["why"]
+    assert engine.target_named("cuda") is card
 
 
 def test_a_few_cases_of_every_kind_come_first_on_every_graph():

@@ -40,6 +40,8 @@ def parse() -> argparse.Namespace:
         re.compile(args.only)
     except re.error as error:
         parser.error(f"--only is not a pattern: {error}")
+    if args.device == "cpu" and earlier(args.results, "cuda"):
+        parser.error(f"{args.results} holds a GPU's results, which a rehearsal would replace; give another name")
     return args
 
 

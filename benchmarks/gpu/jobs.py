@@ -37,6 +37,14 @@ def machine(orders: Orders) -> Job:
     return Job(MACHINE, run)
 
 
+def prepare(orders: Orders) -> None:
+    """Once in each process that runs jobs or tests."""
+    if not orders.tiny:
+        from benchmarks.gpu import device
+
+        device.waive_check()
+
+
 def log_stacks() -> None:
     """At a crash, and when the supervisor stops this process."""
     faulthandler.enable(sys.__stderr__)

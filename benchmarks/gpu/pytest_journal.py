@@ -31,6 +31,7 @@ class _Runner:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        jobs.prepare(self._orders)
         only, done = self._orders.only, self._orders.done
         items[:] = [item for item in items if re.search(only, item.nodeid) and item.nodeid not in done]
 

@@ -1,4 +1,4 @@
-"""A deployed model and mini-batches. They are embedded, and also asked over REST where there is a web stack."""
+"""A deployed model and mini-batches. The model is asked embedded, as a service runs it, and over REST."""
 
 import dataclasses
 import functools
@@ -19,7 +19,11 @@ from benchmarks.gpu.journal import Orders, Record
 from benchmarks.harness import Case, Entry
 from benchmarks.service import model, serving
 from benchmarks.workload import Grouped
+from fanin_kernels.cpu import CpuTarget
+from fanin_kernels.cuda import CudaTarget
 from fanin_service.cli.process import ServiceProcess
+from fanin_service.engine import Engine
+from fanin_service.runtime.scheduler import Scheduler
 
 NODES, TINY_NODES = 1_000_000, 2000
 SECONDS, TINY_SECONDS = 3, 0.1  # for each load
@@ -36,7 +40,13 @@ class Deployed:
         self.src, self.dst, self.x = (torch.from_numpy(each).to(device) for each in model.power_law(nodes))
         self.expected = model.in_float64(self.model, [(self.src, self.dst, nodes)] * 2, self.x).cpu()
 
-    def one_node(self) -> Case:
+    @functools.cached_property
+    def scheduled(self) -> fanin.Graph:
+        """In an engine with a service's streams and replays, so that a host with no web stack can time those too."""
+        target = CudaTarget(self.device) if self.device.type == "cuda" else CpuTarget()  # streams change a target
+        return serving.deployed(fanin.Client(Engine(target, scheduler=Scheduler(target))), "served", self.nodes)
+
+    def one_node(self, g: fanin.Graph) -> Case:
         """Each call asks about another, from the host and back to it."""
         edges = torch.stack([self.src, self.dst])
 
@@ -57,7 +67,7 @@ class Deployed:
 
             return entry(ask)
 
-        ours = entry(lambda node: self.graph.run("sage", [node]))
+        ours = entry(lambda node: g.run("sage", [node]))
         return Case("Serving", "one node", (), ours, {"PyG, k_hop_subgraph": pyg}, tolerance=TOLERANCE)
 
     def full_pass(self) -> Case:
@@ -100,8 +110,7 @@ def jobs(orders: Orders) -> Iterator[Job]:
         notes = [f"{label}: p50 {a:.2f} ms, p99 {b:.2f} ms, {c:,.0f} a second" for label, (a, b, c) in figures.items()]
         return {"figures": {label: each._asdict() for label, each in figures.items()}, "note": "; ".join(notes)}
 
-    def embedded(blame: Blame) -> Record:
-        g = deployed().graph
+    def in_process(g: fanin.Graph) -> Record:
         return loads(g, lambda node: g.run("sage", [node]))
 
     def over_rest(blame: Blame) -> Record:
@@ -113,7 +122,8 @@ def jobs(orders: Orders) -> Iterator[Job]:
 
     yield Job(DEPLOYING, lambda blame: {"note": f"{deployed().nodes:,} nodes, {len(deployed().src):,} edges"})
     builds = {
-        "one node": lambda: deployed().one_node(),
+        "one node": lambda: deployed().one_node(deployed().graph),
+        "one node, as a service runs it": lambda: deployed().one_node(deployed().scheduled),
         "a sampled batch, graph made from tensors": lambda: deployed().sampled(True),
         "a sampled batch, graph made from NumPy": lambda: deployed().sampled(False),
         "the full pass": lambda: deployed().full_pass(),
@@ -122,5 +132,6 @@ def jobs(orders: Orders) -> Iterator[Job]:
         yield Job(name, functools.partial(timed, name, build), DEPLOYING)
     name = f"a batch of {minibatches.SMALL_GRAPHS} small graphs"
     yield Job(name, functools.partial(timed, name, functools.partial(minibatches.joined, device)))
-    yield Job("loads, embedded", embedded, DEPLOYING)
+    yield Job("loads, embedded", lambda blame: in_process(deployed().graph), DEPLOYING)
+    yield Job("loads, as a service runs them", lambda blame: in_process(deployed().scheduled), DEPLOYING)
     yield Job("loads, over REST", over_rest, DEPLOYING)

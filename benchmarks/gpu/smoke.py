@@ -12,10 +12,14 @@ import torch
 import fanin
 from benchmarks import graphs, harness, peers
 from benchmarks.gpu import cases
-from benchmarks.gpu.device import device_of
+from benchmarks.gpu.device import device_of, target_of
 from benchmarks.gpu.jobs import Blame, Job
 from benchmarks.gpu.journal import Orders, Record
+from benchmarks.results import Wrong
 from fanin import ops
+from fanin_kernels.launch_table import LaunchTable
+from fanin_service import self_check
+from fanin_service.engine import Engine
 
 WIDTH, TOLERANCE = 64, 1e-5  # the demo's
 BATCH = 2**21  # edges whose messages plain torch holds at once
@@ -26,6 +30,7 @@ def jobs(orders: Orders) -> Iterator[Job]:
     generated, bench = cases.GENERATED[0], cases.Bench(orders)
     for graph in [*orders.edge_files[:1], generated]:
         yield Job(f"{graphs.label(graph)}: the demo's job, embedded", functools.partial(_embedded, graph, orders))
+    yield Job("the check before a GPU is trusted", functools.partial(_checked, orders))
     plans = [plan for plan in bench.plans("operators", "attention") if cases.HEADLINE.fullmatch(plan.name)]
     yield from bench.jobs(plans, [generated])
     yield Job("fanin demo, through a service", functools.partial(_served, orders))
@@ -48,6 +53,12 @@ def _embedded(graph: str, orders: Orders, blame: Blame) -> Record:
         times |= {"kept": median(lambda: g.ndata.update(h=total)), "downloaded": median(total.numpy)}
     times["plain torch"] = median(functools.partial(_plain_sum, *(each.to(device) for each in (*ends, x))))
     return _record({"num_nodes": num_nodes, "num_edges": len(src), "milliseconds": times})
+
+
+def _checked(orders: Orders, blame: Blame) -> Record:
+    if fault := self_check.fault_of(target_of(orders, LaunchTable()), Engine):
+        raise Wrong(fault)
+    return {}
 
 
 def _served(orders: Orders, blame: Blame) -> Record:

@@ -18,6 +18,7 @@ def main() -> None:
     jobs.log_stacks()
     warnings.filterwarnings("ignore", message=IDLE_WARNINGS)
     journal, (module, _, function) = Journal(args.journal), args.jobs.partition(":")
+    jobs.prepare(journal.orders())
     jobs.run_all(list(getattr(importlib.import_module(module), function)(journal.orders())), journal)
 
 

@@ -36,6 +36,11 @@ def fault_of(target: Target, start_engine: Callable[[Target], Transport]) -> str
     return None
 
 
+def waive(target: Target) -> None:
+    """For a caller that checks every result itself, and wants to know which are wrong."""
+    _proven.add(target)
+
+
 def wrong_results(target: Target, client: Client) -> list[str]:
     """What differs from plain torch on the CPU. The numbers are whole, so a sum is exact in any order."""
     random = torch.Generator().manual_seed(0)
