@@ -23,7 +23,7 @@ for check, seed in properties.CASES[::4]:
 
 # What the extension throws must reach Python, though torch has another C++ runtime.
 with pytest.raises(RuntimeError, match="cannot load"):
-    extension.ops().load_cpu_kernel("/absent")
+    extension.ops().open_cuda_device("/absent", 0, False)
 """
 
 

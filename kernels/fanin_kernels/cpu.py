@@ -1,5 +1,6 @@
 """The CPU as a target."""
 
+import ctypes
 import math
 import platform
 from collections.abc import Sequence
@@ -43,6 +44,22 @@ def host_instruction_set() -> str:
     return capability if capability in INSTRUCTION_SETS else "baseline"
 
 
+class _LoadedKernel(int):
+    """The address of a library's kernel. The library is unloaded with this object."""
+
+    _library: ctypes.c_void_p
+    _unload = ctypes.CDLL(None).dlclose
+
+    def __new__(cls, path: str) -> "_LoadedKernel":
+        library = ctypes.CDLL(path)
+        kernel = super().__new__(cls, ctypes.cast(library["fanin_kernel"], ctypes.c_void_p).value or 0)
+        kernel._library = ctypes.c_void_p(library._handle)
+        return kernel
+
+    def __del__(self) -> None:
+        self._unload(self._library)
+
+
 class CpuTarget(Target):
     device = torch.device("cpu")
     folder = "cpu"
@@ -51,6 +68,7 @@ class CpuTarget(Target):
     cluster_late_below_degree = 24
     abreast_from_edges = copies_from_edges = sweeps_from_edges = LARGE_FROM_EDGES
     leans_firmly_from_edges = 2**22
+    most_kernels = 128
 
     def __init__(self, instruction_set: InstructionSet | None = None) -> None:
         super().__init__()
@@ -128,4 +146,4 @@ class CpuTarget(Target):
         return str(host_compiler.build_library(source, flags, headers, [f"-I{cache.CSRC}"]))
 
     def _load(self, source: str) -> int:
-        return int(cache.load(lambda: self.build(source), extension.ops().load_cpu_kernel))
+        return cache.load(lambda: self.build(source), _LoadedKernel)

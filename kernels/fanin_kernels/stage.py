@@ -1,6 +1,7 @@
 """Launches a generated functor in the stage skeleton of csrc/common/stage.h."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,14 +16,16 @@ from fanin_kernels.target import Functor, Target, Tiling, Work, ceil_div
 _ACCUMULATE, _MERGE, _EMIT = range(3)
 _REMEMBERED_KERNELS = 256  # by one adjacency
 _LONG_ROWS = 8  # edges, on average
+_CODE_BYTES = 2**16  # of a loaded kernel
 _NO_ADJACENCY = [NOTHING] * 5
 _CHUNK_NUMBERS = 2**15  # of a stage with no edges
 
+_serials = itertools.count()
 _Launch = tuple[list[int], tuple[int, ...]]  # its sizes and its grid
 
 
 class _Prepared(NamedTuple):
-    kernel: int
+    kernel: int  # which its StageKernel keeps loaded
     schedule: list[Tensor]
     partial_bytes: int
     launches: list[_Launch]
@@ -44,10 +47,13 @@ class StageKernel:
         self._target, self._functor = target, functor
         self._tiling, self._abreast = target.tile(functor), target.abreast(functor)
         self._kernel = target.kernel(stage_source(target, functor, self._tiling))
+        self._abreast_kernel: int | None = None
+        self._serial = next(_serials)  # adjacencies know it by this, and so do not keep it alive
         self._emits = functor.emits_after_reducing
         self._width = math.prod(geometry.shape)
         self._head_tiles, offsets = geometry.offset_table(self._tiling.heads_per_tile)
         self._offsets = target.put(torch.from_numpy(offsets))
+        self.nbytes = _CODE_BYTES + len(functor.source) + geometry.head_offsets.nbytes + offsets.nbytes
         if target.card:  # every stream will read it
             target.card.wait()
             target.share([self._offsets])
@@ -76,7 +82,7 @@ class StageKernel:
         if abreast and self._functor.by_edge and adjacency.edge_ids.numel() and not in_walk_order:
             # Lanes that wait on scattered edge data pay only where a softmax gives them work.
             abreast = self._emits and adjacency.num_edges >= _LONG_ROWS * adjacency.num_rows
-        key = self, abreast
+        key = self._serial, abreast
         adjacency.walks += 1
         kernel, schedule, partial_bytes, launches = adjacency.launches.get(key) or self._prepare(adjacency, abreast)
         partials = self._target.empty([partial_bytes], torch.uint8) if partial_bytes else NOTHING
@@ -92,7 +98,9 @@ class StageKernel:
         target, tiling, kernel = self._target, self._tiling, self._kernel
         if self._abreast and abreast:
             with contextlib.suppress(KernelUnavailable):  # the usual kernel gives the same result
-                kernel, tiling = target.kernel(stage_source(target, self._functor, self._abreast)), self._abreast
+                if self._abreast_kernel is None:
+                    self._abreast_kernel = target.kernel(stage_source(target, self._functor, self._abreast))
+                kernel, tiling = self._abreast_kernel, self._abreast
         adjacency = reschedule(target, rows, tiling.scheduling) if tiling.scheduling else rows
         slot_bytes = tiling.state_bytes * tiling.column_lanes * tiling.column_tiles * self._head_tiles
         partial_bytes = slot_bytes * adjacency.num_slots
@@ -115,5 +123,6 @@ class StageKernel:
                 launches.append(launch(_EMIT, 0, *cut, lanes))
         if len(rows.launches) >= _REMEMBERED_KERNELS:
             rows.launches.clear()
-        prepared = rows.launches[self, abreast] = _Prepared(kernel, adjacency.tensors[:3], partial_bytes, launches)
+        prepared = _Prepared(int(kernel), adjacency.tensors[:3], partial_bytes, launches)
+        rows.launches[self._serial, abreast] = prepared
         return prepared

@@ -2,6 +2,7 @@
 
 import math
 import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -75,6 +76,7 @@ class Target(ABC):
     folder: str  # in csrc
     header_suffix: str
     merge_fan_in = 32
+    most_kernels: float = math.inf  # that stay loaded when no plan holds them
     runs_kernels = True  # or else it only stores, and sorts edges only when they are searched
     # Rows are visited by community from this many bytes of scattered reads, if their mean degree is this high.
     cluster_from_bytes: int
@@ -89,16 +91,23 @@ class Target(ABC):
     def __init__(self) -> None:
         self._captured: dict[int, object] = {}
         self._kernels: dict[str, int] = {}
-        self._locks: dict[str, threading.Lock] = {}
+        self._locks: weakref.WeakValueDictionary[str, threading.RLock] = weakref.WeakValueDictionary()
+        self._listing = threading.Lock()
 
     def kernel(self, source: str) -> int:
-        """A handle on the compiled `source`. Threads may compile different kernels at once."""
-        if source in self._kernels:
-            return self._kernels[source]
-        with self._locks.setdefault(source, threading.Lock()):
-            if source not in self._kernels:
-                self._kernels[source] = self._load(source)
-        return self._kernels[source]
+        """A handle on the compiled `source`, which is loaded while that is held. Threads may compile at once."""
+        if (kernel := self._kernels.get(source)) is not None:
+            return kernel
+        with self._listing:
+            loading = self._locks.setdefault(source, threading.RLock())
+        with loading:
+            if (kernel := self._kernels.get(source)) is None:
+                kernel = self._load(source)
+                with self._listing:
+                    self._kernels[source] = kernel
+                    if len(self._kernels) > self.most_kernels:
+                        del self._kernels[next(iter(self._kernels))]
+        return kernel
 
     def translation_unit(self, skeleton: str, double: bool, constants: Mapping[str, int | bool]) -> str:
         lines = [f"using Real = {'double' if double else 'float'};"]

@@ -271,7 +271,10 @@ def _edit(lease: Lease, edit: commands.Edit) -> Document:
         repeated = (change := edits.change_for(graph, edit)) is None
         return change
 
-    description = lease.update(edit.graph, change_for).description
+    if isinstance(edit, commands.RemoveEdges):
+        description = lease.shrink(edit.graph, change_for)
+    else:
+        description = lease.update(edit.graph, change_for).description
     return {name: description[name] for name in ("version", "num_nodes", "num_edges")} | {"repeated": repeated}
 
 

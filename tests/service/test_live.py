@@ -115,14 +115,19 @@ def test_answers_are_whole_and_current_while_others_append_and_redeploy(http, ur
 
 @pytest.fixture
 def journal(tmp_path):
-    """Of a graph that had three appends, with its size after each."""
-    with fanin.connect(data_dir=tmp_path / "data") as client:
+    """Of a graph that had three appends and then a crash, with its size after each. `stopped` had a clean stop."""
+    with fanin.connect(data_dir=tmp_path / "stopped") as client:
         g, sizes = client.create_graph(([0], [1]), name="g"), []
-        (path,) = (path for name, path in files_of(tmp_path / "data", "g").items() if name.endswith(".journal"))
         for weight in (1, 2, 3):
             g.add_edges([1], [0], {"w": [weight]})
-            sizes.append(path.stat().st_size)
-    return path, sizes
+            sizes.append(journal_in(tmp_path / "stopped").stat().st_size)
+        shutil.copytree(tmp_path / "stopped", tmp_path / "data")
+    return journal_in(tmp_path / "data"), sizes
+
+
+def journal_in(data_dir):
+    (path,) = (path for name, path in files_of(data_dir, "g").items() if name.endswith(".journal"))
+    return path
 
 
 def test_an_append_that_is_cut_off_anywhere_is_absent(journal, tmp_path):
@@ -137,7 +142,52 @@ def test_an_append_that_is_cut_off_anywhere_is_absent(journal, tmp_path):
                 client.graph("g").add_edges([1], [0], {"w": [9]})
             with fanin.connect(data_dir=copy) as client:
                 assert client.graph("g").edata["w"].numpy().tolist() == [0, 1, 2, 9]
+            assert b"".join(kept.read_bytes() for kept in copy.rglob("*.torn")) == whole[sizes[1] : end] + blank
             shutil.rmtree(copy)
+
+
+LOSSES = {
+    "cut in half": lambda whole: whole[: len(whole) // 2],
+    "cut by a byte": lambda whole: whole[:-1],
+    "zeroed": lambda whole: bytes(len(whole)),
+    "emptied": lambda whole: b"",
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("after", ["a clean stop", "a crash and a start"])
+def test_a_journal_that_lost_finished_writes_is_damaged(journal, tmp_path, loss, after):
+    data = tmp_path / "stopped"
+    if after != "a clean stop":
+        with fanin.connect(data_dir=tmp_path / "data"):
+            data = shutil.copytree(tmp_path / "data", tmp_path / "crashed again")
+    path = journal_in(data)
+    whole = path.read_bytes()
+    path.write_bytes(left := LOSSES[loss](whole))
+
+    with fanin.connect(data_dir=data) as client:
+        assert path.name in client.info()["damaged"][0]["problem"]
+        with pytest.raises(fanin.Unavailable, match="damaged"):
+            client.graph("g").in_degrees()
+    assert path.read_bytes() == left
+
+    path.write_bytes(whole)
+    with fanin.connect(data_dir=data) as client:
+        assert client.graph("g").edata["w"].numpy().tolist() == [0, 1, 2, 3]
+
+
+def test_a_running_service_notes_the_length_of_its_journals(start, tmp_path):
+    service = start("--data-dir", tmp_path, "--unnamed-ttl", 1)
+    fanin.connect(service.url).create_graph(([0], [1]), name="g").add_edges([1], [0])
+    path = journal_in(tmp_path)
+
+    wait_until(lambda: json.loads((path.parent / "manifest.json").read_text())["journal"]["bytes"])
+    service.process.kill()
+    service.process.wait()
+    path.write_bytes(b"")
+
+    with fanin.connect(data_dir=tmp_path) as client:
+        assert path.name in client.info()["damaged"][0]["problem"]
 
 
 @pytest.mark.parametrize(

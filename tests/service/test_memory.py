@@ -133,7 +133,7 @@ PROGRAMS = {
     "three layers": lambda g, x: ops.copy_u_mean(g, F.relu(ops.copy_u_mean(g, ops.copy_u_max(g, x) @ WEIGHT) @ WEIGHT)),
     "a softmax": lambda g, x: ops.edge_softmax(g, ops.u_mul_v(g, x, x)),
     "a join": lambda g, x: F.cat([x, x * 2, x[:, :32]], -1),
-    "a copy": lambda g, x: x,
+    "a copy": lambda g, x: x[:, 1:],
 }
 
 

@@ -1,6 +1,5 @@
 """Routes that run a whole program, as the SDK does for every computation, and those of deployed programs."""
 
-import functools
 import json
 from typing import Any
 
@@ -15,6 +14,7 @@ from fanin_service.api import json_tensors, quick, schemas
 from fanin_service.api.bodies import Body
 from fanin_service.api.graphs import LoadQuery, RefDep
 from fanin_service.api.messages import ExchangeDep, validate
+from fanin_service.runtime.plan_cache import bytes_of, plans
 
 router = APIRouter(prefix="/v1", tags=["programs"])
 
@@ -88,7 +88,7 @@ def _outputs(program: schemas.Program) -> tuple[Node, ...]:
     return _decoded(text) if len(text) < _REMEMBERED_BELOW else wire.decode(program.steps, program.outputs)
 
 
-@functools.lru_cache(1024)
+@plans.remembers(lambda program, text: len(text) + bytes_of(program))
 def _decoded(text: str) -> tuple[Node, ...]:
     return wire.decode(*json.loads(text))
 

@@ -34,6 +34,7 @@ from fanin_service.api.metrics import Metrics
 from fanin_service.api.quick import Shortcut
 from fanin_service.engine import Engine, target_named
 from fanin_service.logs import JsonLines
+from fanin_service.runtime.plan_cache import plans
 from fanin_service.runtime.scheduler import Scheduler
 from fanin_service.settings import BANNER, DEFAULT_FLIGHT_PORT, Settings
 
@@ -54,6 +55,7 @@ def serve(settings: Settings, target: Target | None = None) -> int:
         target = target or target_named(settings.device)
         limit = settings.memory_limit or _default_memory_limit(target)
         host_memory.limit_pool(limit // 4)
+        plans.fit_to(limit)
         target.limit_memory(limit)
         engine = Engine(
             target,
@@ -135,6 +137,7 @@ class _Service:
                     _log.info("%d unnamed graphs expired", expired)
             except Exception:
                 _log.exception("unnamed graphs could not be expired")
+            self._engine.catalog.seal_journals()
             self.health.check_device()
             allocator.release_free_pages()
 

@@ -1,6 +1,5 @@
 """One run on the workers: share out its inputs, and put its outputs together."""
 
-import functools
 import json
 from collections.abc import Mapping, Sequence
 
@@ -17,7 +16,7 @@ from fanin_service.distributed.group import Group, Order
 from fanin_service.distributed.holdings import Shards
 from fanin_service.distributed.links import Rows
 from fanin_service.runtime.bindings import Bindings
-from fanin_service.runtime.runner import CACHED_PLANS
+from fanin_service.runtime.plan_cache import bytes_of, plans
 from fanin_service.store.graph import StoredGraph
 
 
@@ -94,6 +93,6 @@ class Dispatch:
         return frame_of(domain) if domain and domain.args == (self._cut.graph,) else None
 
 
-@functools.lru_cache(CACHED_PLANS)
+@plans.remembers(lambda text, cut: len(text) + bytes_of(cut.outputs))
 def _encoded(cut: Cut) -> str:
     return json.dumps(wire.encode(cut.outputs))

@@ -1,6 +1,5 @@
 """What a worker does for its coordinator: hold a shard, hold a field, or run a program."""
 
-import functools
 import json
 import math
 from collections.abc import Sequence
@@ -19,7 +18,8 @@ from fanin_service.distributed.links import FOR_EVER, Link, Rows, breaking
 from fanin_service.distributed.mesh import Mesh, PeerFailed
 from fanin_service.distributed.shard import Shard
 from fanin_service.distributed.steps import ShardBindings
-from fanin_service.runtime.runner import CACHED_PLANS, checks_of, prepared
+from fanin_service.runtime.plan_cache import bytes_of, plans
+from fanin_service.runtime.runner import checks_of, prepared
 from fanin_service.store import footprint
 
 
@@ -117,7 +117,7 @@ class Orders:
         return sent
 
 
-@functools.lru_cache(CACHED_PLANS)
+@plans.remembers(lambda program, text: len(text) + bytes_of(program))
 def _decoded(text: str) -> tuple[Node, ...]:
     return wire.decode(**json.loads(text), internal=True)
 

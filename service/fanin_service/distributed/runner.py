@@ -4,7 +4,6 @@ A few rows' receptive field is taken from the shelf to the coordinator's own dev
 reading back need only the shelf. Every pass over the graph is the workers'.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,8 +24,9 @@ from fanin_service.distributed.dispatch import Dispatch
 from fanin_service.distributed.group import Job
 from fanin_service.runtime import steps, workspace
 from fanin_service.runtime.bindings import Bindings, members_of
+from fanin_service.runtime.plan_cache import by_program, bytes_of, plans
 from fanin_service.runtime.receptive import ReceptiveField
-from fanin_service.runtime.runner import CACHED_PLANS, Runner, Sampling, checks_of, prepared, selection_of
+from fanin_service.runtime.runner import Runner, Sampling, checks_of, prepared, selection_of
 from fanin_service.runtime.scheduler import Scheduler
 from fanin_service.store import ids, search
 from fanin_service.store.lease import Lease
@@ -137,7 +137,7 @@ def _cut_for(program: Program, bound: Bindings) -> Cut | None:
     return found
 
 
-@functools.lru_cache(CACHED_PLANS)
+@plans.remembers(lambda cut, program, _: bytes_of([*program, *(cut.outputs if isinstance(cut, Cut) else ())]))
 def _cut(program: Program, distributed: tuple[Node, ...]) -> Cut | str | None:
     nodes = postorder(program)
     walked = [node.args[0] for node in nodes if node.op == "relation"]
@@ -165,11 +165,11 @@ def _distributed(program: Program, bound: Bindings) -> tuple[Node, ...]:
     return tuple(node for node in _graphs(program) if bound.graph(node).placement)
 
 
-@functools.lru_cache(CACHED_PLANS)
+@by_program
 def _graphs(program: Program) -> list[Node]:
     return [node for node in postorder(program) if node.op == "graph"]
 
 
-@functools.lru_cache(CACHED_PLANS)
+@by_program
 def _given_ids(program: Program) -> list[Node]:
     return [node for node in postorder(program) if node.op == "index" and node.args[0].op == "input"]

@@ -25,6 +25,7 @@ from fanin_service.distributed.links import COORDINATOR, Link, gloo_group
 from fanin_service.distributed.lobby import PULSE_SECONDS, Address, Introduction, Seat, Ticket
 from fanin_service.distributed.mesh import Mesh
 from fanin_service.distributed.orders import Orders
+from fanin_service.runtime.plan_cache import plans
 
 _DIAL_SECONDS = 0.5
 _JOIN_ATTEMPTS = 2
@@ -37,6 +38,7 @@ def work(coordinator: Address, target: Target, memory_limit: int | None, token: 
     extension.ops()  # so that a missing compiler is found before the others depend on this worker
     if memory_limit:
         host_memory.limit_pool(memory_limit // 4)
+        plans.fit_to(memory_limit)
         target.limit_memory(memory_limit)
     address, ticket = _join(coordinator, target, token)
     _log.info("joined %s with %s", coordinator, target.describe())

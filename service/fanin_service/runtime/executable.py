@@ -79,6 +79,7 @@ class Executable:
             for step, frees in zip(self.plan.steps, self.plan.frees, strict=True)
             if isinstance(step, Stage) or step.op != "input"
         ]
+        self.nbytes = sum(step.nbytes for step, _ in self._steps if isinstance(step, Launcher))  # of its kernels
         self._outputs = list(zip(self.plan.outputs, _aliased(self.plan.outputs), strict=True))
         self._device_type = target.device.type
 

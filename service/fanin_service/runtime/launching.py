@@ -23,6 +23,7 @@ class Launcher:
         self._outputs = [(node, steps.dtype_of(node)) for node, _ in stage.writes]
         self._neighbour_bytes, self._edge_bytes = _row_bytes(stage, Role.NEIGHBOUR), _row_bytes(stage, Role.EDGE)
         self._weights = _weights(stage)
+        self.nbytes = self._kernel.nbytes
 
     def __call__(self, bound: Bindings, values: dict[Node, Any]) -> None:
         target, stage = self._target, self._stage

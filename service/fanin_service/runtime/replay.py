@@ -5,7 +5,6 @@ are copied over the last one's.
 """
 
 import enum
-import functools
 import logging
 import weakref
 from collections.abc import Callable, Hashable
@@ -18,6 +17,7 @@ from fanin_kernels import transfers
 from fanin_kernels.card import Card
 from fanin_service.runtime.bindings import Bindings
 from fanin_service.runtime.executable import Executable
+from fanin_service.runtime.plan_cache import bytes_of, plans
 from fanin_service.runtime.staging import Shipment
 from fanin_service.store.program import Program
 
@@ -40,7 +40,7 @@ def can_replay(executable: Executable, bound: Bindings) -> bool:
     return _is_capturable(executable) and not any(map(bound.is_field, executable.staging.inputs))
 
 
-@functools.lru_cache(_MOST_SHAPES)
+@plans.remembers(lambda _, executable: executable.nbytes + bytes_of(executable.plan.outputs))
 def _is_capturable(executable: Executable) -> bool:
     plan = executable.plan
     reads_graph = any(node.op == "graph" for node in postorder(plan.outputs))

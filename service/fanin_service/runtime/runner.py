@@ -21,9 +21,10 @@ from fanin_service.compiler import explain
 from fanin_service.compiler.fuser import Leaning
 from fanin_service.compiler.plan import make_plan
 from fanin_service.compiler.selection import Selection
-from fanin_service.runtime import replay, workspace
+from fanin_service.runtime import listing, replay, workspace
 from fanin_service.runtime.bindings import Bindings
 from fanin_service.runtime.executable import Checks, Executable, Values
+from fanin_service.runtime.plan_cache import by_program, bytes_of, plans
 from fanin_service.runtime.receptive import ReceptiveField
 from fanin_service.runtime.scheduler import Pause, Scheduler, is_light, is_small
 from fanin_service.runtime.staging import Shipment
@@ -33,14 +34,17 @@ from fanin_service.store.field import Field
 from fanin_service.store.lease import Lease
 from fanin_service.store.program import Program
 
-CACHED_PLANS = 1024
 _FEW_BINDINGS = 32
 
-checks_of = functools.lru_cache(CACHED_PLANS)(Checks)
 _compiling = threading.Semaphore(max(2, os.cpu_count() or 1))
 
 
-@functools.lru_cache(CACHED_PLANS)
+@by_program
+def checks_of(program: tuple[Node, ...]) -> Checks:
+    return Checks(program)
+
+
+@plans.remembers(lambda made, _, program, __: bytes_of([*program, *made[0].plan.outputs]) + made[0].nbytes)
 def prepared(target: Target, program: tuple[Node, ...], leaning: Leaning) -> tuple[Executable, workspace.Estimator]:
     calls.may_block()
     with calls.timed("compile"), _compiling:
@@ -54,7 +58,7 @@ class Sampling(NamedTuple):
     seed: int
 
 
-@functools.lru_cache(CACHED_PLANS)
+@plans.remembers(lambda made, program, _: bytes_of([*program, *((made and made.outputs) or ())]))
 def selection_of(program: tuple[Node, ...], slots: int) -> Selection | None:
     selection = Selection(program, slots)
     return selection if selection.roots else None
@@ -115,17 +119,31 @@ class Runner:
                 return replayed or self._execute(lease, selection.outputs, field.bind(), returned, None)
 
         if not lease.is_limited and not self.scheduler:
-            inputs = checks.inputs(bound)
-            return prepared(self.target, program, checks.leaning(bound))[0].run(bound, inputs)
+            return self._run_here(program, checks, bound)
+        lists_edges = returned == len(program) and listing.lists_edges(program)
+        if lists_edges and self.scheduler:
+            return self._list_edges(program, bound)
         self._merge(lease, program, bound)
+        if not self.scheduler and (lists_edges or (returned == len(program) and listing.lists_inputs(program))):
+            return self._run_here(program, checks, bound)  # the results are the caller's memory
         given = [] if self._on_host else [x for x in run.bindings if arrays.is_array(x) and not self._holds(x)]
         lease.reserve(uploaded := sum(x.nbytes for x in given))
-        if self.scheduler and all(node.op == "input" for node in program):
+        if self.scheduler and listing.lists_inputs(program):
             return self._pass_through(lease, run, bound, returned, uploaded)
         if self._on_host:
             return self._execute(lease, program, bound, returned, checks.inputs(bound))
         checks.verify(bound)
         return self._execute(lease, program, bound, returned, None, uploaded)
+
+    def _run_here(self, program: tuple[Node, ...], checks: Checks, bound: Bindings) -> list[Tensor]:
+        inputs = checks.inputs(bound)
+        return prepared(self.target, program, checks.leaning(bound))[0].run(bound, inputs)
+
+    def _list_edges(self, program: tuple[Node, ...], bound: Bindings) -> list[Tensor]:
+        if not is_small(size := sum(workspace.nbytes(bound, node) for node in program)) or not self._on_host:
+            calls.may_block()
+        calls.hold(size)
+        return [listing.on_host(bound, node) for node in program]
 
     def _holds(self, array: arrays.Array) -> bool:
         return isinstance(array, Tensor) and self.target.holds(array)
@@ -156,8 +174,7 @@ class Runner:
             return
         for merge, size in _pending_merges(program, bound):
             calls.may_block()
-            lease.reserve(size)
-            with calls.timed("merge"):
+            with lease.borrowing(size), calls.timed("merge"):
                 self.scheduler.build(merge, size) if self.scheduler else merge()
 
     def _execute(

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from fanin.commands import Document, GraphRef, is_distributed, is_named
-from fanin.errors import Conflict, NotFound, quote
+from fanin.errors import Conflict, NotFound, ResourceExhausted, quote
 from fanin_kernels.target import Target
 from fanin_service import calls
 from fanin_service.store import footprint, manifest, parts
@@ -32,15 +32,15 @@ class Catalog:
         self, target: Target, directory: DataDirectory | None, memory_limit: int | None, unnamed_ttl: float | None
     ) -> None:
         self.target, self._directory, self._unnamed_ttl = target, directory, unnamed_ttl
-        self._spill = spill = Spill(directory.scratch if directory else None)
-        self.shelf = Shelf(spill)
+        self._spill = Spill(directory.scratch if directory else None)
+        self.shelf = Shelf(self._spill)
         self.ledger = (
-            Ledger(target, memory_limit, lambda entry: entry.save_off_device(target, spill)) if memory_limit else None
+            Ledger(target, memory_limit, lambda entry: entry.save_off_device(self.shelf)) if memory_limit else None
         )
         self._entries: dict[str, Entry] = {}
         self._unreadable: dict[str, Unreadable] = {}  # by folder
         self._locks: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
-        self._naming, self._writer = threading.RLock(), Writer(directory)
+        self._naming, self._writer = threading.RLock(), Writer(directory, self.shelf)
         for found in directory.scan() if directory else ():
             if isinstance(found, Unreadable):
                 self._unreadable[found.folder] = found
@@ -50,15 +50,25 @@ class Catalog:
                 entry.rest(found.description, found.files)
                 entry.journal = found.journal
                 entry.recover()
+        self.seal_journals()
 
     def close(self) -> None:
-        self._writer.is_closed, self._entries = True, {}
+        self._writer.is_closed = True
+        self.seal_journals()
+        self._entries = {}
         self._spill.close()
         if self._directory:
             for lock in list(self._locks.values()):
                 with lock:  # lets a write in progress end while the directory is still ours
                     pass
             self._directory.close()
+
+    def seal_journals(self) -> None:
+        """Have each manifest say how long its journal is by now, so that a shorter one is known to be damaged."""
+        for entry in list(self._entries.values()):
+            if entry.journal and entry.journal.size > entry.journal.sealed:
+                with entry.lock:
+                    self._writer.seal(entry)
 
     def find(self, ref: GraphRef) -> Entry:
         entry = self._entries.get(ref.name)
@@ -86,6 +96,7 @@ class Catalog:
 
     def add(self, graph: StoredGraph, replace: bool) -> Entry:
         entry = self._new_entry(graph.name)
+        self._check_loadable(graph.description)
 
         def publish(saved: Saved) -> None:
             entry.install(graph, saved)
@@ -117,6 +128,7 @@ class Catalog:
             if (change := change_for(before)) is None:
                 return before
             graph, replaced, deltas = change.apply(self.target, before), change.replaced(before), change.deltas(before)
+            self._check_loadable(graph.description, before.description)
             if replaced or not self._writer.takes_record(entry):
                 publish = functools.partial(entry.install, graph)
                 changed = replaced | deltas.keys()
@@ -125,6 +137,21 @@ class Catalog:
                 self._writer.append(entry, Record(manifest.lasting(graph.description), deltas))
                 entry.install(graph, entry.saved)
             return graph
+
+    def update_off_device(self, ref: GraphRef, change_for: Callable[[StoredGraph], Change | None]) -> Document:
+        """`update`, for a graph that is off the device and that no other request can load meanwhile."""
+        with self._lock_of(ref.name):
+            entry = self.find(ref)
+            before = entry.assembled(self.shelf)
+            if change := change_for(before):
+                graph = change.apply(self.shelf, before)
+
+                def publish(saved: Saved) -> None:
+                    entry.rest(graph.description, entry.completed(saved, graph, self.shelf))
+
+                changed = change.replaced(before) | change.deltas(before).keys()
+                self._writer.save(entry, graph.description, graph, changed, publish)
+            return entry.description
 
     def move(self, ref: GraphRef, moved: Callable[[StoredGraph], StoredGraph]) -> Entry:
         """Replace a graph that a lease holds by the same one under another placement, or none."""
@@ -177,6 +204,16 @@ class Catalog:
         for name in expired:
             self._retire(name, None)
         return len(expired)
+
+    def _check_loadable(self, description: Document, before: Document | None = None) -> None:
+        """A graph never grows past what could be loaded again."""
+        if not self.ledger or (size := footprint.of_description(self.target, description)) <= self.ledger.limit:
+            return
+        if before is None or size > footprint.of_description(self.target, before):
+            raise ResourceExhausted(
+                f"after this write the graph {quote(description['name'])} needs {size:,} bytes to be loaded, "
+                f"but the memory limit is {self.ledger.limit:,}; nothing was changed"
+            )
 
     def _retire(self, name: str, successor: Entry | None) -> None:
         old = self._entries.get(name)

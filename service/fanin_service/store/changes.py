@@ -22,7 +22,7 @@ from fanin_service.store.graph import StoredGraph
 from fanin_service.store.keys import Keys
 from fanin_service.store.parts import Key
 from fanin_service.store.program import Program
-from fanin_service.store.relation import Relation
+from fanin_service.store.relation import Relation, settled_bytes
 
 FieldKey = tuple[Frame, str]
 
@@ -73,6 +73,9 @@ class Change:
             sides = sum(ends.count(frame) for ends in (etype[::2] for etype in graph.relations))
             structure = sides * growth.BYTES_PER_NODE if isinstance(frame, str) else growth.BYTES_PER_EDGE
             total += count * (structure + sum(f.row_bytes for key, f in graph.fields.items() if key[0] == frame))
+        for relation in map(graph.edges, self.added_edges):  # its edges will no longer be in order of either end
+            shuffled = settled_bytes(relation.num_edges, [(count, False) for count in relation.counts.values()])
+            total += shuffled - relation.settled_bytes
         for etype in self.removed_edges:
             relation = graph.relations[etype]
             total += footprint.of_relation(target, relation.num_edges, relation.counts.values())

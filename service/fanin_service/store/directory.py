@@ -119,7 +119,7 @@ class DataDirectory:
                 }
                 if journal is None:
                     journal = Journal(home / (begun := Journal.create(folder).path).name)
-                saved = Manifest(description, {**kept, **placed}, journal)
+                saved = Manifest(description, {**kept, **placed}, dataclasses.replace(journal, sealed=journal.size))
                 files.write_file(folder / _DRAFT, [saved.encode()], durable=True)
                 files.sync_folder(folder)
                 (folder / _DRAFT).replace(folder / manifest.NAME)
@@ -137,6 +137,14 @@ class DataDirectory:
             finally:
                 published(saved)
         _sweep(home, saved)
+
+    def seal(self, journal: Journal) -> Journal:
+        """Write a journal's present size in its manifest."""
+        folder = journal.path.parent
+        files.write_file(folder / _DRAFT, [manifest.read(folder)._replace(journal=journal).encode()], durable=True)
+        (folder / _DRAFT).replace(folder / manifest.NAME)
+        files.sync_folder(folder)
+        return dataclasses.replace(journal, sealed=journal.size)
 
     def delete(self, name: str, published: Callable[[], None]) -> None:
         home, doomed = self._graphs / folder_name(name), self.scratch / secrets.token_hex(12)

@@ -17,7 +17,8 @@ from fanin_service.store import files, parts
 from fanin_service.store.files import Damaged, PartFile
 from fanin_service.store.graph import StoredGraph
 from fanin_service.store.journal import Journal
-from fanin_service.store.spill import HostPart, Part, Spill
+from fanin_service.store.shelf import Shelf
+from fanin_service.store.spill import HostPart, Part
 
 Saved = Mapping[parts.Key, Part]
 
@@ -109,29 +110,37 @@ class Entry:
         def read(key: parts.Key) -> Document:
             part = self.saved.get(key)
             later = [delta for version, delta in deltas.pop(key, ()) if part is None or version > part.version]
-            return parts.replay(self.description, key, part.read() if part else None, later)
+            return parts.replay(self.description, key, part, later)
 
         return read
 
     def load(self, target: Target) -> None:
+        self.install(self.assembled(target), self.saved)
+
+    def assembled(self, target: Target) -> StoredGraph:
+        """From its saved parts, with every change merged in."""
         self.check_writable()
         try:
-            self.install(parts.assemble(target, self.description, self.reader()), self.saved)
+            return parts.assemble(target, self.description, self.reader())
         except Damaged as damage:
             self._report(damage)
             raise damaged(self.name, str(damage)) from None
 
-    def save_off_device(self, target: Target, spill: Spill) -> None:
+    def save_off_device(self, shelf: Shelf) -> None:
         assert self.graph is not None
-        on_host = not isinstance(target, CpuTarget) and self.graph.nbytes * _HOST_SHARE < host_memory.available()
-        keep, version = HostPart if on_host else spill.write, self.graph.version
         self.saved = self.intact()
         if self.journal and not self.journal.is_intact():
             report_damage(self.name, f"{files.shown(self.journal.path)} has changed; {_STILL_HERE}")
             self.saved, self.journal = {k: p for k, p in self.saved.items() if k not in self.journal.changed}, None
-        missing = [key for key in parts.keys_of(self.description) if key not in self.saved]
+        self.saved = self.completed(self.saved, self.graph, shelf)
+
+    def completed(self, saved: Saved, graph: StoredGraph, shelf: Shelf) -> Saved:
+        """With a copy, off the device, of each part of the graph that has none."""
+        on_host = not isinstance(self._target, CpuTarget) and graph.nbytes * _HOST_SHARE < host_memory.available()
+        keep, scratch = (HostPart, None) if on_host else (shelf.spill.write, shelf)
+        missing = [key for key in parts.keys_of(graph.description) if key not in saved]
         with files.writing(f"moving the graph {quote(self.name)} off the device to make room"):
-            self.saved = {**self.saved, **{key: keep(parts.extract(self.graph, key), version) for key in missing}}
+            return {**saved, **{key: keep(parts.extract(graph, key, scratch), graph.version) for key in missing}}
 
     def _report(self, damage: Damaged) -> None:
         if self.description.get("damage") != str(damage):

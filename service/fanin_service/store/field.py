@@ -50,12 +50,14 @@ class Field:
         return math.prod(self.shape[1:]) * self.dtype.itemsize
 
     @property
+    def settled_bytes(self) -> int:
+        return self.shape[0] * self.row_bytes
+
+    @property
     def nbytes(self) -> int:
         """With the rows that only a merge will allocate."""
         base, patches, _ = self._layers
-        return self.shape[0] * self.row_bytes + sum(
-            p.rows.nbytes + p.data.nbytes for p in patches if p.rows[0] < len(base)
-        )
+        return self.settled_bytes + sum(p.rows.nbytes + p.data.nbytes for p in patches if p.rows[0] < len(base))
 
     @property
     def base(self) -> Tensor:
@@ -82,12 +84,13 @@ class Field:
         same.version = version
         return same
 
-    def on_host(self) -> Tensor:
-        """With no merge on the device."""
+    def on_host(self, scratch: Target | None = None) -> Tensor:
+        """With no merge on the device. If one is due, it is made on `scratch`, or else in new memory."""
         base, patches, target = self._layers
-        return (
-            base.cpu() if target is None else self._fill(torch.empty(self.shape, dtype=self.dtype), base.cpu(), patches)
-        )
+        if target is None:
+            return base.cpu()
+        out = scratch.empty(self.shape, self.dtype) if scratch else torch.empty(self.shape, dtype=self.dtype)
+        return self._fill(out, base, patches)
 
     def patched(
         self, target: Target, count: int, rows: np.ndarray | None, data: Tensor | None, version: int

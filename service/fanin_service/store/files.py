@@ -40,9 +40,10 @@ class PartFile:
             if (size := self.path.stat().st_size) != self.size:
                 raise Damaged(f"{shown(self.path)} has {size:,} bytes, but {self.size:,} were written")
 
-    def read(self) -> Document:
+    def read(self, room: memoryview | None = None) -> Document:
+        """Its arrays lie in `room`, if that is given and large enough."""
         self.check_size()
-        data = host_memory.buffer(self.size)
+        data = room[: self.size] if room and len(room) >= self.size else host_memory.buffer(self.size)
         with reading(self.path), self.path.open("rb") as file:
             intact = file.readinto(data) == self.size and zlib.crc32(data) == self.crc32
         if not intact:

@@ -24,6 +24,7 @@ from fanin_service.store.program import Program
 from fanin_service.store.receipts import Receipts
 from fanin_service.store.relation import Relation
 
+_OBJECT_BYTES = 5_000  # on the host, of a graph, its description and its place in the catalog
 _BUNDLED_COPIES = 3  # of each relation: with those of its destination type, of its source type, and with all
 
 
@@ -127,9 +128,23 @@ class StoredGraph:
         return found
 
     @property
+    def settled_bytes(self) -> int:
+        """What it takes when it has just been loaded: with every change merged in, and nothing derived."""
+        parts = (self.relations, self.fields, self.keys)
+        weights = sum(program.nbytes for program in self.programs.values())
+        return _OBJECT_BYTES + weights + sum(each.settled_bytes for kind in parts for each in kind.values())
+
+    @property
     def nbytes(self) -> int:
+        """What it takes now, and once its waiting changes are merged."""
         parts = (self.relations, self.bundles.copy(), self.fields, self.keys, self.programs)
-        return sum(each.nbytes for kind in parts for each in kind.values())
+        return _OBJECT_BYTES + self.receipts.nbytes + sum(each.nbytes for kind in parts for each in kind.values())
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether loading it afresh would neither merge nor free anything."""
+        merged = [*map(growth.is_whole, self.relations.values()), *(f.is_merged for f in self.fields.values())]
+        return all(merged) and self.nbytes == self.settled_bytes + self.receipts.nbytes
 
     @cached_property
     def sorted_side(self) -> str:
@@ -174,7 +189,7 @@ class StoredGraph:
             "programs": [program.describe(name) for name, program in self.programs.items()],
             "idempotency_keys": len(self.receipts),
             "device": self.device,
-            "bytes": self.nbytes,
+            "bytes": self.settled_bytes,
             **({"block": True} if self.is_block else {}),
             **({"parts": self.placement.parts, "device": "workers"} if self.placement else {}),
         }

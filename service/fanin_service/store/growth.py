@@ -12,9 +12,10 @@ from torch import Tensor
 from fanin.ir.build import SIDES, other_side
 from fanin_kernels.adjacency import Adjacency
 from fanin_kernels.target import Target
-from fanin_service.store.relation import Relation
+from fanin_service.store.relation import Relation, settled_bytes
 
-BYTES_PER_EDGE = 32  # in a run; a merged one takes less
+BYTES_PER_EDGE = 32  # in a run
+_MERGED_BYTES_PER_EDGE = 24
 BYTES_PER_NODE = 20  # at each side, once merged
 SMALL_RUN = 512  # merging costs next to nothing up to here
 
@@ -59,10 +60,16 @@ class GrownRelation:
         self._merging = threading.Lock()
 
     @property
+    def settled_bytes(self) -> int:
+        """Once it is merged. Appended edges are taken to be out of order."""
+        base, runs = self.layers
+        return settled_bytes(self.num_edges, [(n, not runs and base.is_sorted(s)) for s, n in self.counts.items()])
+
+    @property
     def nbytes(self) -> int:
         base, runs = self.layers
-        added_nodes = sum(self.counts.values()) - sum(base.counts.values())
-        return base.nbytes + BYTES_PER_EDGE * sum(run.size for run in runs) + BYTES_PER_NODE * added_nodes
+        waiting = (BYTES_PER_EDGE - _MERGED_BYTES_PER_EDGE) * sum(run.size for run in runs)
+        return self.settled_bytes + waiting + base.nbytes - base.settled_bytes
 
     @property
     def is_merged(self) -> bool:

@@ -21,7 +21,7 @@ from fanin_service.store import files
 from fanin_service.store.files import Damaged
 from fanin_service.store.parts import Key
 
-SUFFIX = ".journal"
+SUFFIX, _TORN_SUFFIX = ".journal", ".torn"
 _SIZES, _CHECK = struct.Struct("<QI"), struct.Struct("<I")
 _HEAD = _SIZES.size + _CHECK.size
 _RECORD_WEIGHT = 2**15  # reading one back costs as much as this many bytes would
@@ -39,6 +39,7 @@ class Journal:
     size: int = 0  # of the records that are known to be whole
     weight: int = 0
     changed: frozenset[Key] = frozenset()
+    sealed: int = 0  # the size that the manifest gives, below which nothing can be an unfinished write
 
     @classmethod
     def create(cls, folder: Path) -> "Journal":
@@ -63,16 +64,21 @@ class Journal:
         return self._with(record, self.size + _HEAD + len(payload))
 
     def recovered(self) -> tuple["Journal", Document | None]:
-        """With every whole record, and the last one's description. A write that was cut off is removed."""
+        """With every whole record, and the last one's description. A write that was cut off is set aside."""
         journal, description = dataclasses.replace(self, size=0), None
         for record, end in self._read(None):
             journal, description = journal._with(record, end), record.description
-        with files.reading(self.path):
-            if (torn := self.path.stat().st_size - journal.size) > 0:
-                _log.warning(
-                    "%s ended in %d bytes of an unfinished write, which were removed", files.shown(self.path), torn
-                )
+        with files.reading(self.path), self.path.open("rb") as file:
+            file.seek(journal.size)
+            torn = file.read()
+        if torn:
+            kept = self.path.with_suffix(f".{journal.size}-{zlib.crc32(torn):08x}{_TORN_SUFFIX}")
+            with files.reading(self.path):
+                files.write_file(kept, [torn], durable=True)
                 os.truncate(self.path, journal.size)
+            _log.warning(
+                "a journal ended in an unfinished write, whose %d bytes are in %s", len(torn), files.shown(kept)
+            )
         return journal, description
 
     def is_intact(self) -> bool:
@@ -87,7 +93,7 @@ class Journal:
 
     def _with(self, record: Record, end: int) -> "Journal":
         weight = self.weight + max(end - self.size, _RECORD_WEIGHT)
-        return Journal(self.path, end, weight, self.changed.union(record.deltas))
+        return Journal(self.path, end, weight, self.changed.union(record.deltas), self.sealed)
 
     def _read(self, size: int | None) -> Iterator[tuple[Record, int]]:
         with files.reading(self.path), self.path.open("rb") as file:

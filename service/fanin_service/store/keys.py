@@ -75,6 +75,10 @@ class Keys:
         return _STRING_BYTES * count
 
     @property
+    def settled_bytes(self) -> int:
+        return len(self) * (_STRING_BYTES if self.are_text else self._first.keys.itemsize)
+
+    @property
     def nbytes(self) -> int:
         return self._first.keys.nbytes + _STRING_BYTES * self._later.count
 

@@ -1,16 +1,17 @@
 """One request's hold on the graphs that it reads and the memory that it works in."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from fanin.commands import Document, GraphRef
+from fanin.commands import Document, GraphRef, is_distributed
 from fanin.errors import Conflict, quote
 from fanin_service import calls
 from fanin_service.store.catalog import Catalog
 from fanin_service.store.changes import Change
 from fanin_service.store.entry import Entry
 from fanin_service.store.graph import StoredGraph
-from fanin_service.store.memory import Claim, Shortfall
+from fanin_service.store.memory import Claim, Crowded, Shortfall
 
 Result = TypeVar("Result")
 Builder = Callable[[Callable[[], Any], int], Any]  # runs a job of about so many bytes, on a thread of its choosing
@@ -25,6 +26,7 @@ class Lease:
         self._claim = Claim()
         self._refs: dict[GraphRef, None] = {}
         self._workspace = self._asked = 0  # the most that any attempt has asked for, and what this one has
+        self._only_removes = False
 
     @property
     def is_limited(self) -> bool:
@@ -34,16 +36,20 @@ class Lease:
         """`work` may be started again from the top, so it changes nothing until it has all that it needs."""
         while True:
             try:
-                if self._ledger and (self._refs or self._workspace):
-                    self._claim = Claim(since=self._claim.since)
+                if self._ledger and (self._refs or self._workspace or self._claim.is_alone):
+                    self._claim = Claim(since=self._claim.since, is_alone=self._claim.is_alone)
                     entries = list(map(self._catalog.find, self._refs))
                     self._ledger.promise(self._claim, entries, self._workspace, wait=True)
                     self._ledger.grant(self._claim, self._workspace)
                 self._asked = 0
                 return work(self, argument)
-            except Shortfall:
+            except Shortfall as shortfall:
                 calls.may_block()
                 calls.check()
+                if self._ledger and (isinstance(shortfall, Crowded) or self._claim.is_alone):
+                    if not self._only_removes:
+                        self._ledger.require(set(map(self._catalog.find, self._refs)), self._asked)
+                    self._claim.is_alone, self._refs, self._workspace = True, {}, 0
             finally:
                 if self._ledger:
                     self._ledger.release(self._claim)
@@ -64,16 +70,26 @@ class Lease:
         """Claim many graphs in one step, ahead of getting them."""
         if self._ledger:
             self._refs |= dict.fromkeys(refs)
-            self._ledger.promise(self._claim, map(self._catalog.find, refs), 0, wait=False)
+            entries = list(map(self._catalog.find, refs))
+            for entry in entries if self._claim.is_alone else ():
+                if entry.graph and not entry.graph.is_settled:
+                    self._ledger.evict(entry)
+            self._ledger.promise(self._claim, entries, 0, wait=False)
 
     def reserve(self, nbytes: int) -> None:
         """Have this much more workspace."""
         if self._ledger:
-            self._asked, held = self._asked + nbytes, self._claim.workspace
-            if self._asked > held:
-                self._workspace = self._asked
-                self._ledger.promise(self._claim, [], self._asked, wait=False)
-                self._ledger.grant(self._claim, self._asked - held)
+            self._asked += nbytes
+            self._have(self._asked)
+
+    @contextlib.contextmanager
+    def borrowing(self, nbytes: int) -> Iterator[None]:
+        """Room to merge part of a graph beside its old form. A request that runs alone has nothing to merge."""
+        self._have(self._asked + nbytes)
+        yield
+        if self._ledger:
+            for entry in list(self._claim.entries):  # another version may still hold the old form
+                self._ledger.recount(entry)
 
     def add(self, graph: StoredGraph, replace: bool) -> Document:
         """Store a graph that was built in this lease's workspace, and describe it."""
@@ -89,16 +105,30 @@ class Lease:
         seen = self.get(ref)
         change = change_for(seen)
         if change and not seen.placement:
-            # Appended rows are allocated only by a merge, so a graph could otherwise grow past ever loading again.
             self.reserve(size := change.growth_bytes(self._catalog.target, seen))
             if size >= _CHECKED_FROM and size > (free := self._catalog.target.available()) and not self._ledger:
                 raise MemoryError(f"the change needs {size:,} bytes, but {free:,} are free")
         return self._catalog.update(seen.ref, lambda latest: change if latest is seen else change_for(latest))
 
+    def shrink(self, ref: GraphRef, change_for: Callable[[StoredGraph], Change | None]) -> Document:
+        """`update`, by a change that only removes. With no room to rebuild the graph, it is made off the device."""
+        self._only_removes, entry = True, self._catalog.find(ref)
+        if not (self._ledger and self._claim.is_alone) or is_distributed(entry.description):
+            return self.update(ref, change_for).description
+        self._ledger.evict(entry)
+        self._have(size := min(entry.description["bytes"], self._ledger.limit))  # for what passes through memory
+        return self._build(lambda: self._catalog.update_off_device(ref, change_for), size)
+
     def move(self, ref: GraphRef, moved: Callable[[StoredGraph], StoredGraph]) -> Document:
         """To the workers, or back. `moved` gives the same graph in its new place, while other writes wait."""
         self.get(ref)
         return self._catalog.move(ref, moved).description
+
+    def _have(self, workspace: int) -> None:
+        if self._ledger and workspace > (held := self._claim.workspace):
+            self._workspace = workspace
+            self._ledger.promise(self._claim, [], workspace, wait=False)
+            self._ledger.grant(self._claim, workspace - held)
 
     def _load(self, entry: Entry) -> StoredGraph:
         calls.may_block()

@@ -55,7 +55,7 @@ def read(folder: Path) -> Manifest:
             raise Damaged(f"{shown} names a file outside its folder")
         files = [PartFile(folder / f["name"], f["bytes"], f["crc32"], f.get("version", 0)) for f in content["files"]]
         by_part = dict(zip(parts.keys_of(graph), files, strict=True))
-        return Manifest(graph, by_part, log and Journal(folder / log["name"], log["bytes"]))
+        return Manifest(graph, by_part, log and Journal(folder / log["name"], log["bytes"], sealed=log["bytes"]))
     except OSError as error:
         raise Damaged(f"{shown} cannot be read: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, RecursionError):

@@ -2,13 +2,17 @@
 
 A request holds a lease on its graphs and its workspace. It never waits while it holds one: if it needs more than
 it can have at once, it gives everything back, waits for all of it together and starts again. So nothing deadlocks.
+
+A request that cannot fit even so runs *alone*, on graphs that have been loaded afresh. These hold no more than their
+settled size, which is what every write is checked against. So whatever was stored can be read.
 """
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
+from fanin.commands import is_distributed
 from fanin.errors import ResourceExhausted, quote
 from fanin_kernels.target import Target
 from fanin_service import calls
@@ -17,10 +21,15 @@ from fanin_service.store.entry import Entry
 from fanin_service.store.graph import StoredGraph
 
 _PATIENCE_SECONDS = 0.5  # for which later requests that fit may overtake one that does not
+_OVERDRAFT = 2**16  # bytes of workspace past the limit, so that rows of a graph that fills it can be read and changed
 
 
 class Shortfall(Exception):
     """A lease cannot grow without waiting."""
+
+
+class Crowded(Shortfall):
+    """Waiting would not help, though running alone might."""
 
 
 @dataclass(eq=False)
@@ -31,6 +40,7 @@ class Claim:
     workspace: int = 0
     granted: int = 0
     since: float = field(default_factory=time.monotonic)
+    is_alone: bool = False
 
 
 class Ledger:
@@ -57,7 +67,8 @@ class Ledger:
     def promise(self, claim: Claim, entries: Iterable[Entry], workspace: int, *, wait: bool) -> None:
         """Add graphs to a claim, and raise its workspace to this much."""
         with self._changed:
-            wanted = Claim(dict.fromkeys(entries) | claim.entries, max(workspace, claim.workspace), since=claim.since)
+            graphs = dict.fromkeys(entries) | claim.entries
+            wanted = Claim(graphs, max(workspace, claim.workspace), since=claim.since, is_alone=claim.is_alone)
             if not self._may_go(wanted, claim):
                 if not wait:
                     raise Shortfall
@@ -79,7 +90,7 @@ class Ledger:
                     self._changed.wait(calls.POLL_SECONDS)
                     continue
                 self._leaving.add(victim)
-            self._evict(victim)
+            self.evict(victim)
 
     def arrived(self, claim: Claim, entry: Entry, granted: int) -> None:
         """Count a graph as resident, in place of bytes that were granted for it."""
@@ -103,6 +114,22 @@ class Ledger:
             if self._waiting:
                 self._changed.notify_all()
 
+    def evict(self, entry: Entry) -> None:
+        """Move a graph off the device, unless a request has claimed it."""
+        try:
+            with calls.timed("evict"), entry.lock:
+                if entry.graph is not None and not entry.gone and not entry.graph.placement:
+                    self._save(entry)
+                    with self._changed:
+                        if entry not in self.in_use():  # it may have been asked for meanwhile
+                            entry.rest(entry.description, entry.saved)
+                            self.evictions += 1
+        finally:
+            with self._changed:
+                self._leaving.discard(entry)
+                self._measure(entry)
+                self._changed.notify_all()
+
     def recount(self, entry: Entry) -> None:
         with self._changed:
             self._measure(entry)
@@ -116,22 +143,34 @@ class Ledger:
         size = self._resident.get(entry)
         return footprint.of_description(self._target, entry.description) if size is None else size
 
-    def _may_go(self, wanted: Claim, held: Claim) -> bool:
-        """Whether `wanted` fits now, in place of `held`, and it is its turn. Raises if it never could fit."""
-        graphs = sum(map(self.need, wanted.entries))
-        if graphs + wanted.workspace > self.limit and not self._has_old_versions(wanted):
-            names = ", ".join(quote(entry.name) for entry in list(wanted.entries)[:3])
-            shares = f" ({graphs:,} for {names}, and {wanted.workspace:,} more)" if wanted.entries else ""
+    def require(self, entries: Collection[Entry], workspace: int) -> None:
+        """Refuse a request that would not fit even alone."""
+        graphs = sum(entry.description["bytes"] for entry in entries if not is_distributed(entry.description))
+        if graphs + (0 if entries and workspace <= _OVERDRAFT else workspace) > self.limit:
+            names = ", ".join(quote(entry.name) for entry in list(entries)[:3])
+            shares = f" ({graphs:,} for {names}, and {workspace:,} more)" if entries else ""
             raise ResourceExhausted(
-                f"the request needs {graphs + wanted.workspace:,} bytes{shares}, but the memory limit is {self.limit:,}"
+                f"the request needs {graphs + workspace:,} bytes{shares}, but the memory limit is {self.limit:,}"
             )
-        if self._waiting and self._waiting[0] is not wanted and not held.entries and not held.workspace:
+
+    def _may_go(self, wanted: Claim, held: Claim) -> bool:
+        """Whether `wanted` fits now, in place of `held`, and it is its turn. Raises if waiting would not help."""
+        if wanted.is_alone:
+            self.require(wanted.entries, wanted.workspace)
+        elif self._total([wanted]) > self.limit and not self._has_old_versions(wanted):
+            raise Crowded
+        if self._waiting and self._waiting[0] is not wanted and held not in self._claims:
             first = self._waiting[0].since
             if first < wanted.since and time.monotonic() > first + _PATIENCE_SECONDS:
                 return False
-        claims = [wanted, *(claim for claim in list(self._claims) if claim is not held)]
+        others = [claim for claim in list(self._claims) if claim is not held]
+        if wanted.is_alone or any(claim.is_alone for claim in others):
+            return not others
+        return self._total([wanted, *others]) <= self.limit
+
+    def _total(self, claims: list[Claim]) -> int:
         entries = {entry for claim in claims for entry in claim.entries}
-        return sum(map(self.need, entries)) + sum(claim.workspace for claim in claims) <= self.limit
+        return sum(map(self.need, entries)) + sum(claim.workspace for claim in claims)
 
     def _has_old_versions(self, wanted: Claim) -> bool:
         """Whether its graphs will shrink when other requests end."""
@@ -167,18 +206,3 @@ class Ledger:
     def _victim(self) -> Entry | None:
         kept = self.in_use() | self._leaving
         return next((entry for entry in list(self._resident) if entry not in kept), None)
-
-    def _evict(self, entry: Entry) -> None:
-        try:
-            with calls.timed("evict"), entry.lock:
-                if entry.graph is not None and not entry.gone and not entry.graph.placement:
-                    self._save(entry)
-                    with self._changed:
-                        if entry not in self.in_use():  # it may have been asked for meanwhile
-                            entry.rest(entry.description, entry.saved)
-                            self.evictions += 1
-        finally:
-            with self._changed:
-                self._leaving.discard(entry)
-                self._measure(entry)
-                self._changed.notify_all()

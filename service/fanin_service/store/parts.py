@@ -9,12 +9,12 @@ import numpy as np
 from torch import Tensor
 
 from fanin import arrays
-from fanin.builder import count_of
-from fanin.codec.columns import CACHE_LINE, aligned_empty
+from fanin.codec.columns import CACHE_LINE
 from fanin.commands import CreateGraph, Document, Edges, Frame, GraphRef, is_distributed
 from fanin.ir.build import SIDES
+from fanin_kernels import host_memory
 from fanin_kernels.target import Target
-from fanin_service.store import growth
+from fanin_service.store import footprint, growth
 from fanin_service.store.field import Field
 from fanin_service.store.graph import StoredGraph
 from fanin_service.store.ingest import build_graph
@@ -23,6 +23,9 @@ from fanin_service.store.placement import Placement
 from fanin_service.store.program import Program
 from fanin_service.store.receipts import Receipts
 from fanin_service.store.shelf import Shelf
+from fanin_service.store.spill import Part
+
+_FRAME_BYTES = 2**10  # more than a file has around a field's rows
 
 
 class Key(NamedTuple):
@@ -55,13 +58,13 @@ def keys_of(description: Document) -> Iterator[Key]:
         yield from (Key("placement", frame_in(entry)) for entry in description["relations"])
 
 
-def extract(graph: StoredGraph, key: Key) -> Document:
-    """One part, on the host."""
+def extract(graph: StoredGraph, key: Key, scratch: Shelf | None = None) -> Document:
+    """One part, on the host. A field with changes is merged on `scratch`, if that is given, and not in memory."""
     match key.kind:
         case "edges":
             return {side: growth.ends_of(graph.relations[key.frame], side) for side in SIDES}
         case "field":
-            return {"data": graph.fields[key.frame, key.name].on_host()}
+            return {"data": graph.fields[key.frame, key.name].on_host(scratch)}
         case "keys":
             return {"keys": graph.keys[key.frame].all()}
         case "program":
@@ -71,21 +74,37 @@ def extract(graph: StoredGraph, key: Key) -> Document:
     return {"receipts": graph.receipts.pairs()}
 
 
-def replay(description: Document, key: Key, base: Document | None, deltas: Sequence[Document]) -> Document:
+def replay(description: Document, key: Key, saved: Part | None, deltas: Sequence[Document]) -> Document:
     """A part as it was saved, with what it has gained since."""
-    pieces = [*([base] if base else []), *deltas]
-    if key.kind != "field":
-        return pieces[0] if len(pieces) == 1 else {name: _joined([each[name] for each in pieces]) for name in pieces[0]}
+    if key.kind == "field":
+        return {"data": _replayed_field(description, key, saved, deltas)}
+    pieces = [*([saved.read()] if saved else []), *deltas]
+    return pieces[0] if len(pieces) == 1 else {name: _joined([each[name] for each in pieces]) for name in pieces[0]}
+
+
+def _replayed_field(description: Document, key: Key, saved: Part | None, deltas: Sequence[Document]) -> arrays.Array:
+    """A file is read into room for all the rows, and changed where it lies, so there is never a second copy."""
+    described = next(entry for entry in description["fields"] if Key.of_field(entry) == key)
+    shape, room = described["shape"], host_memory.buffer(footprint.of_part(described) + _FRAME_BYTES)
     # A field that was deleted and made again starts from where it was last made.
-    first = max((i for i, piece in enumerate(pieces) if piece.get("creates")), default=0)
-    count, like = count_of(description, key.frame), arrays.to_carrier(pieces[first]["data"])
-    if base and not deltas and len(like) == count:
-        return base
-    data = aligned_empty(count * int(np.prod(like.shape[1:])), like.dtype).reshape(count, *like.shape[1:])
-    data[...] = np.zeros((), like.dtype)
-    for piece in pieces[first:]:
-        data[piece.get("rows", slice(len(like)))] = arrays.to_carrier(piece["data"])
-    return {"data": data}
+    made = [at for at, delta in enumerate(deltas) if delta.get("creates")]
+    if made or saved is None:
+        deltas = deltas[max(made, default=0) :]
+        first = arrays.to_carrier(deltas[0]["data"])[:0]
+    else:
+        first = arrays.to_carrier(saved.read(room)["data"])
+        if not deltas and len(first) == shape[0]:
+            return first
+    at = first.ctypes.data - np.frombuffer(room, np.uint8).ctypes.data
+    if first.size and 0 <= at <= _FRAME_BYTES:
+        data = np.ndarray(shape, first.dtype, room, at)
+    else:
+        data = np.ndarray(shape, first.dtype, room)
+        data[: len(first)] = first
+    data[len(first) :] = np.zeros((), first.dtype)
+    for delta in deltas:
+        data[delta["rows"]] = arrays.to_carrier(delta["data"])
+    return data
 
 
 def _joined(pieces: list[Any]) -> Any:
@@ -107,7 +126,7 @@ def assemble(target: Target, description: Document, read: Callable[[Key], Docume
     frames, keep = [*description["node_types"], *description["relations"]], functools.partial(adopt, target)
     ref = GraphRef(description["name"], description["id"])
     placement = None
-    if isinstance(target, Shelf):
+    if isinstance(target, Shelf) and is_distributed(description):
         edge_part = {etype: keep(read(Key("placement", etype))["edge_part"]).numpy() for etype in structure.relations}
         placement = Placement(target, description["parts"], edge_part)
     return dataclasses.replace(

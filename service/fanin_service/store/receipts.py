@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from fanin_service.store.numbering import Numbering
 
+_BYTES_EACH = 400  # two strings and a pair, and their places in two lists and two dicts
+
 
 class Receipts:
     """The latest idempotency keys, each with a digest of its request."""
@@ -20,6 +22,10 @@ class Receipts:
 
     def __len__(self) -> int:
         return self._keys.count
+
+    @property
+    def nbytes(self) -> int:
+        return _BYTES_EACH * len(self)
 
     def pairs(self) -> list[tuple[str, str]]:
         return self._requests.items()

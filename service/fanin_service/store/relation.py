@@ -1,6 +1,7 @@
 """A set of edges on a device, in the forms that kernels read."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,9 +16,16 @@ from fanin_kernels.errors import KernelUnavailable
 from fanin_kernels.target import Placed, Target
 
 _CACHE_LINE = 128
+_OBJECT_BYTES = 12_000  # on the host, of a relation, its two adjacencies and their tensors
 _WALKS_BEFORE_CLUSTERING = 3  # finding communities costs a few walks, which a passing relation would not win back
 _WALKS_BEFORE_CLUSTERING_LATE = 8  # more than a sampled block has, forward and backward
 _WALKS_BETWEEN_TRIES = 1000
+
+
+def settled_bytes(num_edges: int, sides: Iterable[tuple[int, bool]]) -> int:
+    """Of a stored relation, from each side's number of nodes and whether the edges are in its order."""
+    kept = (adjacency.kept_bytes(rows, num_edges, in_order) for rows, in_order in sides)
+    return _OBJECT_BYTES + sum(torch.int32.itemsize * num_edges + each for each in kept)
 
 
 class Planned(NamedTuple):
@@ -44,7 +52,7 @@ class Relation:
         self._adjacencies: dict[str, Adjacency] = {}
         self._sorted: dict[str, Adjacency] = {}
         self._in_order: dict[str, bool] = {}
-        self._defers = self._is_shared = False
+        self._is_shared = False
         self._uncached_walks = 0
 
     @classmethod
@@ -111,24 +119,25 @@ class Relation:
             return self.with_both_sides()
         if not self._adjacencies:
             self.adjacency("dst")
-        self._defers = True
         return self
+
+    @functools.cached_property
+    def settled_bytes(self) -> int:
+        """Both sides' endpoints and adjacencies, whether or not they have been made yet."""
+        return settled_bytes(self.num_edges, [(count, self.is_sorted(side)) for side, count in self.counts.items()])
 
     @property
     def nbytes(self) -> int:
-        """All that it holds now, and any side that waits. That grows as programs ask for other orders."""
-        waiting = sum(map(self._bytes_to_come, self.counts)) if self._defers else 0
-        return sum({tensor.data_ptr(): tensor.nbytes for tensor in self._held()}.values()) + waiting
+        """With the other orders that programs have asked for."""
+        sides = self._adjacencies.copy().values()
+        settled = [*self._endpoints.copy().values(), *(x for rows in sides for x in (rows.offsets, *rows.tensors))]
+        derived = {tensor.data_ptr(): tensor.nbytes for tensor in self._held()}
+        return self.settled_bytes + sum(derived[at] for at in derived.keys() - {x.data_ptr() for x in settled})
 
     def _held(self) -> Iterator[Tensor]:
         yield from self._endpoints.copy().values()
         for rows in (*self._adjacencies.copy().values(), *self._sorted.copy().values()):
             yield from rows.held()
-
-    def _bytes_to_come(self, side: str) -> int:
-        if side in self._adjacencies:
-            return 0 if side in self._endpoints else torch.int32.itemsize * self.num_edges
-        return adjacency.kept_bytes(self.counts[side], self.num_edges, self.is_sorted(side))
 
     def endpoints(self, side: str) -> Tensor:
         if side not in self._endpoints and self._on_host:
@@ -234,7 +243,7 @@ class Relation:
         return self.adjacency(side).edge_ids
 
     def is_sorted(self, side: str) -> bool:
-        if side in self._adjacencies or not self._defers:
+        if side in self._adjacencies or self.target.card:
             return not self.adjacency(side).edge_ids.numel()
         if side not in self._in_order:
             self._in_order[side] = adjacency.in_order(self._endpoints[side])

@@ -1,4 +1,4 @@
-"""Where a coordinator keeps its distributed graphs: in mapped files, which take memory only while it is spare."""
+"""Tensors in mapped files, which take memory only while it is spare: distributed graphs, and parts in passing."""
 
 import math
 import os
@@ -23,7 +23,7 @@ class Shelf(CpuTarget):
 
     def __init__(self, spill: Spill) -> None:
         super().__init__()
-        self._spill = spill
+        self.spill = spill
         self._mapped: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
     def put(self, tensor: Tensor) -> Tensor:
@@ -36,8 +36,8 @@ class Shelf(CpuTarget):
         if count * dtype.itemsize < _MAPPED_FROM:
             return torch.empty(shape, dtype=dtype, device="cpu")
         with (
-            files.writing("keeping a distributed graph"),
-            tempfile.NamedTemporaryFile(dir=self._spill.folder()) as file,
+            files.writing("keeping part of a graph in a scratch file"),
+            tempfile.NamedTemporaryFile(dir=self.spill.folder()) as file,
         ):
             os.posix_fallocate(file.fileno(), 0, count * dtype.itemsize)  # or a full disk would be a SIGBUS later
             tensor = torch.from_file(file.name, shared=True, size=count, dtype=dtype, device="cpu")

@@ -24,7 +24,7 @@ class HostPart:
     document: Document
     version: int
 
-    def read(self) -> Document:
+    def read(self, room: memoryview | None = None) -> Document:
         return self.document
 
 

@@ -1,5 +1,6 @@
 """Makes a graph's next version durable: by a record in its journal, or by new files and a manifest."""
 
+import logging
 from collections.abc import Callable
 
 from fanin.commands import Document, is_named
@@ -12,15 +13,18 @@ from fanin_service.store.files import Damaged, PartFile
 from fanin_service.store.graph import StoredGraph
 from fanin_service.store.journal import Record
 from fanin_service.store.manifest import Manifest
+from fanin_service.store.shelf import Shelf
 
 LEAST_JOURNAL = 2**24
+_log = logging.getLogger("fanin")
 
 
 class Writer:
     """Called under the entry's lock. With no directory, or for an unnamed graph, a version is only published."""
 
-    def __init__(self, directory: DataDirectory | None) -> None:
-        self._directory, self.is_closed = directory, False
+    def __init__(self, directory: DataDirectory | None, scratch: Shelf) -> None:
+        self._directory, self._scratch = directory, scratch
+        self.is_closed = False
 
     def check_open(self) -> None:
         if self.is_closed:
@@ -39,6 +43,14 @@ class Writer:
         assert entry.journal is not None
         with calls.timed("disk"), files.writing(f"changing the graph {quote(entry.name)}"):
             entry.journal = entry.journal.appended(record)
+
+    def seal(self, entry: Entry) -> None:
+        """Nothing depends on it yet, so a failure is only logged."""
+        if self._directory and entry.journal and not entry.gone and entry.journal.is_intact():
+            try:
+                entry.journal = self._directory.seal(entry.journal)
+            except (OSError, Damaged) as error:
+                _log.warning("the manifest of the graph %s was not brought up to date: %s", quote(entry.name), error)
 
     def save(
         self,
@@ -66,7 +78,7 @@ class Writer:
 
         def extract(key: parts.Key) -> Document:
             try:
-                return parts.extract(graph, key) if graph else entry.reader()(key)
+                return parts.extract(graph, key, self._scratch) if graph else entry.reader()(key)
             except Damaged as damage:
                 raise damaged(entry.name, str(damage)) from None
 

@@ -27,10 +27,6 @@ Function* find_symbol(void* library, const char* name) {
   return reinterpret_cast<Function*>(symbol);
 }
 
-inline int64_t load_cpu_kernel(std::string path) {
-  return reinterpret_cast<int64_t>(find_symbol<CpuKernel>(open_library(path), "fanin_kernel"));
-}
-
 // One GPU's primary context, which is the one torch uses.
 class CudaDevice {
  public:

@@ -21,7 +21,6 @@ STABLE_TORCH_LIBRARY(fanin, m) {
   m.def("relabel(Tensor known, Tensor ids) -> (Tensor, Tensor)");
   m.def("cut_by_expansion(Tensor src, Tensor dst, Tensor loads, int num_nodes, int parts, int seed) -> Tensor");
   m.def("cut_greedily(Tensor src, Tensor dst, Tensor loads, int num_nodes, int parts, int seed) -> Tensor");
-  m.def("load_cpu_kernel(str path) -> int");
   m.def("open_cuda_device(str driver_path, int ordinal, bool has_own_memory) -> int");
   m.def("load_cuda_kernel(int device, Tensor image) -> int");
   m.def("same_bytes(Tensor a, Tensor b) -> bool");
@@ -39,7 +38,6 @@ STABLE_TORCH_LIBRARY_IMPL(fanin, CompositeExplicitAutograd, m) {
   m.impl("relabel", TORCH_BOX(&fanin::relabel));
   m.impl("cut_by_expansion", TORCH_BOX(&fanin::cut_by_expansion));
   m.impl("cut_greedily", TORCH_BOX(&fanin::cut_greedily));
-  m.impl("load_cpu_kernel", TORCH_BOX(&fanin::load_cpu_kernel));
   m.impl("open_cuda_device", TORCH_BOX(&fanin::open_cuda_device));
   m.impl("load_cuda_kernel", TORCH_BOX(&fanin::load_cuda_kernel));
   m.impl("same_bytes", TORCH_BOX(&fanin::same_bytes));
