@@ -231,7 +231,7 @@ def test_a_bad_request_gets_a_short_problem_document_and_changes_nothing(toy, ro
 
 def test_an_upload_cut_short_stores_nothing(http):
     with socket.create_connection((http.base_url.host, http.base_url.port)) as connection:
-        connection.sendall(b"PUT /v1/graphs/cut HTTP/1.1\r\nHost: x\r\nContent-Length: 99\r\n\r\n0,1\n1,2\n")
+        connection.sendall(b"PUT /v1/graphs/cut HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n0,1\n1,2\n")
         connection.shutdown(socket.SHUT_WR)
         connection.recv(1000)
 

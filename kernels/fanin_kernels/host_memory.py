@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fanin_kernels import environment
+from fanin_kernels import cgroups, environment
 
 DEFAULT_POOL_MB = 1024
 _POOLED_FROM = 2**18
@@ -30,13 +30,11 @@ _pool_bytes = environment.megabytes("FANIN_BUFFER_POOL_MB", DEFAULT_POOL_MB)
 
 
 def available() -> int:
-    """Bytes that this process can still take, within its container's limit."""
+    """Bytes that this process can still take, within the limits of its cgroups."""
     free = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
     with contextlib.suppress(OSError, ValueError):
         free = _figure("/proc/meminfo", "MemAvailable:") * 1024
-        used = _figure("/sys/fs/cgroup/memory.stat", "anon")
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()) - used)
-    return free
+    return min([free, *cgroups.memory_left()])
 
 
 def release_idle() -> None:

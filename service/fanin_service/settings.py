@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fanin.errors import InvalidArgument
+from fanin.errors import InvalidArgument, quote
+from fanin_service.sites import ANY, Site
 
 DEFAULT_FLIGHT_PORT = 8815
 BANNER = "Fanin is serving on"  # printed with both addresses, once it is ready
@@ -14,6 +15,8 @@ class Settings:
     host: str = "127.0.0.1"
     port: int = 8000
     flight_port: int | None = None  # by default DEFAULT_FLIGHT_PORT, or any port if that one is taken
+    allowed_hosts: tuple[str, ...] = ()  # beside its own
+    allowed_origins: tuple[str, ...] = ()
     device: str = "auto"
     data_dir: Path | None = None
     memory_limit: int | None = None  # the three sizes default to shares of what is free
@@ -34,6 +37,16 @@ class Settings:
     def __post_init__(self) -> None:
         if (self.tls_cert is None) != (self.tls_key is None):
             raise InvalidArgument("TLS needs both --tls-cert and --tls-key")
+        for host in self.allowed_hosts:
+            if not Site.of_host(host):
+                raise InvalidArgument(
+                    f"--allowed-hosts has {quote(host)}; pass names such as fanin.example.com or *.example.com"
+                )
+        for origin in self.allowed_origins:
+            if origin != ANY and not Site.of_origin(origin):
+                raise InvalidArgument(
+                    f"--allowed-origins has {quote(origin)}; pass a scheme and a host, such as http://localhost:3000"
+                )
         for name, key in (("FANIN_API_KEY", self.api_key), ("FANIN_READ_API_KEY", self.read_api_key)):
             if key is not None and not (key and key.isascii() and key.isprintable()):
                 raise InvalidArgument(f"{name} must be one line of printable ASCII")

@@ -56,7 +56,7 @@ def address(url):
 
 def stalled_upload(url):
     connection = socket.create_connection(address(url), timeout=120)
-    connection.sendall(b"PUT /v1/graphs/cut HTTP/1.1\r\nHost: x\r\nContent-Length: 99\r\n\r\n0,1\n")
+    connection.sendall(b"PUT /v1/graphs/cut HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n0,1\n")
     return connection
 
 
@@ -121,7 +121,8 @@ def test_deadlines_and_disconnects_cancel_queued_work(start_rigged):
 
         with socket.create_connection(address(service.url)) as leaving:
             leaving.sendall(
-                b"POST %b HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%b" % (route.encode(), len(body), body)
+                b"POST %b HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b"
+                % (route.encode(), len(body), body)
             )
             descriptor = flight.FlightDescriptor.for_command(route)
             writer, reader = flight.connect(service.flight_url).do_exchange(descriptor)
@@ -181,7 +182,7 @@ def test_stalled_transfers_are_ended_and_hold_nothing(start):
 
     with stalled_upload(service.url) as rest, socket.create_connection(address(service.url)) as never_reads:
         over_flight = stalled_flight_upload(service.flight_url)
-        never_reads.sendall(b"GET /v1/graphs/g/ndata/x?format=npy HTTP/1.1\r\nHost: x\r\n\r\n")
+        never_reads.sendall(b"GET /v1/graphs/g/ndata/x?format=npy HTTP/1.1\r\nHost: localhost\r\n\r\n")
         assert rest.recv(1000).startswith(b"HTTP/1.1 408")
         wait_until(lambda: sum("/ndata/" in name and "GET" in name for name in metrics(service.url)))
         wait_until(lambda: any('"408"' in name and "flight" in name for name in metrics(service.url)))
@@ -321,7 +322,7 @@ def test_a_download_that_stalls_at_its_last_bytes_is_ended_too(start):
         for width in range(64, 512, 32):  # one of these just fills the sockets' buffers
             g.ndata[str(width)] = np.ones((NODES, width), np.float32)
             never_reads = stack.enter_context(socket.create_connection(address(service.url)))
-            never_reads.sendall(b"GET /v1/graphs/g/ndata/%d?format=npy HTTP/1.1\r\nHost: x\r\n\r\n" % width)
+            never_reads.sendall(b"GET /v1/graphs/g/ndata/%d?format=npy HTTP/1.1\r\nHost: localhost\r\n\r\n" % width)
 
         wait_until(
             lambda: (

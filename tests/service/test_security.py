@@ -205,7 +205,7 @@ def test_flight_has_the_same_limits(guarded, connect):
 )
 def test_a_declared_size_is_refused_before_anything_is_sent(url, head, status):
     with socket.create_connection((httpx.URL(url).host, httpx.URL(url).port), timeout=20) as connection:
-        connection.sendall(b"PUT /v1/graphs/huge HTTP/1.1\r\nHost: x\r\n" + head)
+        connection.sendall(b"PUT /v1/graphs/huge HTTP/1.1\r\nHost: localhost\r\n" + head)
 
         assert connection.recv(1000).split()[1] == status
 

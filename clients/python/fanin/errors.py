@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Collection
+from http import HTTPStatus
 from typing import Any, Self
 
 
@@ -55,10 +56,20 @@ class Conflict(FaninError):
 
 
 class ResourceExhausted(FaninError):
-    """The work does not fit or exceeds a stated limit (413); or the service is busy (429), and sets `retry_after`."""
+    """There is no room for the request. Its `status` says why.
+
+    413: the work does not fit, or exceeds a stated limit.
+    429: the service is busy, and `retry_after` is set.
+    507: the disk is full.
+    """
 
     status = 413
     code = "resource_exhausted"
+
+    def of_disk(self) -> Self:
+        """The same error, blaming a full disk and not the request."""
+        self.status = HTTPStatus.INSUFFICIENT_STORAGE.value
+        return self
 
     def retried_after(self, seconds: float) -> Self:
         self.status = 429

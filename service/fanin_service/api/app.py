@@ -9,6 +9,7 @@ from fastapi.openapi.utils import get_openapi
 from fastapi.responses import JSONResponse
 from pydantic.json_schema import models_json_schema
 from starlette.exceptions import HTTPException
+from starlette.routing import Match
 
 from fanin import Client, __version__, commands
 from fanin.errors import InvalidArgument, NotFound, quote
@@ -86,7 +87,15 @@ async def _answer_bad_route(request: Request, error: Exception) -> Response:
     kind = NotFound if error.status_code == NotFound.status else InvalidArgument
     advice = "that path takes another method, so see /docs" if error.status_code == 405 else "see /docs"
     problem = kind(f"there is no route {quote(request.method + ' ' + request.scope['path'])}; {advice}")
-    return problems.answer(problems.with_status(problem, error.status_code), error.headers)
+    headers = {"allow": _allowed_methods(request)} if error.status_code == 405 else error.headers
+    return problems.answer(problems.with_status(problem, error.status_code), headers)
+
+
+def _allowed_methods(request: Request) -> str:
+    """Each method of a path is a route of its own, and Starlette names only the first."""
+    routes = [route for route in request.app.routes if route.matches(request.scope)[0] is not Match.NONE]
+    methods = {method for route in routes for method in route.methods}
+    return ", ".join(sorted(methods | {"HEAD"} if "GET" in methods else methods))
 
 
 def _openapi(app: FastAPI) -> dict[str, Any]:

@@ -21,6 +21,8 @@ JSON_EXPANSION, FILE_EXPANSION = 8, 32  # memory that parsing takes, per byte of
 _BYTES_PER_LIST = 80
 _QUICK_BYTES = 2**17  # more than this is not parsed on the event loop
 _POOLED_FROM = 2**14
+_BELIEVED_FROM = 2**18  # bytes that must arrive before a larger declared size is given its room
+_RECHECKED_EVERY = 2**26  # room takes memory only as it is filled, so others may have taken that since
 _JSON_START = re.compile(rb"\s*[{\[]")
 _parsing = threading.Lock()
 
@@ -31,24 +33,33 @@ class Body:
     def __init__(self, declared_type: str, limit: int) -> None:
         self.limit, self._declared_type = limit, declared_type.lower()
         self._room, self._size = memoryview(b""), 0
+        self._expected = 0
 
     @property
     def data(self) -> memoryview:
         return self._room[: self._size]
 
     def expect(self, nbytes: int) -> None:
-        """Refuse a declared size at once, or make room for it so that the body is never copied."""
-        self._check_size(nbytes, "the body has")
-        if "json" in self._declared_type:
-            _check_json_size(nbytes)
-        self._grow(nbytes)
+        """Refuse a declared size at once, or remember it so that only the body's start is ever copied."""
+        self._check_content(nbytes, "the body has")
+        host_memory.require(nbytes, "the request's body")
+        self._expected = nbytes
 
     def append(self, chunk: bytes | memoryview) -> None:
+        """Bytes count against the queue as they arrive, since a declared size costs its sender nothing."""
         end = self._size + len(chunk)
+        self._check_content(end, "the body expands to at least")
+        calls.hold(len(chunk))
+        if end // _RECHECKED_EVERY > self._size // _RECHECKED_EVERY:
+            host_memory.require(len(self._room) - self._size, "the rest of the request's body")
         if end > len(self._room):
-            self._check_size(end, "the body has at least")
-            self._grow(min(self.limit, max(end, 2 * len(self._room))))
+            believed = self._expected if end > _BELIEVED_FROM else min(self._expected, _BELIEVED_FROM)
+            self._grow(believed if end <= believed else min(self.limit, max(end, 2 * len(self._room))))
         self._room[self._size : end], self._size = chunk, end
+
+    def check_size(self, nbytes: int, what: str) -> None:
+        if nbytes > self.limit:
+            raise ResourceExhausted(f"{what} {nbytes:,} bytes, but the limit is {self.limit:,} (--body-limit)")
 
     def release(self) -> None:
         self._room, self._size = memoryview(b""), 0
@@ -86,19 +97,20 @@ class Body:
             raise InvalidArgument("the body is a lone value; pass a JSON object or an Arrow table")
         return parsed
 
+    def _check_content(self, nbytes: int, what: str) -> None:
+        self.check_size(nbytes, what)
+        if "json" in self._declared_type:
+            _check_json_size(nbytes)
+
     def _grow(self, nbytes: int) -> None:
-        _reserve(nbytes - len(self._room), "the request's body")
+        host_memory.require(nbytes - len(self._room), "the request's body")
         room = memoryview(bytearray(nbytes)) if nbytes < _POOLED_FROM else host_memory.buffer(nbytes)
         room[: self._size] = self.data
         self._room = room
 
     def _make_room(self, nbytes: int) -> None:
-        self._check_size(nbytes, "the Arrow body expands to")
+        self.check_size(nbytes, "the Arrow body expands to")
         _reserve(nbytes, "reading the Arrow body")
-
-    def _check_size(self, nbytes: int, what: str) -> None:
-        if nbytes > self.limit:
-            raise ResourceExhausted(f"{what} {nbytes:,} bytes, but the limit is {self.limit:,} (--body-limit)")
 
 
 def _reserve(nbytes: int, purpose: str) -> None:

@@ -26,13 +26,16 @@ from fanin.errors import (
 from fanin.transport.connection import SIZE_HEADER, TIMEOUT_HEADER
 from fanin_service import calls
 from fanin_service.api import problems
-from fanin_service.api.admission import RETRY_SECONDS, Admission
+from fanin_service.api.admission import PACE_BYTES, PACE_SECONDS, RETRY_SECONDS, SMALL_BYTES, Admission, Ticket
 from fanin_service.api.bodies import Body
+from fanin_service.api.codings import Inflater
 from fanin_service.api.console import overview, pages
 from fanin_service.api.health import Health
 from fanin_service.api.keys import Keys
-from fanin_service.api.messages import BODY_KEY, REPLY_KEY
+from fanin_service.api.messages import BODY_KEY, REPLY_KEY, header
 from fanin_service.api.metrics import Metrics
+from fanin_service.api.origins import Origins
+from fanin_service.api.replies import HEAD_KEY
 
 Result = TypeVar("Result")
 
@@ -40,11 +43,12 @@ OPEN_PATHS = frozenset(["/healthz", "/readyz", "/openapi.json", overview.ACCESS_
 _POLLED = ("/metrics", overview.PATH)  # most wanted when the queue is full, and no part of the traffic that they show
 _WRITES = ("PUT", "DELETE")
 _UPLOAD = ("POST", "/v1/graphs")  # these are refused before their bodies are read; the engine refuses other writes
-_METHODS = ("GET", "POST", *_WRITES)
+_METHODS = ("GET", "HEAD", "POST", *_WRITES)
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,64}")
 _TIMEOUT, _SIZE = TIMEOUT_HEADER.encode(), SIZE_HEADER.encode()
 _IDLE_STEP, _IDLE_WHILE_DRAINING = 0.1, 3.0
 _CALLER_WENT_AWAY = 499
+_TOO_SLOW = f"the caller moved under {PACE_BYTES:,} bytes in {PACE_SECONDS} s, and other requests needed its room"
 _log = logging.getLogger("fanin")
 
 
@@ -53,6 +57,7 @@ class Gate:
         self,
         app: ASGIApp,
         keys: Keys,
+        origins: Origins,
         admission: Admission,
         health: Health,
         metrics: Metrics,
@@ -61,11 +66,15 @@ class Gate:
     ) -> None:
         self.keys, self.body_limit, self.idle_seconds = keys, body_limit, idle
         self._app, self._admission, self._health, self._metrics = app, admission, health, metrics
-        self._waits: dict[asyncio.Timeout, float] = {}  # since when
+        self._origins = origins
+        self._waits: dict[asyncio.Timeout, tuple[float, Ticket | None]] = {}  # since when, and whose
         self._timer: asyncio.TimerHandle | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"] in OPEN_PATHS:
+        if scope["method"] == "HEAD":  # the server leaves the body out, going by its own copy of the scope
+            scope = {**scope, "method": "GET", HEAD_KEY: True}
+        foreign = self._origins.refusal(scope)
+        if scope["path"] in OPEN_PATHS and not foreign:
             return await self._app(scope, receive, send)
         headers = dict(scope["headers"])
         given = headers.get(b"x-request-id", b"")
@@ -73,10 +82,12 @@ class Gate:
         token, reply = calls.current.set(call), _Reply(self, call, send)
         try:
             try:
+                if foreign:
+                    raise foreign
                 call.may_write = self.keys.may_write(headers.get(b"authorization", b""))
                 if scope["path"] in _POLLED:
                     return await self._app(scope, receive, send)
-                await self._serve(scope, headers, receive, reply.send, call)
+                await self._serve(scope, headers, receive, reply, call)
             except Exception as error:
                 problem = await self._explain(error)
                 call.problem = str(problem)
@@ -92,29 +103,31 @@ class Gate:
         """Take no more requests, and stop waiting long for a caller that has stalled."""
         self._health.draining, self.idle_seconds = True, min(self.idle_seconds, _IDLE_WHILE_DRAINING)
 
-    async def unless_idle(self, transfer: Awaitable[Result]) -> Result:
+    async def unless_idle(self, transfer: Awaitable[Result], ticket: Ticket | None = None) -> Result:
         """A read or a write, which a caller that has stalled cannot hold up for ever."""
         wait = asyncio.timeout(None)  # most end at once, so one timer watches them all
         try:
             async with wait:
-                self._waits[wait] = time.monotonic()
+                self._waits[wait] = time.monotonic(), ticket
                 self._timer = self._timer or asyncio.get_running_loop().call_later(_IDLE_STEP, self._end_idle_waits)
                 return await transfer
         except TimeoutError:
-            stalled = DeadlineExceeded(f"the caller moved no data for {self.idle_seconds:g} s (--idle-timeout)")
+            idle = f"the caller moved no data for {self.idle_seconds:g} s (--idle-timeout)"
+            stalled = DeadlineExceeded(_TOO_SLOW if ticket and ticket.must_yield else idle)
             raise problems.with_status(stalled, 408) from None
         finally:
             self._waits.pop(wait, None)
 
     def _end_idle_waits(self) -> None:
         loop, oldest = asyncio.get_running_loop(), time.monotonic() - self.idle_seconds
-        for wait in [wait for wait, since in self._waits.items() if since < oldest]:
-            del self._waits[wait]
-            wait.reschedule(loop.time())
+        for wait, (since, ticket) in list(self._waits.items()):
+            if since < oldest or (ticket and ticket.must_yield):
+                del self._waits[wait]
+                wait.reschedule(loop.time())
         self._timer = loop.call_later(_IDLE_STEP, self._end_idle_waits) if self._waits else None
 
     async def _serve(
-        self, scope: Scope, headers: dict[bytes, bytes], receive: Receive, send: Send, call: calls.Call
+        self, scope: Scope, headers: dict[bytes, bytes], receive: Receive, reply: "_Reply", call: calls.Call
     ) -> None:
         if refusal := self._health.refusal():
             raise refusal.retried_after(RETRY_SECONDS)
@@ -123,29 +136,52 @@ class Gate:
         if _TIMEOUT in headers:
             call.deadline = time.monotonic() + _number(headers, _TIMEOUT)
         ticket, watcher = self._admission.admit(), _Watcher(call, receive)
-        call.hold = ticket.hold
+        call.hold, reply.ticket = ticket.hold, ticket
         body = scope[BODY_KEY] = Body(headers.get(b"content-type", b"").decode("latin-1"), self.body_limit)
         try:
-            await self._read(body, headers, receive, call)
+            await self._read(body, scope, receive, call, ticket)
             watcher.start()
-            await self._app(scope, receive, send)
+            await self._app(scope, receive, reply.send)
         finally:
+            reply.ticket = None
             watcher.stop()
             body.release()
             ticket.release()
 
-    async def _read(self, body: Body, headers: dict[bytes, bytes], receive: Receive, call: calls.Call) -> None:
+    async def _read(self, body: Body, scope: Scope, receive: Receive, call: calls.Call, ticket: Ticket) -> None:
+        headers, sent = dict(scope["headers"]), 0
+        inflater = Inflater.of(header(scope, b"content-encoding")) if b"content-encoding" in headers else None
         if declared := next((name for name in (b"content-length", _SIZE) if name in headers), None):
-            body.expect(int(_number(headers, declared)))
+            body.expect(nbytes := int(_number(headers, declared)))
+            ticket.check(nbytes)
+        ticket.begin_transfer()
         while True:
-            message = await self.unless_idle(receive())
+            message = await self.unless_idle(receive(), ticket)
             if message["type"] == "http.disconnect":
                 call.abandoned = True
                 raise InvalidArgument("the body was cut short")
             if chunk := message.get("body"):
-                body.append(chunk)
+                ticket.moved(len(chunk))
+                body.check_size(sent := sent + len(chunk), "the body has at least")
+                for piece in inflater.pieces(chunk) if inflater else [chunk]:
+                    await self._await_room(body, ticket, len(piece))
+                    body.append(piece)
+                    if inflater:
+                        await asyncio.sleep(0)  # a small chunk can hold a great deal
             if not message.get("more_body"):
+                break
+            calls.check()
+        ticket.end_transfer()
+        if inflater:
+            inflater.finish()
+
+    async def _await_room(self, body: Body, ticket: Ticket, nbytes: int) -> None:
+        """A body that is well under way waits out a burst of work, since a refusal would waste what was sent."""
+        began = time.monotonic()
+        while len(body.data) > SMALL_BYTES and ticket.should_wait(nbytes):
+            if time.monotonic() - began > self.idle_seconds:
                 return
+            await asyncio.sleep(calls.POLL_SECONDS)
             calls.check()
 
     async def _explain(self, error: Exception) -> FaninError:
@@ -165,7 +201,8 @@ class Gate:
     def _record(self, scope: Scope, call: calls.Call, reply: "_Reply") -> None:
         seconds, transport = time.perf_counter() - reply.began, "flight" if REPLY_KEY in scope else "rest"
         status = _CALLER_WENT_AWAY if call.abandoned else reply.status
-        method, route = scope["method"], getattr(scope.get("route"), "path_format", "none")
+        method = "HEAD" if HEAD_KEY in scope else scope["method"]
+        route = getattr(scope.get("route"), "path_format", "none")
         self._metrics.record(
             (transport, method if method in _METHODS else "other", route, status), seconds, call.seconds
         )
@@ -182,6 +219,7 @@ class _Reply:
 
     def __init__(self, gate: Gate, call: calls.Call, send: Send) -> None:
         self.began, self.status = time.perf_counter(), 0
+        self.ticket: Ticket | None = None  # while the request has one
         self._gate, self._call, self._send = gate, call, send
 
     async def send(self, message: Message) -> None:
@@ -191,7 +229,11 @@ class _Reply:
             timing = ", ".join(f"{phase};dur={seconds * 1e3:.3f}" for phase, seconds in phases)
             ours = [(b"x-request-id", self._call.id.encode()), (b"server-timing", timing.encode())]
             message = {**message, "headers": [*message["headers"], *ours]}
-        await self._gate.unless_idle(self._send(message))
+            if self.ticket:
+                self.ticket.begin_transfer()
+        await self._gate.unless_idle(self._send(message), self.ticket)
+        if self.ticket:
+            self.ticket.moved(len(message.get("body", b"")))
 
 
 class _Watcher:

@@ -10,7 +10,8 @@ from fanin import Client, arrays
 from fanin.commands import Document
 from fanin.errors import InvalidArgument, quote
 from fanin_service.api.bodies import Body
-from fanin_service.api.replies import Encoder, Format
+from fanin_service.api.negotiation import Format
+from fanin_service.api.replies import Encoder
 
 Model = TypeVar("Model", bound=pydantic.BaseModel)
 
@@ -27,9 +28,13 @@ class Exchange(NamedTuple):
 
     @classmethod
     def of(cls, scope: Scope, format: Format | None) -> "Exchange":
-        accept = next((value for name, value in scope["headers"] if name == b"accept"), b"").decode("latin-1")
-        encode = Encoder(accept, format, scope.get(REPLY_KEY))
+        encode = Encoder(header(scope, b"accept"), format, scope.get(REPLY_KEY))
         return cls(scope["app"].state.client, scope[BODY_KEY], encode)
+
+
+def header(scope: Scope, name: bytes) -> str:
+    """A header that is a list, whether it came in one line or several."""
+    return b",".join([value for each, value in scope["headers"] if each == name]).decode("latin-1")
 
 
 async def _exchange(

@@ -26,6 +26,8 @@ def answer(error: FaninError, headers: Mapping[str, str] | None = None) -> Respo
         document["retry_after"], headers["retry-after"] = error.retry_after, str(math.ceil(error.retry_after))
     if isinstance(error, Unauthenticated):
         headers["www-authenticate"] = "Bearer"
+    if error.status == HTTPStatus.UNSUPPORTED_MEDIA_TYPE:
+        headers["accept-encoding"] = "gzip, deflate"
     if call := calls.current.get():
         document["request_id"], call.problem = call.id, str(error)
     return Response(json.dumps(document), error.status, headers, MEDIA_TYPE)

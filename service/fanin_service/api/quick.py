@@ -18,7 +18,7 @@ from fanin.commands import Document, GraphRef
 from fanin.errors import require_choice
 from fanin_service import calls
 from fanin_service.api.messages import FORMAT_HELP, ID_HELP, Exchange
-from fanin_service.api.replies import Format
+from fanin_service.api.negotiation import Format
 
 Handler = Callable[..., Document]
 

@@ -2,9 +2,8 @@
 
 import asyncio
 import json
-import re
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
 from fastapi import Response
 from starlette.concurrency import run_in_threadpool
@@ -16,27 +15,33 @@ from fanin.errors import InvalidArgument, ResourceExhausted
 from fanin_service import calls
 from fanin_service.api import json_tensors, npy
 from fanin_service.api.flight import wire
+from fanin_service.api.negotiation import Format, acceptable
 
-Format = Literal["json", "arrow", "npy"]
-
+HEAD_KEY = "fanin.head"  # in the scope of a GET that stands for a HEAD
 MAX_JSON_NUMBERS = 2**28
 STREAMED_FROM = 2**16
-_FORMAT_OF_WORD = {"json": "json", "arrow": "arrow", "npy": "npy", "numpy": "npy", "octet-stream": "npy"}
-_ACCEPTED = re.compile("|".join(_FORMAT_OF_WORD))  # the first that an Accept header has wins
+_NEGOTIATED = (b"vary", b"Accept")
 
 
 class Encoder:
     def __init__(self, accept: str, format: Format | None, imposed: str | None) -> None:
-        named = _ACCEPTED.search(accept.lower())
-        self._format = imposed or format or (_FORMAT_OF_WORD[named[0]] if named else "json")
+        self._formats: tuple[str, ...] = (chosen,) if (chosen := imposed or format) else acceptable(accept)
 
     def __call__(self, document: Document, status: int = 200) -> Response:
-        if self._format == "batches":
+        format, *others = self._formats
+        if format == "npy" and others and len(list(_tensors_in(document))) != 1:
+            format = others[0]
+        response = self._encode(document, status, format)
+        response.raw_headers.append(_NEGOTIATED)
+        return response
+
+    def _encode(self, document: Document, status: int, format: str) -> Response:
+        if format == "batches":
             return _Streamed(wire.data_messages(document), status, codec.MEDIA_TYPE)
-        if self._format == "arrow":
+        if format == "arrow":
             return _binary(codec.encode(document), status, codec.MEDIA_TYPE)
         tensors = list(_tensors_in(document))
-        if self._format == "npy" and tensors:
+        if format == "npy" and tensors:
             if len(tensors) > 1:
                 raise InvalidArgument(f"the reply has {len(tensors)} tensors, but .npy holds one; accept JSON or Arrow")
             return _binary(npy.encode(tensors[0]), status, npy.MEDIA_TYPE)
@@ -61,6 +66,7 @@ class _Streamed(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         pieces, self._pieces, call = self._pieces, iter(()), calls.current.get()
+        pieces = iter(()) if HEAD_KEY in scope else pieces
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
         while not (call and call.abandoned):
             piece = await run_in_threadpool(next, pieces, None) if self._in_thread else next(pieces, None)

@@ -31,6 +31,7 @@ from fanin_service.api.gate import Gate
 from fanin_service.api.health import Health
 from fanin_service.api.keys import Keys
 from fanin_service.api.metrics import Metrics
+from fanin_service.api.origins import Origins
 from fanin_service.api.quick import Shortcut
 from fanin_service.engine import Engine, target_named
 from fanin_service.logs import JsonLines
@@ -79,9 +80,12 @@ class _Service:
         self._settings, self._engine, self.health = settings, engine, Health(engine.target)
         admission = Admission(settings.queue_limit or min(max(memory_limit // 4, 2**26), 2**32))
         metrics, keys = Metrics(engine, admission, self.health), Keys(settings.api_key, settings.read_api_key)
+        self._on_loopback = _is_loopback(settings.host)
+        self._origins = Origins(settings, self._on_loopback)
         self._gate = Gate(
             Shortcut(create_app(engine, self.health, metrics, keys.required)),
             keys,
+            self._origins,
             admission,
             self.health,
             metrics,
@@ -98,7 +102,7 @@ class _Service:
         with self._listen() as listener:
             flight, rest = create_server(self._gate), _Rest(self._rest_config())
             ports = listener.getsockname()[1], self._bind_flight(flight)
-            if not self._gate.keys.required and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+            if not self._gate.keys.required and not self._on_loopback:
                 _log.warning("anyone who can reach %s can read and write; set FANIN_API_KEY", settings.host)
             await flight.start()
             serving = asyncio.create_task(rest.serve([listener]))
@@ -143,7 +147,8 @@ class _Service:
 
     def _rest_config(self) -> uvicorn.Config:
         return uvicorn.Config(
-            self._gate,
+            self._origins.with_cors(self._gate),
+            interface="asgi3",
             http=BoundedConnection,
             ws="none",
             lifespan="off",
@@ -160,7 +165,7 @@ class _Service:
     def _listen(self) -> socket.socket:
         host, port = self._settings.host, self._settings.port
         try:
-            return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+            return socket.create_server((host, port), family=_family(host))
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise Unavailable(f"cannot listen on {self._host}:{port}: {cause}; check --host and --port") from None
@@ -184,6 +189,18 @@ class _Rest(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # the service handles them, for both ports
+
+
+def _family(host: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
+
+
+def _is_loopback(host: str) -> bool:
+    """Of the address that listening on `host` binds."""
+    try:
+        return ipaddress.ip_address(socket.getaddrinfo(host, None, _family(host))[0][4][0]).is_loopback
+    except (OSError, ValueError):
+        return False  # every address, or one that listening will report
 
 
 def _check_certificate(settings: Settings) -> None:

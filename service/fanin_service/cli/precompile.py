@@ -1,7 +1,6 @@
 """`fanin precompile`."""
 
 import contextlib
-import os
 import platform
 import re
 import time
@@ -14,7 +13,7 @@ from rich.filesize import decimal
 
 from fanin import Client
 from fanin.errors import InvalidArgument, Unavailable, quote, require_choice
-from fanin_kernels import cache, devices, extension, nvrtc
+from fanin_kernels import cache, cgroups, devices, extension, nvrtc
 from fanin_kernels.cpu import INSTRUCTION_SETS, host_instruction_set
 from fanin_kernels.cuda import CudaTarget
 from fanin_kernels.errors import KernelUnavailable
@@ -52,7 +51,7 @@ def fill_cache(
             with output.working(f"Finding the kernels of {recorder.name}"), Client(Engine(recorder)) as client:
                 _record_self_tests(recorder, client)
                 common_calls.make_calls(client, groups or common_calls.GROUPS, widths, dtypes)
-        files = _compile(recorders, jobs or os.cpu_count() or 1)
+        files = _compile(recorders, jobs or cgroups.cores())
     except KernelUnavailable as error:
         raise Unavailable(str(error).partition("\n")[0]) from None
     if not all(path.exists() for paths in files.values() for path in paths):

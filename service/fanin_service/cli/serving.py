@@ -39,10 +39,16 @@ def _seconds(name: str, about: str) -> Any:
     return _option(name, about, metavar="SECONDS", min=0.1, max=_MAX_SECONDS)
 
 
+def _list(name: str, about: str) -> Any:
+    return _option(name, f"{about} Separate them with commas.", metavar="LIST")
+
+
 def serve(
     host: Annotated[str, _option("HOST", "The address to listen on.")] = Settings.host,
     port: Annotated[int, _port("PORT", "For REST. 0 takes any free port.")] = Settings.port,
     flight_port: Annotated[int | None, _port("FLIGHT_PORT", f"For Flight. By default {DEFAULT_FLIGHT_PORT}.")] = None,
+    allowed_hosts: Annotated[list[str] | None, _list("ALLOWED_HOSTS", "Other names that it answers to.")] = None,
+    allowed_origins: Annotated[list[str] | None, _list("ALLOWED_ORIGINS", "Sites whose pages may call it.")] = None,
     device: Device = Settings.device,
     data_dir: Annotated[Path | None, _option("DATA_DIR", "Keep named graphs here, durably.")] = None,
     memory_limit: Annotated[str | None, _size("MEMORY_LIMIT", "For graphs, fields and workspace, such as 8GB.")] = None,
@@ -70,6 +76,8 @@ def serve(
         host=host,
         port=port,
         flight_port=flight_port,
+        allowed_hosts=_items(allowed_hosts),
+        allowed_origins=_items(allowed_origins),
         device=device,
         data_dir=data_dir,
         memory_limit=None if memory_limit is None else parse_size(memory_limit, "--memory-limit"),
@@ -93,6 +101,7 @@ def serve(
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # so would torch, of every worker that comes or goes
     from fanin_service.api import server
 
+    _keep_to_cpu_quota()
     # Everything is closed by now, and Python's own exit would wait for a kernel that outlasted the drain.
     os._exit(server.serve(settings))
 
@@ -115,9 +124,28 @@ def worker(
     from fanin_service.engine import target_named
     from fanin_service.logs import JsonLines
 
+    _keep_to_cpu_quota()
     limit = None if memory_limit is None else parse_size(memory_limit, "--memory-limit")
     with contextlib.closing(JsonLines.install(log_level)):
         work(Address.parse(coordinator), target_named(device), limit)
+
+
+def _keep_to_cpu_quota() -> None:
+    """Torch and Arrow count the host's cores. Under a quota, so many threads would only be throttled together."""
+    import pyarrow
+    import torch
+
+    from fanin_kernels import cgroups
+
+    if not any(map(os.environ.get, ("OMP_NUM_THREADS", "MKL_NUM_THREADS"))):
+        cores = cgroups.cores()
+        if cores < torch.get_num_threads():
+            torch.set_num_threads(cores)
+        pyarrow.set_cpu_count(min(cores, pyarrow.cpu_count()))
+
+
+def _items(lists: list[str] | None) -> tuple[str, ...]:
+    return tuple(" ".join(lists or ()).replace(",", " ").split())
 
 
 def _secret(variable: str) -> str | None:

@@ -1,7 +1,6 @@
 """A plan with its kernels compiled for one device."""
 
 import functools
-import os
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fanin.ir import Node, postorder
+from fanin_kernels import cgroups
 from fanin_kernels.stage import stage_source
 from fanin_kernels.target import Target
 from fanin_service.compiler.fuser import Leaning
@@ -70,7 +70,7 @@ class Executable:
         stages = [step for step in self.plan.steps if isinstance(step, Stage)]
         sources = {stage_source(target, stage.functor) for stage in stages}
         if len(sources) > 1:
-            with ThreadPoolExecutor(os.cpu_count()) as compilers:
+            with ThreadPoolExecutor(cgroups.cores()) as compilers:
                 list(compilers.map(target.kernel, sources))
         readers = Counter([*self.plan.outputs, *(node for step in self.plan.steps for node in inputs_of(step))])
         private = {node for stage in stages for node, _ in stage.writes if readers[node] == 1}

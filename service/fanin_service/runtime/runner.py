@@ -1,7 +1,6 @@
 """One run of a program: check it, plan it, find it room, execute it, and store what it writes."""
 
 import functools
-import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -14,6 +13,7 @@ from fanin import arrays
 from fanin.commands import Document, GraphRef, Run
 from fanin.errors import require_choice
 from fanin.ir import Node, postorder
+from fanin_kernels import cgroups
 from fanin_kernels.cpu import CpuTarget
 from fanin_kernels.target import Target
 from fanin_service import calls
@@ -36,7 +36,7 @@ from fanin_service.store.program import Program
 
 _FEW_BINDINGS = 32
 
-_compiling = threading.Semaphore(max(2, os.cpu_count() or 1))
+_compiling = threading.Semaphore(max(2, cgroups.cores()))
 
 
 @by_program

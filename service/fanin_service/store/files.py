@@ -102,5 +102,5 @@ def writing(what: str) -> Iterator[None]:
         yield
     except OSError as error:
         if error.errno in _FULL:
-            raise ResourceExhausted(f"the disk is full, so {what} failed: {error.strerror}") from None
+            raise ResourceExhausted(f"the disk is full, so {what} failed: {error.strerror}").of_disk() from None
         raise Unavailable(f"{what} failed on disk: {error.strerror}") from None

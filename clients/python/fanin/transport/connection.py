@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from fanin.commands import Document
-from fanin.errors import ERROR_OF_CODE, DeadlineExceeded, FaninError, Unavailable
+from fanin.errors import ERROR_OF_CODE, DeadlineExceeded, FaninError, ResourceExhausted, Unavailable
 from fanin.transport.routes import Request
 
 TIMEOUT_HEADER = "fanin-timeout"
@@ -50,6 +50,8 @@ def error_of(problem: str | bytes) -> FaninError | None:
     try:
         document = json.loads(problem)
         error = ERROR_OF_CODE[document["code"]](document["detail"])
+        if isinstance(error, ResourceExhausted):
+            error.status = document.get("status", error.status)
         return error.retried_after(float(document["retry_after"])) if "retry_after" in document else error
     except (ValueError, KeyError, TypeError):
         return None

@@ -27,14 +27,17 @@ _CODES = {
     403: grpc.StatusCode.PERMISSION_DENIED,
     404: grpc.StatusCode.NOT_FOUND,
     405: grpc.StatusCode.INVALID_ARGUMENT,
+    406: grpc.StatusCode.INVALID_ARGUMENT,
     408: grpc.StatusCode.DEADLINE_EXCEEDED,
     409: grpc.StatusCode.ALREADY_EXISTS,
     413: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    415: grpc.StatusCode.INVALID_ARGUMENT,
     429: grpc.StatusCode.RESOURCE_EXHAUSTED,
     503: grpc.StatusCode.UNAVAILABLE,
     504: grpc.StatusCode.DEADLINE_EXCEEDED,
+    507: grpc.StatusCode.RESOURCE_EXHAUSTED,
 }
-_PASSED_IN = ("authorization", "x-request-id")
+_PASSED_IN = ("authorization", "origin", "x-request-id")
 _PASSED_OUT = (b"x-request-id", b"server-timing", b"retry-after")
 _ROUTE = re.compile(r"(?:(GET|PUT|POST|DELETE) )?([^?]*)(?:\?(.*))?", re.DOTALL)
 _FRAMING = 128  # a batch's own bytes are less than this share of its data
