@@ -1,4 +1,7 @@
-"""Many clients on graphs that total three times the memory limit. Every answer is checked, and memory is watched."""
+"""Many clients on graphs that total three times the memory limit. Every answer is checked, and memory is watched.
+
+The traffic mixes uploads, appends, row updates, full passes, selections and programs that were never seen before.
+"""
 
 import argparse
 import itertools
@@ -17,6 +20,7 @@ import numpy as np
 import scipy.sparse
 
 import fanin
+from fanin import functional as F
 from fanin import ops
 from fanin.builder import FieldName
 from fanin_service.cli.process import ServiceProcess
@@ -24,6 +28,8 @@ from fanin_service.cli.process import ServiceProcess
 NODES, EDGES, WIDTH, CHECKED_ROWS = 20_000, 200_000, 64, 16
 OVERCOMMIT = 3
 PERIODS = 10
+LONGEST_PROGRAM = 100
+UNCHANGING = [F.relu, F.abs, lambda x: x * 1, lambda x: F.maximum(x, 0), lambda x: F.leaky_relu(x)]
 
 
 class Subject:
@@ -33,6 +39,7 @@ class Subject:
         random = np.random.default_rng(seed)
         src, dst = (NODES * random.random((2, EDGES)) ** 2).astype(np.int32)
         self.name, self.x = f"graph {seed}", random.integers(1, 8, (NODES, WIDTH), np.int8)
+        self.x[0] = 0  # so that edges from this node change no sum
         self.sums = scipy.sparse.csr_array((np.ones(EDGES, np.float32), (dst, src)), (NODES, NODES)) @ self.x
         g = client.create_graph((src, dst), num_nodes=NODES, name=self.name)
         g.ndata["x"] = self.x.astype(np.float32)
@@ -44,9 +51,15 @@ class Subject:
             g.ndata["x"] = self.x * np.float32(random.integers(1, 8))
         elif choice < 0.2:
             self._check(ops.copy_u_sum(g, self.x.astype(np.float32)), self.sums)
+        elif choice < 0.25:
+            g.add_edges(np.zeros(CHECKED_ROWS, int), random.integers(NODES, size=CHECKED_ROWS))
+        elif choice < 0.3:
+            g.update_rows("x", [0], np.zeros((1, WIDTH), np.float32))
         else:
             rows = random.integers(NODES, size=CHECKED_ROWS) if choice < 0.8 else slice(None)
             total = ops.copy_u_sum(g, FieldName("x"))
+            if choice < 0.5:
+                total = _new_program(total, random)
             self._check((total[rows] if choice < 0.8 else total).numpy(), self.sums[rows])
 
     def _check(self, answer: np.ndarray, unscaled: np.ndarray) -> None:
@@ -55,11 +68,22 @@ class Subject:
             raise AssertionError(f"{self.name} gave a wrong sum")
 
 
+def _new_program(total: fanin.Value, random: np.random.Generator) -> fanin.Value:
+    """The same numbers, by steps of their own. One such program in twenty also needs a new kernel."""
+    if random.random() < 0.05:
+        for step in random.integers(len(UNCHANGING), size=8):
+            total = UNCHANGING[step](total)
+        return total
+    for constant in random.integers(1, 1000, random.integers(1, LONGEST_PROGRAM)).tolist():
+        total = F.cat([total + constant, total], -1)[:, :WIDTH] - constant
+    return total
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.service.soak", description=__doc__)
     parser.add_argument("--clients", type=int, default=64)
-    parser.add_argument("--seconds", type=float, default=600)
-    parser.add_argument("--limit-mb", type=int, default=256)
+    parser.add_argument("--seconds", type=float, default=3600)
+    parser.add_argument("--limit-mb", type=int, default=100)
     parser.add_argument("--device", default="auto")
     args = parser.parse_args()
     options = "--memory-limit", f"{args.limit_mb}MB", "--device", args.device, "--data-dir"
@@ -99,7 +123,11 @@ def _call(url: str, subjects: list[Subject], seed: int, stop: threading.Event) -
 
 
 def _watch(service: ServiceProcess, seconds: float) -> None:
-    print("| Until, s | Resident MB: median, most | Threads | /healthz, ms: median, most |\n" + "|---" * 4 + "|")
+    print(
+        "| Until, s | Resident MB: median, most | Of files | Threads | /healthz, ms: median, most |\n"
+        + "|---" * 5
+        + "|"
+    )
     began = time.monotonic()
     with httpx.Client(base_url=service.url, timeout=10) as http:
         for period in range(1, PERIODS + 1):
@@ -109,9 +137,8 @@ def _watch(service: ServiceProcess, seconds: float) -> None:
                 resident.append(_status(service, "VmRSS") * 1024 / 1e6)
                 time.sleep(0.1)
             memory, probe = (f"{statistics.median(x):.0f}, {max(x):.0f}" for x in (resident, probes))
-            print(
-                f"| {seconds * period / PERIODS:.0f} | {memory} | {_status(service, 'Threads')} | {probe} |", flush=True
-            )
+            files, threads = _status(service, "RssFile") * 1024 / 1e6, _status(service, "Threads")
+            print(f"| {seconds * period / PERIODS:.0f} | {memory} | {files:.0f} | {threads} | {probe} |", flush=True)
 
 
 def _status(service: ServiceProcess, figure: str) -> int:

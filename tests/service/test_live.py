@@ -1,5 +1,6 @@
 """Appends and deployed programs, as curl sees them, under load, and across crashes."""
 
+import json
 import os
 import shutil
 import threading
@@ -12,7 +13,7 @@ import fanin
 from fanin import ops
 from tests.service.test_concurrency import NODES, Relay, prepared, stalled, summed
 from tests.service.test_durability import files_of, flip
-from tests.service.waiting import metrics, wait_for_metric
+from tests.service.waiting import metrics, wait_for_metric, wait_until
 from tests.test_rest import TOY, as_arrow, out
 
 

@@ -42,7 +42,8 @@ class Twin:
             self.ends.sort(1)
         self.w = self.numbers(edges)
         self.x = self.numbers(nodes, max(1, int(LIMIT * share * (1 - by_edges) / 4 / nodes)))
-        client.create_graph(self.ends, num_nodes=nodes, name=name, ndata={"x": self.x}, edata={"w": self.w}, replace=True)
+        g = client.create_graph(self.ends, num_nodes=nodes, name=name, replace=True)
+        g.ndata["x"], g.edata["w"] = self.x, self.w
 
     def numbers(self, *shape):
         return self.random.integers(9, size=shape).astype(np.float32)
@@ -59,7 +60,7 @@ class Twin:
 
     def update(self, g):
         rows = self.random.choice(len(self.x), self.random.choice([1, 5, 200]), replace=False)
-        g.update_rows("x", x := self.numbers(len(rows), self.x.shape[1]), nodes=rows)
+        g.update_rows("x", rows, x := self.numbers(len(rows), self.x.shape[1]))
         self.x[rows] = x
 
     def remove(self, g):
@@ -91,6 +92,7 @@ def test_everything_acknowledged_is_always_readable(seed, device, served, durabl
     for _ in range(60 if device == "cpu" else 15):
         name, action = random.choice(["a", "b"]).item(), random.random()
         if name not in twins or action < 0.05:
+            twins.pop(name, None)
             with contextlib.suppress(fanin.ResourceExhausted):
                 twins[name] = Twin(client, name, random)
         elif action < 0.6:
@@ -146,12 +148,12 @@ def test_callers_edit_and_read_a_graph_that_has_no_room_for_a_second_copy(start,
     service = start("--memory-limit", "10MB", "--data-dir", tmp_path)
     clients = fanin.connect(service.url), fanin.connect(service.flight_url)
     x = np.zeros((6400, 250), np.float32)
-    clients[0].create_graph((np.arange(6400), np.arange(6400)), name="g", ndata={"x": x})
+    clients[0].create_graph((np.arange(6400), np.arange(6400)), name="g").ndata["x"] = x
 
     def caller(row):
         g = clients[row % 2].graph("g")
         for value in (1, 2, 3):
-            g.update_rows("x", np.full((1, 250), value, np.float32), nodes=[row])
+            g.update_rows("x", [row], np.full((1, 250), value, np.float32))
             g.add_edges([row], [row])
             assert ops.copy_u_sum(g, g.ndata["x"].sum(-1)).numpy()[row] == 250 * value * (1 + value)
             assert g.ndata["x"].numpy()[row, 0] == value
@@ -169,7 +171,7 @@ client = fanin.connect(device="cpu", memory_limit="300MB", data_dir=sys.argv[1] 
 def total(rows):
     g = client.create_graph(([0], [1]), num_nodes=rows, name=str(rows))
     g.ndata["x"] = np.broadcast_to(np.float32(1), (rows, 1000))
-    g.update_rows("x", np.full((1, 1000), 2), nodes=[0])
+    g.update_rows("x", [0], np.full((1, 1000), 2))
     g.add_nodes(1, {"x": np.full((1, 1000), 3)})
     return fanin.ops.copy_u_sum(g, g.ndata["x"].sum(-1)).numpy().sum()
 total(5)
@@ -191,8 +193,9 @@ def test_a_small_edit_takes_no_second_copy_of_a_field(durable, tmp_path):
 
 
 def test_a_hopeless_request_does_not_reload_its_graph():
-    g = connect().create_graph(np.zeros((2, 10_000), int), ndata={"x": np.ones((1, 1000), np.float32)})
-    g.update_rows("x", np.ones((1, 1000), np.float32), nodes=[0])
+    g = connect().create_graph(np.zeros((2, 10_000), int))
+    g.ndata["x"] = np.ones((1, 1000), np.float32)
+    g.update_rows("x", [0], np.ones((1, 1000), np.float32))
 
     with pytest.raises(fanin.ResourceExhausted, match="the memory limit is 2,000,000"):
         ops.u_add_v(g, g.ndata["x"], g.ndata["x"]).numpy()
@@ -205,8 +208,9 @@ def test_tiny_graphs_and_idempotency_keys_are_counted():
     graphs = [client.create_graph(([0], [1])) for _ in range(200)]
     assert 50 < client.info()["evictions"] < 150
 
-    g = connect().create_graph(([0], [1]), ndata={"x": np.ones(2)})
+    g = connect().create_graph(([0], [1]))
+    g.ndata["x"] = np.ones(2)
     before = g.client.info()["bytes"]
     for key in range(100):
-        g.update_rows("x", [1], nodes=[0], idempotency_key=str(key))
+        g.update_rows("x", [0], [1], idempotency_key=str(key))
     assert g.client.info()["bytes"] > before + 100 * 200 and graphs[0].num_edges() == 1

@@ -27,7 +27,8 @@ def test_entries_go_by_their_bytes_and_those_in_use_stay():
 
 def test_ever_new_programs_leave_memory_level(start):
     service = start("--memory-limit", "100MB", "--device", "cpu")
-    g = fanin.connect(service.url).create_graph(([0], [1]), ndata={"x": np.ones((2, 1))})
+    g = fanin.connect(service.url).create_graph(([0], [1]))
+    g.ndata["x"] = np.ones((2, 1))
 
     def resident_after(constants):
         for constant in constants:
