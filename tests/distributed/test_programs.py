@@ -36,6 +36,17 @@ def test_a_heterograph_gives_what_one_device_does(cluster, one_device, method):
         assert_same(compute, g, whole)
 
 
+def test_integers_are_exact(pair):
+    times = 1_700_000_000_000_000_000 + np.random.default_rng(0).integers(200, size=400)
+
+    def results(g):
+        latest, _, edge = ops.gspmm(g, "copy_rhs", "max", None, times, return_arg=True)
+        return [x.tolist() for x in (latest, edge, ops.copy_e_sum(g, times // 1000), ops.v_sub_e(g, latest, times))]
+
+    assert results(pair[0]) == results(pair[1])
+    assert max(results(pair[0])[0]) == times.max()
+
+
 def test_slashdot_gives_what_one_device_does(cluster, one_device, shared):
     g, whole = (each.load_graph(shared / "data/slashdot/soc-Slashdot0902.txt.gz") for each in (cluster, one_device))
 

@@ -26,6 +26,8 @@ void emulator_require_aligned(const void* address, unsigned long bytes);
 DECLARE_MATH(fabs) DECLARE_MATH(exp) DECLARE_MATH(tanh) DECLARE_MATH(log) DECLARE_MATH(log1p) DECLARE_MATH(expm1)
 DECLARE_MATH(erf) DECLARE_MATH(sin) DECLARE_MATH(cos) DECLARE_MATH(floor) DECLARE_MATH(sqrt)
 float powf(float, float) noexcept;
+float fmodf(float, float) noexcept;
+double fmod(double, double) noexcept;
 double pow(double, double) noexcept;
 float fmaf(float, float, float) noexcept;
 double fma(double, double, double) noexcept;

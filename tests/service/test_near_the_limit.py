@@ -27,7 +27,9 @@ def connect(data_dir=None, device="cpu", served=False, limit=LIMIT):
 
 
 def evict_all(client):
-    client.create_graph(([], []), num_nodes=client.info()["memory_limit"] // 49).delete()
+    g = client.create_graph(([], []), num_nodes=1000)
+    g.ndata["x"] = np.zeros((1000, LIMIT * 9 // 10 // 4000), np.float32)
+    g.delete()
 
 
 class Twin:

@@ -12,7 +12,7 @@ from torch import Tensor
 from fanin import arrays, commands
 from fanin.commands import Binding, FieldRef, GraphRef
 from fanin.errors import Conflict, InvalidArgument, NotFound
-from fanin.ir import Node, gradients, make, postorder, rewrite
+from fanin.ir import Node, gradients, integers, make, postorder, rewrite
 
 if TYPE_CHECKING:
     from fanin.client import Client
@@ -119,8 +119,10 @@ def _forward(outputs: tuple[Node, ...], wanted: tuple[bool, ...]) -> _Forward:
     def is_saved(node: Node) -> bool:
         if node.op == "winner":
             return node.args[0] in computed
+        if node.op not in _WORTH_SAVING or node not in computed or integers.is_integer(node):
+            return False
         # A product on edges may never be stored at all, once it is hoisted.
-        return node.op in _WORTH_SAVING and node in computed and not (node.op == "matmul" and node.domain in walked)
+        return not (node.op == "matmul" and node.domain in walked)
 
     _, backward = _backward(outputs, inputs, (True,) * len(outputs), len(wanted))
     read = postorder(backward, lambda node: () if is_saved(node) else node.args)
@@ -146,6 +148,10 @@ def _backward(
     first_seed = bindings + len(outputs)
     seeds = [(node, bound(node, first_seed + i, "a gradient")) for i, node in enumerate(outputs) if seeded[i]]
     found = gradients.gradients(seeds, inputs)
-    saved = {node: bound(node, bindings + i, "a saved result") for i, node in enumerate(outputs)}
+    saved = {
+        node: bound(node, bindings + i, "a saved result")
+        for i, node in enumerate(outputs)
+        if node.dtype != "float64" or not integers.is_integer(node)  # which may have come back as int64
+    }
     program = rewrite(list(found.values()), lambda node, args: saved.get(node) or node.with_args(args))
     return tuple(node.attrs["slot"] for node in found), program

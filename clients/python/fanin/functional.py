@@ -24,6 +24,9 @@ def _function(name: str) -> Callable[..., Any]:
     def function(*operands: Any) -> Any:
         if len(operands) != functions.ARITY[name]:
             raise InvalidArgument(f"{name} takes {functions.ARITY[name]} operands, not {len(operands)}")
+        if name in ("floor_divide", "remainder"):
+            result = values.elementwise(name, *operands)
+            return result if any(isinstance(x, Value) for x in operands) else values.compute(result)[0]
         return _call(name, operands, lambda *nodes: apply(name, *nodes))
 
     function.__name__ = function.__qualname__ = name
@@ -35,6 +38,7 @@ abs, neg, sign, floor, relu = map(_function, ("abs", "neg", "sign", "floor", "re
 exp, expm1, log, log1p, sqrt, rsqrt = map(_function, ("exp", "expm1", "log", "log1p", "sqrt", "rsqrt"))
 tanh, sigmoid, erf, sin, cos = map(_function, ("tanh", "sigmoid", "erf", "sin", "cos"))
 pow, maximum, minimum = map(_function, ("pow", "maximum", "minimum"))
+floor_divide, remainder = map(_function, ("floor_divide", "remainder"))
 
 
 def _above(x: Node, threshold: float, then: Operand, otherwise: Operand) -> Node:

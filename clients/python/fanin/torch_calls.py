@@ -62,6 +62,7 @@ _IGNORED = ("inplace", "_stacklevel", "device", "non_blocking")
 CALLS |= {name: functools.partial(values.elementwise, name) for name in functions.ARITY}
 CALLS |= {name: getattr(F, name) for name in ("leaky_relu", "elu", "silu")}
 CALLS |= {"truediv": CALLS["div"], "true_divide": CALLS["div"], "multiply": CALLS["mul"], "subtract": CALLS["sub"]}
+CALLS |= {"floordiv": CALLS["floor_divide"], "mod": CALLS["remainder"]}
 CALLS |= {"and": CALLS["logical_and"], "or": CALLS["logical_or"], "expit": CALLS["sigmoid"]}
 CALLS |= {
     "softplus": lambda x, beta=1.0, threshold=20.0: F.where(x * beta > threshold, x, F.softplus(x * beta) / beta),
@@ -107,6 +108,14 @@ for _name, _dtype in {
     "long": "int64",
 }.items():
     CALLS[_name] = functools.partial(Value.astype, dtype=_dtype)
+
+
+@call("div", "divide")
+def _divide(x: Any, other: Any, rounding_mode: str | None = None) -> Value:
+    if rounding_mode != "trunc":
+        return values.elementwise("floor_divide" if rounding_mode == "floor" else "div", x, other)
+    size = abs(x) // abs(other)
+    return _where((x < 0) != (other < 0), -size, size)
 
 
 @call("full_like")

@@ -127,7 +127,7 @@ def _with_aggregates(g: Graph, etype: EdgeType, name: str, reducer: str) -> Any:
         raise InvalidArgument(
             f"add_self_loop: 'fill_data' is {reducer!r}, but the field {quote(name)} holds {field.dtype}"
         )
-    return values.finish(builder, [build.join_rows([field, build.reduce(field, relation, reducer)])])[0]
+    return values.finish(builder, [build.join_rows([field, build.reduce(build.as_float(field), relation, reducer)])])[0]
 
 
 @opaque

@@ -18,7 +18,7 @@ from fanin.builder import Builder, Built, Expression, note
 from fanin.commands import FieldRef
 from fanin.dynamo import opaque, opaque_methods
 from fanin.errors import FaninError, InvalidArgument, quote
-from fanin.ir import Node, build, dtypes, functions, make, wire
+from fanin.ir import Node, build, dtypes, functions, integers, make, wire
 
 Axes = int | Sequence[int] | None
 
@@ -27,7 +27,7 @@ _UFUNCS = {name: name for name in functions.ARITY} | {
     **{"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge", "equal": "eq", "not_equal": "ne"},
     **{"bitwise_and": "logical_and", "bitwise_or": "logical_or"},
 }
-_KEEP_INTEGERS = frozenset(("add", "sub", "mul", "pow", "maximum", "minimum", "neg", "abs", "sign", "floor", "relu"))
+_KEEP_INTEGERS = functions.ON_INTEGERS | {"pow"}
 
 
 def _operator(function: str, reflected: bool = False) -> Callable[["Value", Any], "Value"]:
@@ -148,6 +148,8 @@ class Value(Expression):
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
     __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
     __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
     __pow__, __rpow__ = _operator("pow"), _operator("pow", True)
     __and__, __rand__ = _operator("logical_and"), _operator("logical_and", True)
     __or__, __ror__ = _operator("logical_or"), _operator("logical_or", True)
@@ -177,7 +179,10 @@ class Value(Expression):
         return lazy(builder, build.reshape(build.matmul(x, build.reshape(matrix, (*matrix.shape, 1))), x.shape[:-1]))
 
     def astype(self, dtype: Any) -> "Value":
-        return self.with_node(build.cast(self.node, arrays.dtype_name(dtype, "astype: 'dtype'")))
+        """Convert it. Arithmetic on integers stays exact as `int64`, and may round as `float64`."""
+        name = arrays.dtype_name(dtype, "astype: 'dtype'")
+        rounds = name == "float64" == self.node.dtype and integers.is_integer(self.node)
+        return self.with_node(make("cast", self.node, dtype=name) if rounds else build.cast(self.node, name))
 
     def sum(self, axis: Axes = None, keepdims: bool = False, *, dim: Axes = None, keepdim: bool = False) -> "Value":
         """`dim` and `keepdim` are torch's names for the same arguments."""
@@ -263,7 +268,8 @@ class Value(Expression):
         if -1 in axes:
             x, shape = build.total(x, reducer), (1,) * keepdims + shape
         if self.first_feature_axis and 0 in axes:
-            return across_edges(self.with_node(build.reshape(x, shape)), reducer).astype(dtype)
+            by_node = across_edges(self.with_node(build.reshape(x, shape)), reducer)
+            return by_node.with_node(build.cast(by_node.node, dtype))
         return self.with_node(build.reshape(build.cast(x, dtype), shape))
 
     def _positions(self, rows: Any) -> Any:
@@ -342,7 +348,7 @@ def across_edges(x: Value, how: str) -> Value:
     builder.walk = None
     # A reduce function's result for a node with no messages is dropped. A 1 keeps its logarithms and quotients,
     # and so their gradients, finite.
-    return lazy(builder, build.reduce(rows, relation, how, side, empty=int(x.walk.is_mailbox)))
+    return lazy(builder, build.reduce(build.as_float(rows), relation, how, side, empty=int(x.walk.is_mailbox)))
 
 
 @opaque
@@ -381,7 +387,7 @@ def combine(label: str, operands: Sequence[Any], body: Callable[..., Node]) -> V
     def fit(position: int, x: Any) -> build.Operand:
         name = f"{label}: operand {position + 1}"
         if isinstance(x, numbers.Real | np.bool_):
-            return float(x)
+            return int(x) if isinstance(x, numbers.Integral) and abs(int(x)) <= 2**63 else float(x)
         if position not in adopted:
             x = arrays.as_array(x, name)
             if lead and x.ndim > len(lead.shape) and len(x) != 1:
@@ -410,9 +416,15 @@ def elementwise(function: str, *operands: Any) -> Value:
         out = build.apply(function, *nodes)
         if out.dtype == "float64" and "float64" not in kinds and _is_torchs():
             return _as_in_torch(out, kinds, operands, function in _KEEP_INTEGERS)
+        if function in ("floor_divide", "remainder") and all(map(_is_integer, nodes)):
+            return build.cast(out, "int64")
         return out
 
     return combine(function, operands, body)
+
+
+def _is_integer(x: build.Operand) -> bool:
+    return integers.is_integer(x) if isinstance(x, Node) else isinstance(x, int)
 
 
 def chosen_from(result: Value, *operands: Any) -> Value:
@@ -429,7 +441,7 @@ def _is_torchs() -> bool:
 
 
 def _as_in_torch(out: Node, kinds: Sequence[str], operands: Sequence[Any], keeps_integers: bool) -> Node:
-    """Integers are computed in float64, which must not spread through a float32 model, and cannot be an index."""
+    """Arithmetic on integers has the type float64, which must not spread through a float32 model."""
     plain = [x for x in operands if isinstance(x, numbers.Real)]
     if not keeps_integers or not all(isinstance(x, numbers.Integral) for x in plain):
         return build.cast(out, "float32")

@@ -169,7 +169,9 @@ class Cut:
             count = build.cast(self._degree(local, side), merged.dtype)
             merged = build.apply("div", merged, build.apply("maximum", count, 1))
         if reducer in functions.EXTREMES or node.attrs["empty"] != "0.0":
-            merged = build.where(self._degree(local, side), merged, float(node.attrs["empty"]))
+            has_edges = build.cast(self._degree(local, side), "bool")
+            empty = make("constant", number=node.attrs["empty"], dtype=merged.dtype)
+            merged = make("where", *build.with_rank([has_edges, merged, empty]))
         return build.cast(merged, node.dtype)
 
     def _degree(self, local: Node, side: str) -> Node:

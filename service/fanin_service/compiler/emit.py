@@ -153,7 +153,7 @@ class _Stage:
         def declare(term: Term) -> str:
             if self._is_unread(term):
                 return f"Tile::Row<{C_TYPES[term.source.dtype]}> {self.name[term]};"
-            kind = term.code if term.form is Form.STATE else _type(term)
+            kind = term.code if term.form is Form.STATE else term.c_type
             return f"{kind} {self.name[term]}{'[kValues]' if self.is_wide(term) else ''};"
 
         lines = ["const Tile tile;"]
@@ -174,7 +174,7 @@ class _Stage:
         if self.is_wide(load):
             return f"tile.fetch(a{slot}, {row})"
         per_head = _bool(self.layout.geometry.head_strides[slot] != 0)
-        return f"tile.read_narrow<{_type(load)}, {per_head}>(a{slot}, {row})"
+        return f"tile.read_narrow<{load.c_type}, {per_head}>(a{slot}, {row})"
 
     def _prefetch(self, *roles: Role) -> list[str]:
         return [
@@ -249,12 +249,12 @@ class _Stage:
             if not self.is_wide(term):
                 return f"spread({holder(term)}, j)" if wide else holder(term)
             if term.form is Form.LOAD and (term not in given or self._is_unread(term)):
-                return f"tile.read<{_type(term)}>(a{self.slot[term]}, {holder(term)}, j)"
+                return f"tile.read<{term.c_type}>(a{self.slot[term]}, {holder(term)}, j)"
             return holder(term) + "[j]" * (term in given)
 
         def define(term: Term) -> str:
             expression = term.code.format(*(use(arg, self.is_wide(term)) for arg in term.args))
-            return f"const {_type(term)} {self.name[term]} = {expression};"
+            return f"const {term.c_type} {self.name[term]} = {expression};"
 
         def statement(sink: _Sink) -> str:
             return sink.statement(", ".join(use(term, sink.wide) for term in sink.terms))
@@ -281,10 +281,6 @@ class _Stage:
             elif not self.is_wide(term):
                 lines.append(define(term))
         return [*lines, *(statement(sink) for sink in sinks if not sink.wide), *loop([s for s in sinks if s.wide])]
-
-
-def _type(term: Term) -> str:
-    return "Index" if term.is_index else "Value"
 
 
 def _bool(holds: bool) -> str:

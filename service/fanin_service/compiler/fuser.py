@@ -15,7 +15,7 @@ from fanin.ir import Kind, Node, dtypes, postorder
 from fanin_kernels import softmax_sweep
 from fanin_kernels.limits import MAX_OPERANDS
 from fanin_service.compiler.layout import MAX_TERMS, is_small, lay_out
-from fanin_service.compiler.lowering import REDUCTIONS, Body, Use, can_inline, tensor_args
+from fanin_service.compiler.lowering import REDUCTIONS, Body, Use, can_inline, computes_integers, tensor_args
 from fanin_service.compiler.terms import Form, Role, Term, unrounded
 
 _STAGES_TRIED = 8  # the latest that a result might join
@@ -93,7 +93,7 @@ class _Fuser:
     def _place(self, node: Node) -> None:
         if node in self.homes:
             return
-        if node.op in REDUCTIONS or node.op == "won" or (can_inline(node) and not _is_filled(node)):
+        if node.op in REDUCTIONS or node.op == "won" or (can_inline(node) and not _is_copy(node)):
             self._place_in_stage(node)
             return
         for arg in step_args(node):
@@ -149,7 +149,9 @@ class _Fuser:
             fused = node is root or (node not in self.homes and (can_inline(node) or node.op == "gather"))
             return tensor_args(node) if fused else []
 
-        return any(node.dtype == "float64" for node in postorder([root], operands))
+        # On the CPU, an int64 needs a lane as wide as a float64's.
+        nodes = postorder([root], operands)
+        return any(node.dtype == "float64" or (operands(node) and computes_integers(node)) for node in nodes)
 
     def _join(self, group: Group, root: Use) -> bool:
         while True:
@@ -200,5 +202,8 @@ def needs_edges(node: Node) -> bool:
     return node.op == "won" or (node.op == "gather" and node.args[1].op != "index")
 
 
-def _is_filled(node: Node) -> bool:
+def _is_copy(node: Node) -> bool:
+    """Torch does these as well as a kernel would, with nothing to compile."""
+    if node.dtype == "int64":
+        return node.op in ("cast", "expand")
     return node.op == "expand" and node.args[0].domain is None

@@ -26,8 +26,17 @@ Use = tuple[Node, Role]
 
 
 def can_inline(node: Node) -> bool:
-    """Whether a stage can compute the node wherever it is used. Kernels do no integer arithmetic."""
-    return node.op in _INLINED and node.domain is not None and node.dtype not in dtypes.INTEGERS
+    """Whether a stage can compute the node wherever it is used. Of the integers, kernels compute only in int64."""
+    if node.op not in _INLINED or node.domain is None:
+        return False
+    if node.dtype == "int64":
+        return node.op != "sum" and (node.op != "cast" or node.args[0].dtype not in dtypes.FLOATS)
+    return node.dtype not in dtypes.INTEGERS
+
+
+def computes_integers(node: Node) -> bool:
+    """Whether a stage that has this node holds an int64, and not only converts one that it loads."""
+    return node.op != "gather" and "int64" in (node.dtype, node.op != "cast" and node.args[0].dtype)
 
 
 def tensor_args(node: Node) -> list[Node]:
@@ -70,7 +79,7 @@ class Body:
                 result = _reduction(node, args[0], winners)
                 if result is None:
                     return None
-                if not result.is_index:  # ids are only ever read back from memory
+                if result.c_type != terms.INDEX:  # ids are only ever read back from memory
                     result = lowered[use] = self._rounded(result, node.dtype)
             else:
                 result = lowered[use] = lowered.get(use) or self._lower(use, args, node in placed)
@@ -89,26 +98,31 @@ class Body:
         if self._is_own_gather(use) and not placed:
             return args[0] if args else terms.load(node.args[0], Role.NEIGHBOUR)
         if node.op == "won" and node.args[1] is self.relation and role is Role.EDGE and not placed:
-            ids = terms.load(node.args[0], Role.ROW if node.attrs["side"] == self.side else Role.NEIGHBOUR, True)
+            ids = terms.load(node.args[0], Role.ROW if node.attrs["side"] == self.side else Role.NEIGHBOUR, terms.INDEX)
             return terms.call("op::is_edge({0}, edge.id)", node.shape, ids, at_least=Level.EDGE)
         if not args:
             return terms.load(node, role)
         if node.op == "sum":
             axes = tuple(axis - len(node.shape) for axis in node.attrs["axes"])
             return self._rounded(terms.column_sum(terms.unrounded(args[0]), node.shape, axes), node.dtype)
+        c_type = terms.c_type_of(node)
+        if node.op == "cast":
+            args = (terms.converted(args[0], c_type),)
         if node.op == "cast" and node.dtype == "bool":
             return terms.call(terms.function_code("ne", 2), node.shape, args[0], terms.ZERO)
         if node.op == "cast":
             exact = node.dtype == "float32" and node.args[0].dtype in dtypes.HALVES
             return terms.sealed(args[0] if exact else self._rounded(args[0], node.dtype))
         if node.op == "expand":
-            return args[0] if args[0].shape == node.shape else terms.call(terms.IDENTITY, node.shape, *args)
+            return (
+                args[0] if args[0].shape == node.shape else terms.call(terms.IDENTITY, node.shape, *args, c_type=c_type)
+            )
         code = terms.function_code(node.op, len(args))
         if node.op not in _EXACT:
-            return self._rounded(terms.call(code, node.shape, *args), node.dtype)
+            return self._rounded(terms.call(code, node.shape, *args, c_type=c_type), node.dtype)
         # As in torch, arithmetic takes a number in float32, but a comparison or a choice takes it as a half.
-        dtype = node.args[-1].dtype
-        return terms.call(code, node.shape, *(self._rounded(x, dtype) if x.form is Form.CONSTANT else x for x in args))
+        rounded = (self._rounded(x, node.args[-1].dtype) if x.form is Form.CONSTANT else x for x in args)
+        return terms.call(code, node.shape, *rounded, c_type=c_type)
 
     def _rounded(self, x: Term, dtype: str) -> Term:
         narrower = dtype in dtypes.HALVES or (self.double and dtype == "float32")
@@ -116,15 +130,17 @@ class Body:
 
 
 def _constant(number: str, dtype: str) -> Term:
+    if dtype == "int64":
+        return terms.integer(dtypes.as_int64(number))
     with np.errstate(over="ignore"):
         return terms.constant(number if dtype == "float64" else repr(float(np.float32(number))))
 
 
 def _reduction(node: Node, message: Term, winners: Container[Node]) -> Term | None:
-    shape, reducer = node.shape, node.attrs.get("reducer")
+    shape, reducer, c_type = node.shape, node.attrs.get("reducer"), message.c_type
     if reducer is not None:  # a softmax must see the scores that its weights will be taken from
         message = terms.unrounded(message)
-    if reducer in functions.LINEAR_REDUCERS:
+    if reducer in functions.LINEAR_REDUCERS and c_type == terms.VALUE:
         result = _sum(message, shape)
         if result is None:
             return None
@@ -134,6 +150,8 @@ def _reduction(node: Node, message: Term, winners: Container[Node]) -> Term | No
             return result
     elif message.level >= Level.AFTER:
         return None
+    elif reducer == "sum":
+        result = terms.call("{0}.total", shape, terms.state("IntegerSum", shape, message), c_type=c_type)
     elif reducer is None:
         state = terms.state(terms.SOFTMAX, shape, message)
         if node.op == "softmax_scale":
@@ -144,11 +162,12 @@ def _reduction(node: Node, message: Term, winners: Container[Node]) -> Term | No
         )
     else:
         tracked = build.winner(node.args[0], node.args[1], reducer, node.attrs["side"]) in winners
-        state = terms.state(f"{'Winner' if tracked else 'Extreme'}<{str(reducer == 'max').lower()}>", shape, message)
+        kind = f"{'Winner' if tracked else 'Extreme'}<{str(reducer == 'max').lower()}, {c_type}>"
+        state = terms.state(kind, shape, message)
         if node.op == "winner":
-            return terms.call("degree ? {0}.edge : splat_index(-1)", shape, state, is_index=True)
-        result = terms.call("{0}.best", shape, state)
-    return terms.call("degree ? {0} : {1}", shape, result, _constant(node.attrs["empty"], node.dtype))
+            return terms.call("degree ? {0}.edge : splat_index(-1)", shape, state, c_type=terms.INDEX)
+        result = terms.call("{0}.best", shape, state, c_type=c_type)
+    return terms.call("degree ? {0} : {1}", shape, result, _constant(node.attrs["empty"], node.dtype), c_type=c_type)
 
 
 _SCALE = "{0}.scale()"

@@ -8,6 +8,9 @@ from typing import Any
 from fanin.ir import Node
 from fanin.ir.node import Shape
 
+# What a term is in a kernel: a float, an edge id, or an int64.
+VALUE, INDEX, INTEGER = "Value", "Index", "Integer"
+
 
 class Level(enum.IntEnum):
     """When a term can be computed, as a stage goes through one row."""
@@ -46,7 +49,7 @@ class Term:
     node: Node | None = None  # what a load reads
     role: Role | None = None
     axes: tuple[int, ...] = ()  # of a sum, counted from the end
-    is_index: bool = False  # an edge id rather than a number
+    c_type: str = VALUE
 
     @property
     def source(self) -> Node:
@@ -66,9 +69,27 @@ def constant(number: str) -> Term:
     return term(Form.CONSTANT, (), (), Level.FIXED, code=number)
 
 
-def load(node: Node, role: Role, is_index: bool = False) -> Term:
+def integer(number: int) -> Term:
+    """In two halves, since constants are passed as float64."""
+    halves = (constant(repr(float(half))) for half in divmod(number, 2**32))
+    return call(function_code("integer", 2), (), *halves, c_type=INTEGER)
+
+
+def c_type_of(node: Node) -> str:
+    return INTEGER if node.dtype == "int64" else VALUE
+
+
+def converted(x: Term, c_type: str) -> Term:
+    if x.c_type == c_type:
+        return x
+    if x.form is Form.LOAD and x.role:
+        return load(x.source, x.role, c_type)
+    return call(f"convert<{c_type}>({{0}})", x.shape, x, c_type=c_type)
+
+
+def load(node: Node, role: Role, c_type: str | None = None) -> Term:
     level = Level.ROW if role in (Role.ROW, Role.SHARED) else Level.EDGE
-    return term(Form.LOAD, (), node.shape, level, node=node, role=role, is_index=is_index)
+    return term(Form.LOAD, (), node.shape, level, node=node, role=role, c_type=c_type or c_type_of(node))
 
 
 def level_of(args: tuple[Term, ...], at_least: Level = Level.ROW) -> Level:
@@ -76,8 +97,8 @@ def level_of(args: tuple[Term, ...], at_least: Level = Level.ROW) -> Level:
     return Level.AGAIN if {Level.EDGE, Level.AFTER} <= levels else max(levels)
 
 
-def call(code: str, shape: Shape, *args: Term, at_least: Level = Level.ROW, is_index: bool = False) -> Term:
-    return term(Form.CALL, args, shape, level_of(args, at_least), code=code, is_index=is_index)
+def call(code: str, shape: Shape, *args: Term, at_least: Level = Level.ROW, c_type: str = VALUE) -> Term:
+    return term(Form.CALL, args, shape, level_of(args, at_least), code=code, c_type=c_type)
 
 
 def function_code(name: str, arity: int) -> str:

@@ -9,15 +9,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fanin.ir import Node, postorder
+from fanin.ir import Node, dtypes, postorder
 from fanin_service.compiler.fuser import step_args
 from fanin_service.runtime import steps
 from fanin_service.runtime.bindings import Bindings
+from fanin_service.runtime.exactness import exact_form, settled
 from fanin_service.runtime.executable import Checks
 from fanin_service.store.relation import Relation
 
 
 def interpret(program: Sequence[Node], bound: Bindings) -> list[Tensor]:
+    if exact := exact_form(tuple(program)):
+        return settled(exact, interpret(exact.outputs, bound))
     values: dict[Node, Any] = Checks(program).inputs(bound)
     for node in postorder(program, step_args):
         if node not in values:
@@ -46,7 +49,8 @@ def _edge_ids(like: Tensor) -> Tensor:
 
 
 def _reduce(bound: Bindings, node: Node, messages: Tensor, relation: Relation) -> Tensor:
-    return _scatter(node, messages, relation, node.attrs["reducer"], float(node.attrs["empty"]))
+    empty = (dtypes.as_int64 if node.dtype == "int64" else float)(node.attrs["empty"])
+    return _scatter(node, messages, relation, node.attrs["reducer"], empty)
 
 
 def _winner(bound: Bindings, node: Node, messages: Tensor, relation: Relation) -> Tensor:

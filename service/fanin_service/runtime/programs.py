@@ -10,6 +10,7 @@ from fanin.commands import Deploy, DescribePlan, Document, FieldRef, GraphRef, R
 from fanin.errors import InvalidArgument, NotFound, quote
 from fanin.ir import postorder
 from fanin_service import calls
+from fanin_service.runtime import exactness
 from fanin_service.runtime.batcher import Batcher
 from fanin_service.runtime.runner import Runner, Sampling
 from fanin_service.store import edits, search
@@ -41,7 +42,7 @@ class Programs:
 
     def run(self, command: RunProgram) -> Document:
         sampling = None if command.fanout is None else _sampling(command)
-        ref, nodes = self._leased(_positions, command)
+        ref, dtype, nodes = self._leased(_positions, command)
 
         def evaluate(positions: np.ndarray | None) -> Tensor:
             return self._leased(functools.partial(self._evaluate, ref, command.name, sampling), positions)
@@ -50,7 +51,7 @@ class Programs:
             return {"out": evaluate(nodes)}
         rows = self.batcher.run((ref, command.name, sampling), nodes, evaluate)
         calls.check()
-        return {"out": rows}
+        return {"out": exactness.narrowed(rows) if dtype == "float64" else rows}
 
     def describe_plan(self, lease: Lease, command: DescribePlan) -> Document:
         program = _named(lease.get(command.graph), command.name)
@@ -72,10 +73,11 @@ def _sampling(command: RunProgram) -> Sampling:
     return Sampling(command.fanout if isinstance(command.fanout, int) else tuple(command.fanout), command.seed)
 
 
-def _positions(lease: Lease, command: RunProgram) -> tuple[GraphRef, np.ndarray | None]:
+def _positions(lease: Lease, command: RunProgram) -> tuple[GraphRef, str, np.ndarray | None]:
     """Found before a request joins a batch, so that its mistakes are its own. A node never moves."""
     program = _named(graph := lease.get(command.graph), command.name)
-    return graph.ref, None if command.nodes is None else edits.positions(graph, program.ntype, command.nodes, "'nodes'")
+    nodes = None if command.nodes is None else edits.positions(graph, program.ntype, command.nodes, "'nodes'")
+    return graph.ref, program.output.dtype, nodes
 
 
 def _named(graph: StoredGraph, name: str) -> Program:

@@ -21,7 +21,7 @@ from fanin_service.compiler import explain
 from fanin_service.compiler.fuser import Leaning
 from fanin_service.compiler.plan import make_plan
 from fanin_service.compiler.selection import Selection
-from fanin_service.runtime import listing, replay, workspace
+from fanin_service.runtime import exactness, listing, replay, workspace
 from fanin_service.runtime.bindings import Bindings
 from fanin_service.runtime.executable import Checks, Executable, Values
 from fanin_service.runtime.plan_cache import by_program, bytes_of, plans
@@ -84,25 +84,36 @@ class Runner:
         if run.explain is not None:
             return {"explain": self._explain(lease, run, bound)}
         if not run.store:
-            reply = {"out": self._compute(lease, run, bound, len(run.outputs), sampling)}
+            reply = {"out": self._exactly(lease, run, bound, len(run.outputs), sampling)}
             return reply | {"revisions": revisions} if (revisions := bound.revisions()) else reply
 
         returned = len(run.outputs) - len(run.store)
         writes = Writes(run, bound)
-        results = self._compute(lease, Run((*run.outputs[:returned], *writes.outputs), run.bindings), bound, returned)
+        results = self._exactly(lease, Run((*run.outputs[:returned], *writes.outputs), run.bindings), bound, returned)
         writes.commit(lease, results[returned:])
         return {"out": results[:returned]}
 
     def describe_plan(self, lease: Lease, run: Run) -> Document:
         bound = Bindings(self.target, lease, run.bindings)
         bound.check_references()
-        notes, program, bound = self._planned(lease, run, bound)
+        notes, program, bound = self._planned(lease, _exact_run(run), bound)
         plan = make_plan(program, checks_of(program).leaning(bound))
         return {"notes": notes, **explain.as_document(plan, bound.count)}
 
     def on_host(self, lease: Lease) -> search.Reserve:
         """For the edges that a search finds. The host's memory is the device's only on a CPU."""
         return lease.reserve if self._on_host else calls.hold
+
+    def _exactly(
+        self, lease: Lease, run: Run, bound: Bindings, returned: int, sampling: Sampling | None = None
+    ) -> list[Tensor]:
+        if (exact := exactness.exact_form(run.outputs)) is None:
+            return self._compute(lease, run, bound, returned, sampling)
+        if any(exact.paired):
+            calls.may_block()
+        returned += sum(exact.paired[:returned])
+        results = self._compute(lease, Run(exact.outputs, run.bindings), bound, returned, sampling)
+        return exactness.settled(exact, results)
 
     def _compute(
         self, lease: Lease, run: Run, bound: Bindings, returned: int, sampling: Sampling | None = None
@@ -163,9 +174,9 @@ class Runner:
         if needs.peak + needs.inputs > replay.MOST_WORKSPACE or not is_light(needs.moved):
             return None
         lease.reserve(needs.peak + needs.inputs)
-        calls.hold(needs.outputs[0])
+        calls.hold(sum(needs.outputs))
         return scheduler.run(
-            lambda _: self.target.fetch([replays.run(program, executable, padded)[0][:count]]), needs.moved
+            lambda _: self.target.fetch([x[:count] for x in replays.run(program, executable, padded)]), needs.moved
         )
 
     def _merge(self, lease: Lease, program: tuple[Node, ...], bound: Bindings) -> None:
@@ -237,7 +248,7 @@ class Runner:
     def _explain(self, lease: Lease, run: Run, bound: Bindings) -> str:
         calls.may_block()
         require_choice("explain: 'form'", run.explain, ["text", "dot", "source"])
-        heading, program, bound = self._planned(lease, run, bound)
+        heading, program, bound = self._planned(lease, _exact_run(run), bound)
         plan = make_plan(program, checks_of(program).leaning(bound))
         if run.explain == "source":
             return explain.as_source(plan, self.target)
@@ -256,6 +267,10 @@ class Runner:
             if field.is_complete:
                 program, bound = selection.outputs, field.bind()
         return heading, program, bound
+
+
+def _exact_run(run: Run) -> Run:
+    return Run(exact.outputs, run.bindings) if (exact := exactness.exact_form(run.outputs)) else run
 
 
 def _pending_merges(program: tuple[Node, ...], bound: Bindings) -> Iterator[tuple[Callable[[], object], int]]:

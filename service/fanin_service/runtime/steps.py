@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fanin import arrays
 from fanin.errors import InvalidArgument
-from fanin.ir import Node, functions
+from fanin.ir import Node, dtypes, functions
 from fanin.ir.build import SIDES
 from fanin_kernels.target import Target
 from fanin_service.compiler.selection import is_stack
@@ -66,7 +66,10 @@ def _axis(node: Node, axis: int) -> int:
 
 @step
 def _constant(bound: Bindings, node: Node) -> Tensor:
-    number = torch.tensor(float(node.attrs["number"]), dtype=torch.float64, device="cpu")
+    if node.dtype == "int64":
+        number = torch.tensor(dtypes.as_int64(node.attrs["number"]), device="cpu")
+    else:
+        number = torch.tensor(float(node.attrs["number"]), dtype=torch.float64, device="cpu")
     if bound.target.card is None:
         return number.to(dtype_of(node))
     # Its bits go with the launch, where a copy could not be captured.
@@ -291,5 +294,14 @@ def _elementwise(bound: Bindings, node: Node, *operands: Tensor) -> Tensor:
     return getattr(torch, node.op)(*operands)
 
 
+def _division(bound: Bindings, node: Node, a: Tensor, b: Tensor) -> Tensor:
+    if node.dtype != "int64":
+        return _elementwise(bound, node, a, b)
+    traps = (b == 0) | (b == -1)  # as in csrc/common/integers.h
+    result = _elementwise(bound, node, a, b.masked_fill(traps, 1))
+    return torch.where(traps, a * b, result) if node.op == "floor_divide" else result
+
+
 STEPS.update(dict.fromkeys(("align", "as_parameter", "as_rows", "detach"), _same))
 STEPS.update(dict.fromkeys((*functions.ARITY, "where"), _elementwise))
+STEPS.update(dict.fromkeys(("floor_divide", "remainder"), _division))

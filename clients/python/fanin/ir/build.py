@@ -1,5 +1,6 @@
 """Constructors that promote types and line up axes, and leave out steps that would change nothing."""
 
+import numbers
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -15,7 +16,12 @@ SIDES = ("src", "dst")
 
 
 def constant(number: float, dtype: str) -> Node:
-    return make("constant", number=repr(float(number)), dtype=dtype)
+    is_long = dtype == "int64" and _needs_int64(number)
+    return make("constant", number=repr(int(number) if is_long else float(number)), dtype=dtype)
+
+
+def _needs_int64(number: float) -> bool:
+    return isinstance(number, numbers.Integral) and -(2**63) <= (whole := int(number)) < 2**63 and whole != float(whole)
 
 
 def is_constant(x: Node, number: float) -> bool:
@@ -27,7 +33,7 @@ def cast(x: Node, dtype: str) -> Node:
 
 
 def as_float(x: Node) -> Node:
-    return x if x.dtype in dtypes.FLOATS else cast(x, "float64")
+    return x if x.dtype in dtypes.FLOATS else make("promote", x)
 
 
 def reshape(x: Node, shape: Shape) -> Node:
@@ -54,7 +60,13 @@ def with_rank(operands: Sequence[Node], rank: int | None = None) -> list[Node]:
 def promote(operands: Sequence[Operand], dtype: str | None = None) -> list[Node]:
     """The operands in one dtype. Plain numbers have no say in which."""
     dtype = dtype or dtypes.computed_in(x.dtype for x in operands if isinstance(x, Node))
-    return [cast(x, dtype) if isinstance(x, Node) else constant(x, dtype) for x in operands]
+
+    def promoted(x: Operand) -> Node:
+        if not isinstance(x, Node):
+            return as_float(constant(x, "int64")) if dtype == "float64" and _needs_int64(x) else constant(x, dtype)
+        return cast(as_float(x) if dtype == "float64" else x, dtype)
+
+    return list(map(promoted, operands))
 
 
 def apply(function: str, *operands: Operand) -> Node:
@@ -67,7 +79,7 @@ def where(condition: Node, a: Operand, b: Operand) -> Node:
 
 def sum_axes(x: Node, axes: Iterable[int]) -> Node:
     """Sums within each row, keeping the axes."""
-    x, summed = as_float(x), tuple(sorted({axis for axis in axes if x.shape[axis] != 1}))
+    summed = tuple(sorted({axis for axis in axes if x.shape[axis] != 1}))
     return make("sum", x, axes=summed) if summed else x
 
 
@@ -104,11 +116,11 @@ def gather(x: Node, relation: Node, side: str = "dst") -> Node:
 
 
 def reduce(message: Node, relation: Node, reducer: str = "sum", side: str = "dst", empty: float = 0) -> Node:
-    return make("reduce", as_float(message), relation, side=side, reducer=reducer, empty=repr(float(empty)))
+    return make("reduce", message, relation, side=side, reducer=reducer, empty=repr(float(empty)))
 
 
 def winner(message: Node, relation: Node, reducer: str, side: str = "dst") -> Node:
-    return make("winner", as_float(message), relation, side=side, reducer=reducer)
+    return make("winner", message, relation, side=side, reducer=reducer)
 
 
 def softmax(score: Node, relation: Node, side: str = "dst") -> Node:

@@ -53,6 +53,11 @@ def is_float(x: Node) -> None:
     check(x.dtype in dtypes.FLOATS, f"expected floats, not {x.dtype or x.kind.value}")
 
 
+def is_float_or_int64(x: Node) -> None:
+    if x.dtype != "int64":
+        is_float(x)
+
+
 def are_ids(ids: Node, label: str) -> None:
     check(ids.dtype in dtypes.INTEGERS, f"{label} holds {ids.dtype}; pass integers")
     check(ids.domain and not ids.shape, f"{label} has {len(ids.shape) + bool(ids.domain)} axes; pass one")

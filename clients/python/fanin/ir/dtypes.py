@@ -20,5 +20,11 @@ def computed_in(dtypes: Iterable[str]) -> str:
     return "float64" if "float64" in floats or not floats else "float32"
 
 
+def as_int64(number: str) -> int:
+    """A constant's text as the nearest int64."""
+    value = int(number) if number.lstrip("-").isdigit() else float(number)
+    return 0 if value != value else int(min(max(value, -(2**63)), 2**63 - 1))
+
+
 def accumulated_in(dtype: str) -> str:
     return "float32" if dtype in HALVES else dtype

@@ -125,6 +125,8 @@ _DERIVATIVES: dict[str, Sequence[Callable[..., Node]]] = {
     "pow": [_of_base, lambda g, y, a, b: where(apply("eq", a, 0), 0, _mul(g, y, apply("log", a)))],
     "maximum": [lambda g, y, a, b: _share(g, a, b, "lt"), lambda g, y, a, b: _share(g, b, a, "lt")],
     "minimum": [lambda g, y, a, b: _share(g, a, b, "gt"), lambda g, y, a, b: _share(g, b, a, "gt")],
+    "floor_divide": [lambda g, y, a, b: build.zeros_like(g)] * 2,
+    "remainder": [lambda g, y, a, b: g, lambda g, y, a, b: apply("neg", _mul(g, apply("floor_divide", a, b)))],
 }
 assert _DERIVATIVES.keys() == {*functions.UNARY, *functions.BINARY}
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from fanin.errors import InvalidArgument
 from fanin.ir import dtypes, functions
-from fanin.ir.checks import are, are_ids, check, end_of, has_axis, is_float, lives_on, rule, tensor
+from fanin.ir.checks import are, are_ids, check, end_of, has_axis, is_float, is_float_or_int64, lives_on, rule, tensor
 from fanin.ir.node import TYPE_RULES, Kind, Node, Shape, Type, make
 
 EdgeType = tuple[str, str, str]
@@ -150,12 +150,14 @@ def _gather(x: Node, relation: Node, *, side: str) -> Type:
 
 def _reduced(message: Node, relation: Node, side: str, dtype: str) -> Type:
     lives_on(message, relation.domain)
-    is_float(message)
+    is_float_or_int64(message)
     return tensor(end_of(relation, side), message.shape, dtype)
 
 
 @rule
 def _reduce(message: Node, relation: Node, *, side: str, reducer: str, empty: str) -> Type:
+    if reducer == "mean":
+        is_float(message)
     return _reduced(message, relation, side, message.dtype)
 
 
@@ -176,6 +178,7 @@ def _won(winner: Node, relation: Node, *, side: str) -> Type:
 
 @rule
 def _softmax(score: Node, relation: Node, *, side: str) -> Type:
+    is_float(score)
     return _reduced(score, relation, side, score.dtype)._replace(domain=score.domain)
 
 
@@ -239,7 +242,7 @@ def _elementwise(operands: Sequence[Node], dtype: str) -> Type:
 
 def _function(name: str, *operands: Node) -> Type:
     check(len(operands) == functions.ARITY[name], f"{name} takes {functions.ARITY[name]} operands")
-    allowed = ("bool",) if name in functions.LOGIC else dtypes.FLOATS
+    allowed = ("bool",) if name in functions.LOGIC else dtypes.FLOATS + ("int64",) * (name in functions.ON_INTEGERS)
     dtype = operands[0].dtype
     check(dtype in allowed and all(x.dtype == dtype for x in operands), f"{name} needs one of {allowed}")
     return _elementwise(operands, "bool" if name in functions.COMPARISONS else dtype)
@@ -265,13 +268,20 @@ def _cast(x: Node, *, dtype: str) -> Type:
     return _elementwise((x,), dtype)
 
 
+@rule
+def _promote(x: Node) -> Type:
+    """Integers or booleans as float64, to be kept exact. See integers.py."""
+    check(x.dtype not in dtypes.FLOATS, f"expected integers or booleans, not {x.dtype}")
+    return _elementwise((x,), "float64")
+
+
 # Within a row. Axes count from 0 within `shape`.
 
 
 @rule
 def _sum(x: Node, *, axes: tuple[int, ...]) -> Type:
     """Keeps the summed axes, with size 1."""
-    is_float(x)
+    is_float_or_int64(x)
     check(axes and list(axes) == sorted(set(axes)), "sum takes distinct axes in rising order")
     has_axis(x, axes[-1])
     return tensor(x.domain, tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)), x.dtype)

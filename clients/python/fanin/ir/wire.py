@@ -72,7 +72,7 @@ def _is_text(value: Any) -> bool:
 
 def _is_number(value: Any) -> bool:
     try:
-        return isinstance(value, str) and repr(float(value)) == value
+        return isinstance(value, str) and value in (repr(float(value)), repr(dtypes.as_int64(value)))
     except ValueError:
         return False
 

@@ -41,7 +41,7 @@ def segment_reduce(
     """
     check_reduction("segment_reduce", "reducer", reducer, empty, return_arg)
     builder = Builder(client)
-    rows = builder.operand(value, "segment_reduce: 'value'")
+    rows = build.as_float(builder.operand(value, "segment_reduce: 'value'"))
     runs = segments("segment_reduce", builder, rows, seglen, offsets)
     out = build.reduce(rows, runs, reducer, empty=empty)
     if not return_arg:
@@ -69,7 +69,7 @@ def scatter_add(value: Any, index: Any, num_rows: int, *, client: "Client | None
     out[i] = sum(value[j] for each j with index[j] == i)
     """
     builder = Builder(client)
-    rows = builder.operand(value, "scatter_add: 'value'")
+    rows = build.as_float(builder.operand(value, "scatter_add: 'value'"))
     into = indexed("scatter_add", builder, rows, ("index", index), num_rows)
     return values.finish(builder, [build.reduce(rows, into)])[0]
 

@@ -4,6 +4,8 @@
 // The transcendental functions are each device's own: cpu/math.h and cuda/value.cuh.
 #pragma once
 
+#include "common/integers.h"
+
 namespace fanin::op {
 
 template <class Mask>
@@ -19,12 +21,12 @@ FANIN_INLINE Value neg(Value a) { return -a; }
 FANIN_INLINE Value maximum(Value a, Value b) { return nan_if_nan(b > a ? b : a, b); }
 FANIN_INLINE Value minimum(Value a, Value b) { return nan_if_nan(b < a ? b : a, b); }
 
-FANIN_INLINE Value lt(Value a, Value b) { return truth(a < b); }
-FANIN_INLINE Value le(Value a, Value b) { return truth(a <= b); }
-FANIN_INLINE Value gt(Value a, Value b) { return truth(a > b); }
-FANIN_INLINE Value ge(Value a, Value b) { return truth(a >= b); }
-FANIN_INLINE Value eq(Value a, Value b) { return truth(a == b); }
-FANIN_INLINE Value ne(Value a, Value b) { return truth(a != b); }
+template <class V> FANIN_INLINE Value lt(V a, V b) { return truth(a < b); }
+template <class V> FANIN_INLINE Value le(V a, V b) { return truth(a <= b); }
+template <class V> FANIN_INLINE Value gt(V a, V b) { return truth(a > b); }
+template <class V> FANIN_INLINE Value ge(V a, V b) { return truth(a >= b); }
+template <class V> FANIN_INLINE Value eq(V a, V b) { return truth(a == b); }
+template <class V> FANIN_INLINE Value ne(V a, V b) { return truth(a != b); }
 FANIN_INLINE Value logical_and(Value a, Value b) { return truth((a != 0) & (b != 0)); }
 FANIN_INLINE Value logical_or(Value a, Value b) { return truth((a != 0) | (b != 0)); }
 FANIN_INLINE Value logical_not(Value a) { return truth(a == 0); }
@@ -34,6 +36,18 @@ FANIN_INLINE Value relu(Value a) { return a < 0 ? splat(0) : a; }
 FANIN_INLINE Value sign(Value a) { return truth(a > 0) - truth(a < 0); }
 FANIN_INLINE Value rsqrt(Value a) { return 1 / sqrt(a); }
 FANIN_INLINE Value sigmoid(Value a) { return 1 / (1 + exp(-a)); }
+
+// Both round down, as Python's do.
+FANIN_INLINE Value remainder(Value a, Value b) {
+  const Value rest = fmod(a, b);
+  return (rest != 0) & ((rest < 0) != (b < 0)) ? rest + b : rest;
+}
+
+FANIN_INLINE Value floor_divide(Value a, Value b) {
+  const Value rest = fmod(a, b), quotient = (a - rest) / b - truth((rest != 0) & ((rest < 0) != (b < 0)));
+  const Value whole = floor(quotient);
+  return b == 0 ? a / b : whole + truth(quotient - whole > Real(0.5));
+}
 
 // An edge's share of its softmax group, given the group's Softmax::peak and Softmax::scale.
 FANIN_INLINE Value softmax_weight(Value score, Value peak, Value scale) {

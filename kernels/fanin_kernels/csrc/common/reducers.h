@@ -21,37 +21,52 @@ struct Sum {
   FANIN_INLINE void merge(Rescale by, const Sum& other) { add(by, other.total); }
 };
 
-template <bool kMax>
-struct Extreme {
-  Value best;
+struct IntegerSum {
+  Integer total;
 
-  FANIN_INLINE void start() { best = splat(kMax ? -infinity() : infinity()); }
-  FANIN_INLINE void add(Value x) { best = kMax ? op::maximum(best, x) : op::minimum(best, x); }
+  FANIN_INLINE void start() { total = Integer{}; }
+  FANIN_INLINE void add(Integer x) { total = op::add(total, x); }
+  FANIN_INLINE void merge(const IntegerSum& other) { add(other.total); }
+};
+
+template <bool kMax, class V>
+FANIN_INLINE V worst() {
+  constexpr i64 kMost = ~u64{0} >> 1;
+  if constexpr (kSame<V, Value>) return splat(kMax ? -infinity() : infinity());
+  else return splat_integer(kMax ? -kMost - 1 : kMost);
+}
+
+template <bool kMax, class V>
+struct Extreme {
+  V best;
+
+  FANIN_INLINE void start() { best = worst<kMax, V>(); }
+  FANIN_INLINE void add(V x) { best = kMax ? op::maximum(best, x) : op::minimum(best, x); }
   FANIN_INLINE void merge(const Extreme& other) { add(other.best); }
 };
 
 // An extreme and the edge that gave it. A NaN beats every number, and the lowest edge id wins a tie.
-template <bool kMax>
+template <bool kMax, class V>
 struct Winner {
   static constexpr i32 kNoEdge = 0x7fffffff;
 
-  Value best;
+  V best;
   Index edge;
 
-  FANIN_INLINE void start() { best = splat(kMax ? -infinity() : infinity()), edge = splat_index(kNoEdge); }
+  FANIN_INLINE void start() { best = worst<kMax, V>(), edge = splat_index(kNoEdge); }
 
-  static FANIN_INLINE auto beats(Value a, Value b) { return (kMax ? a > b : a < b) | ((a != a) & (b == b)); }
+  static FANIN_INLINE auto beats(V a, V b) { return (kMax ? a > b : a < b) | ((a != a) & (b == b)); }
 
   // Edges arrive in rising id order, so a tie keeps the holder.
   template <class Id>
-  FANIN_INLINE void add(Value x, const Id& id) { take(beats(x, best) | (edge == kNoEdge), x, splat_index(id)); }
+  FANIN_INLINE void add(V x, const Id& id) { take(beats(x, best) | (edge == kNoEdge), x, splat_index(id)); }
 
   FANIN_INLINE void merge(const Winner& other) {
     take(beats(other.best, best) | (!beats(best, other.best) & (other.edge < edge)), other.best, other.edge);
   }
 
   template <class Mask>
-  FANIN_INLINE void take(Mask wins, Value x, Index id) {
+  FANIN_INLINE void take(Mask wins, V x, Index id) {
     best = wins ? x : best;
     edge = wins ? id : edge;
   }

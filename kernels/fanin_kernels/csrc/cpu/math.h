@@ -95,11 +95,14 @@ FANIN_INLINE V sqrt(V x) {
   return x;
 }
 
-inline Value pow(Value x, Value y) {
-  for (int lane = 0; lane < kLanes; ++lane)
-    x[lane] = kSingle ? __builtin_powf(x[lane], y[lane]) : __builtin_pow(x[lane], y[lane]);
-  return x;
-}
+#define FANIN_PAIR_BY_PAIR(name)                                                                     \
+  inline Value name(Value x, Value y) {                                                              \
+    for (int lane = 0; lane < kLanes; ++lane)                                                        \
+      x[lane] = kSingle ? __builtin_##name##f(x[lane], y[lane]) : __builtin_##name(x[lane], y[lane]); \
+    return x;                                                                                        \
+  }
+FANIN_PAIR_BY_PAIR(pow)
+FANIN_PAIR_BY_PAIR(fmod)
 
 }  // namespace op
 }  // namespace fanin

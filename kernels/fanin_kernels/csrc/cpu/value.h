@@ -38,6 +38,9 @@ template <> struct WordOf<1> { using Unsigned = u8; };
 using Value = Vector<Real>;
 using IndexLane = WordOf<sizeof(Real)>::Signed;
 using Index = Vector<IndexLane>;
+using IntegerLane = IndexLane;
+using Integer = Index;
+using Wrapping = Vector<WordOf<sizeof(Real)>::Unsigned>;
 
 template <class V> constexpr bool kInX86Register = sizeof(V) >= 16 && sizeof(V) <= FANIN_X86_BYTES;
 
@@ -45,6 +48,9 @@ FANIN_INLINE Real infinity() { return __builtin_inf(); }
 FANIN_INLINE Value splat(Real x) { return x - Value{}; }  // subtracting keeps -0
 FANIN_INLINE Index splat_index(IndexLane x) { return x + Index{}; }
 FANIN_INLINE i32 load_index(const i32* at) { return *at; }
+
+template <class To, class From>
+FANIN_INLINE To convert(From x) { return __builtin_convertvector(x, To); }
 
 // A lane of all ones is a NaN.
 FANIN_INLINE Value nan_if_nan(Value x, Value test) { return (Value)((Index)x | (test != test)); }

@@ -17,6 +17,9 @@ namespace fanin {
 
 using Value = Real;
 using Index = i32;
+using IntegerLane = i64;
+using Integer = i64;
+using Wrapping = u64;
 
 constexpr bool kSingle = sizeof(Real) == 4;
 
@@ -26,6 +29,9 @@ FANIN_INLINE Index splat_index(i32 x) { return x; }
 FANIN_INLINE Value nan_if_nan(Value x, Value test) { return test != test ? test : x; }
 FANIN_INLINE float mul_add(float a, float b, float c) { return fmaf(a, b, c); }
 FANIN_INLINE double mul_add(double a, double b, double c) { return fma(a, b, c); }
+
+template <class To, class From>
+FANIN_INLINE To convert(From x) { return static_cast<To>(x); }
 
 template <class As, class T>
 FANIN_INLINE As widen(T x) {
@@ -97,6 +103,10 @@ FANIN_DEVICE_MATH(sqrt, sqrt)
 
 FANIN_INLINE Value pow(Value x, Value y) {
   return kSingle ? Value(::powf(float(x), float(y))) : Value(::pow(double(x), double(y)));
+}
+
+FANIN_INLINE Value fmod(Value x, Value y) {
+  return kSingle ? Value(::fmodf(float(x), float(y))) : Value(::fmod(double(x), double(y)));
 }
 
 }  // namespace op
