@@ -64,23 +64,24 @@ def encode_batches(document: Document) -> tuple[pa.Schema, Iterator[pa.RecordBat
 
 
 def _take_apart(document: Document) -> tuple[bytes, tuple[Column, ...], list[np.ndarray]]:
-    columns: list[Column] = []
-    flats: list[np.ndarray] = []
+    found: list[tuple[str, arrays.Array]] = []
+    header = json.dumps(_without_arrays(document, "", found)).encode()
+    columns = tuple(Column(name, arrays.dtype_of(array), tuple(array.shape)) for name, array in found)
+    flats = [arrays.to_carrier(array).ravel() for _, array in found]
+    return header, columns, [flat.view(np.uint16) if flat.dtype == arrays.BFLOAT16_BITS else flat for flat in flats]
 
-    def extract(value: Any, name: str) -> Any:
-        if type(value) in _WITHOUT_ARRAYS:
-            return value
-        if isinstance(value, dict):
-            return {key: extract(item, f"{name}/{key}" if name else key) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            if len(value) > _LONG_LIST and set(map(type, value)) <= _WITHOUT_ARRAYS:
-                return value
-            return [extract(item, f"{name}/{i}") for i, item in enumerate(value)]
-        if not arrays.is_array(value):
-            return value
-        flat = arrays.to_carrier(value).ravel()
-        flats.append(flat.view(np.uint16) if flat.dtype == arrays.BFLOAT16_BITS else flat)
-        columns.append(Column(name, arrays.dtype_of(value), tuple(value.shape)))
-        return {PLACEHOLDER: name}
 
-    return json.dumps(extract(document, "")).encode(), tuple(columns), flats
+# Not a closure: one that calls itself is a cycle, which would keep the arrays alive until a collection.
+def _without_arrays(value: Any, name: str, found: list[tuple[str, arrays.Array]]) -> Any:
+    if type(value) in _WITHOUT_ARRAYS:
+        return value
+    if isinstance(value, dict):
+        return {key: _without_arrays(item, f"{name}/{key}" if name else key, found) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        if len(value) > _LONG_LIST and set(map(type, value)) <= _WITHOUT_ARRAYS:
+            return value
+        return [_without_arrays(item, f"{name}/{i}", found) for i, item in enumerate(value)]
+    if not arrays.is_array(value):
+        return value
+    found.append((name, value))
+    return {PLACEHOLDER: name}
