@@ -86,3 +86,27 @@ def test_a_dgl_style_graph_reads_compressed_edges_with_their_ids():
 
     assert [ends.tolist() for ends in g.edges()] == [[1, 1], [1, 0]]
     assert (g.idtype, type(g.ndata["x"])) == (torch.int32, torch.Tensor)
+
+
+def test_a_stored_negative_weight_is_refused_when_it_is_normalised(client):
+    g, norm = client.create_graph(([0, 0, 1], [1, 0, 1])), fanin.nn.EdgeWeightNorm("both")
+    g.edata["w"] = np.float32([0, 1, 4])
+    g.deploy("sum", fanin.ops.copy_e_sum(g, norm(g, g.edata["w"])))
+    assert g.run("sum", [1]).tolist() == [1]
+
+    g.add_edges([0], [1], {"w": [-0.5]})
+
+    for refused in (norm(g, g.edata["w"]).numpy, lambda: g.run("sum", [1]), lambda: norm(g, torch.zeros(4))):
+        with pytest.raises(fanin.InvalidArgument, match="every weight must be above 0"):
+            refused()
+
+
+def test_graphconv_divides_by_out_degrees_where_gcnconv_takes_in_degrees():
+    g, x = fanin.graph(([0, 0, 1], [1, 2, 2])).add_self_loop(), torch.ones(3, 1)
+    as_pyg = fanin.nn.GraphConv(1, 1, "none", weight=False, bias=False)
+    scale = g.in_degrees()[:, None] ** -0.5
+
+    assert fanin.nn.GraphConv(1, 1, weight=False, bias=False)(g, x).flatten().tolist() == pytest.approx(
+        [0.577, 0.908, 1.319], abs=1e-3
+    )
+    assert (as_pyg(g, x * scale) * scale).flatten().tolist() == pytest.approx([1, 1.207, 1.319], abs=1e-3)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fanin import torch_modes
 from fanin.errors import InvalidArgument, quote
 from fanin.ir import dtypes
 from fanin.optional import require_torch
@@ -174,6 +175,13 @@ def to_carrier(x: Array) -> np.ndarray:
     """As NumPy with every bit kept, for the wire."""
     if not is_torch(x):
         return x
+    if torch_modes.is_eager():
+        return _on_host(x)
+    with torch_modes.eagerly():
+        return _on_host(torch_modes.with_real_tensors(x))
+
+
+def _on_host(x: Array) -> np.ndarray:
     x = x.detach().cpu().resolve_neg()
     if dtype_of(x) == "bfloat16":
         return x.view(sys.modules["torch"].uint16).numpy().view(BFLOAT16_BITS)

@@ -154,7 +154,7 @@ class Builder:
         array = arrays.as_array(x, label)
         if array.ndim == 0:
             raise InvalidArgument(f"{label} is a single number; pass an array with one row each")
-        domain = domain or self.rows(len(array), f"the length of {label}")
+        domain = domain or self.rows(int(array.shape[0]), f"the length of {label}")
         return self._input(array, (domain,), tuple(array.shape[1:]), label)
 
     def ids(self, x: Any, label: str, domain: Node | None = None) -> Node:
@@ -213,7 +213,9 @@ class Builder:
         slot = self.slot(array)
         if slot == known:
             self._borrowed.append(slot)
-        return make("input", *domain, slot=slot, shape=shape, dtype=arrays.dtype_of(array), label=label)
+        return make(
+            "input", *domain, slot=slot, shape=tuple(map(int, shape)), dtype=arrays.dtype_of(array), label=label
+        )
 
     def _use(self, client: "Client | None") -> None:
         if self.client is None:

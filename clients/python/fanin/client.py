@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from fanin import arrays, commands, progress, uploads
+from fanin import arrays, commands, progress, torch_modes, uploads
 from fanin.commands import Command, Document, GraphRef
 from fanin.dynamo import opaque_methods
 from fanin.errors import InvalidArgument
@@ -27,6 +27,7 @@ class Client:
 
     def __init__(self, transport: Transport, url: str | None = None) -> None:
         self.url = url
+        self.edits: dict[str, int] = {}  # by graph, so that a model that was compiled whole is compiled again after one
         self._transport = transport
         self._leases = Leases(transport, in_background=url is not None)
 
@@ -40,7 +41,28 @@ class Client:
         self.close()
 
     def send(self, command: Command) -> Document:
+        if type(command) is not commands.DescribeGraph and not torch_modes.is_eager():
+            return self._send_outside_torch(command)
+        if type(command) is not commands.Run or command.store:
+            self._count_edits(command)
         return self._transport.send(command)
+
+    def _send_outside_torch(self, command: Command) -> Document:
+        """Torch is tracing or transforming the caller, and the engine's own work is no part of that."""
+        if torch_modes.is_recording() and commands.edited_graphs(command):
+            raise InvalidArgument(
+                "a stored graph cannot be changed while torch exports, traces or compiles whole, since the trace "
+                "would not repeat the change; set fields inside `with g.local_scope():`"
+            )
+        with torch_modes.eagerly():
+            self._count_edits(command)
+            return self._transport.send(torch_modes.with_real_tensors(command))
+
+    def _count_edits(self, command: Command) -> None:
+        if isinstance(command, commands.DeleteGraph):
+            self.edits.pop(command.graph.name, None)
+        for name in () if self.url else commands.edited_graphs(command):
+            self.edits[name] = self.edits.get(name, 0) + 1
 
     def close(self) -> None:
         """Delete this client's unnamed graphs, and close its connections."""

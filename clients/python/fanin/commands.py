@@ -312,6 +312,15 @@ def writes(command: Command) -> bool:
     return bool(command.store) if isinstance(command, Run) else isinstance(command, _Write | Move)
 
 
+def edited_graphs(command: Command) -> list[str]:
+    """The names of those whose edges, nodes or fields it may change."""
+    if isinstance(command, Run):
+        return [x.name for x in command.bindings if isinstance(x, GraphRef)] if command.store else []
+    if isinstance(command, DeleteField):
+        return [command.field.graph.name]
+    return [command.graph.name] if isinstance(command, Edit) else []
+
+
 def is_safe_to_repeat(command: Command) -> bool:
     return not writes(command) or getattr(command, "idempotency_key", None) is not None
 

@@ -98,6 +98,13 @@ def held(contents: Contents, device: Any) -> "Graph":
     return graph
 
 
+def local(contents: Contents, device: Any) -> "Graph":
+    """An embedded graph with private fields, which are arrays of the kind that they were."""
+    graph = _upload(contents, evaluation.nearest_client(device), {})
+    graph.made_on, graph.scopes = device, Scopes(contents.fields)
+    return graph
+
+
 def stored(contents: Contents, client: "Client", name: str | None = None, replace: bool = False) -> "Graph":
     """A graph on `client`'s engine, with stored fields."""
     frames.require_storable(

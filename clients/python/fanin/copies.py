@@ -89,6 +89,8 @@ class Copies(GraphMethods):
 
     def __reduce__(self) -> tuple[Any, ...]:
         g = self._graph
+        if g.is_block and not g.scopes.as_dgl:  # a loader's worker hands it over, as it would a tensor
+            return contents.local, (contents.read(g), g.made_on)
         if not g.scopes.as_dgl:
             raise InvalidArgument("a handle on a stored graph cannot be pickled; pass its name to client.graph(name)")
         return contents.held, (contents.read(g), g.made_on)

@@ -1,4 +1,8 @@
-"""Keeps `torch.compile` out of the SDK. A call becomes a graph break, and runs as it would eagerly."""
+"""Keeps `torch.compile` out of the SDK. A call becomes a graph break, and runs as it would eagerly.
+
+With `fullgraph=True` it is recorded instead, by whole_graph.py. That is not the default, since each new graph would
+then be compiled anew.
+"""
 
 import functools
 import sys
@@ -22,6 +26,11 @@ def opaque(function: Function) -> Function:
         # Outside a compiled function no frame is watched, and the wrapper would cost as much as a launch.
         if not torch.compiler.is_dynamo_compiling() and not torch._C._dynamo.eval_frame.get_eval_frame_callback():
             return function(*args, **kwargs)
+        if torch.compiler.is_dynamo_compiling():
+            from fanin import whole_graph
+
+            if whole_graph.is_required():
+                return whole_graph.call(function, args, kwargs)
         if not disabled:
             disabled.append(torch.compiler.disable(function))
         return disabled[0](*args, **kwargs)
@@ -32,7 +41,7 @@ def opaque(function: Function) -> Function:
 def opaque_methods(cls: Class) -> Class:
     for name, member in list(vars(cls).items()):
         is_public = not name.startswith("_") or (name.endswith("__") and name != "__init__")
-        if is_public and isinstance(member, types.FunctionType):
+        if is_public and isinstance(member, types.FunctionType) and name != "local_scope":
             setattr(cls, name, opaque(member))
         elif is_public and isinstance(member, property) and member.fget:
             setattr(cls, name, member.getter(opaque(member.fget)))

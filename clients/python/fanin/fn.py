@@ -51,6 +51,7 @@ def _binary(lhs: str, op: str, rhs: str) -> Callable[..., Message]:
     def builtin(lhs_field: str, rhs_field: str, out: str) -> Message:
         return Message(op, ((lhs, lhs_field), (rhs, rhs_field)), out)
 
+    builtin.__name__ = builtin.__qualname__ = f"{lhs}_{op}_{rhs}"  # by which it is pickled
     return builtin
 
 
@@ -58,6 +59,7 @@ def _reducer(name: str) -> Callable[..., Reduce]:
     def builtin(msg: str, out: str) -> Reduce:
         return Reduce(name, msg, out)
 
+    builtin.__name__ = builtin.__qualname__ = name
     return builtin
 
 

@@ -50,7 +50,10 @@ def call(name: Hashable, function: Callable[..., Any], args: tuple[Any, ...], ke
     if clients is None or evaluation.tracing.get() or notes.get() is not None:
         return function(*args, **keywords)
     key = tuple(form)
-    recipe = _recipes.get(key)
+    try:
+        recipe = _recipes.get(key)
+    except TypeError:  # torch is tracing with symbolic sizes
+        return function(*args, **keywords)
     if recipe is None:
         return function(*args, **keywords) if key in _recipes else _record(key, leaves, function, args, keywords)
     leaves += recipe.counts

@@ -12,7 +12,17 @@ from typing import NamedTuple
 from fanin.ir import Kind, Node, build, functions, make, postorder, rewrite
 from fanin.ir.rules import parts_of
 
-WITHIN_ROWS = functions.ELEMENTWISE | {"detach", "sum", "extreme", "reshape", "permute", "slice", "cat", "matmul"}
+WITHIN_ROWS = functions.ELEMENTWISE | {
+    "detach",
+    "require",
+    "sum",
+    "extreme",
+    "reshape",
+    "permute",
+    "slice",
+    "cat",
+    "matmul",
+}
 _FIRST_ARGUMENT = frozenset(["lookup", "part_of", "within_part"])
 STORED = ("relation", "bundle")
 _PASSES = frozenset(["reduce", "winner", "softmax", "matmul", "typed_matmul"])

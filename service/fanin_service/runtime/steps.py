@@ -30,7 +30,7 @@ _FEW_SEGMENTS = 1024
 STEPS: dict[str, Callable[..., Any]] = {}
 
 # Results that share memory with their first argument, and results that the run does not own.
-VIEWS = frozenset(["align", "as_parameter", "as_rows", "reshape"])
+VIEWS = frozenset(["align", "as_parameter", "as_rows", "reshape", "require"])
 BORROWED = frozenset(["input", "endpoints", "edge_order", "slice", "part_rows", "first_rows", "permute", "expand"])
 IN_PLACE = frozenset(["merge"])  # given a last argument that nothing else reads, to change and return
 
@@ -225,6 +225,13 @@ def _lookup(bound: Bindings, node: Node, positions: Tensor, table: Tensor) -> Te
 @step
 def _cast(bound: Bindings, node: Node, x: Tensor) -> Tensor:
     return empty(bound, node).copy_(x)
+
+
+@step
+def _require(bound: Bindings, node: Node, x: Tensor, holds: Tensor) -> Tensor:
+    if not holds.all():
+        raise InvalidArgument(node.attrs["label"])
+    return x
 
 
 @step

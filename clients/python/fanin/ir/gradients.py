@@ -162,7 +162,7 @@ def _unbroadcast(grad: Node, operand: Node) -> Node:
     return build.sum_axes(grad, axes)
 
 
-@gradient_of("cast")
+@gradient_of("cast", "require")
 def _cast(node: Node, grad: Node, position: int) -> Node:
     return build.cast(grad, node.args[0].dtype)
 

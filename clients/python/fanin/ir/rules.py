@@ -269,6 +269,14 @@ def _cast(x: Node, *, dtype: str) -> Type:
 
 
 @rule
+def _require(x: Node, holds: Node, *, label: str) -> Type:
+    """The same value. The run is refused, with the label as its message, unless all of `holds` is true."""
+    lives_on(holds, x.domain)
+    check(holds.dtype == "bool", "expected booleans")
+    return _elementwise((x,), x.dtype)
+
+
+@rule
 def _promote(x: Node) -> Type:
     """Integers or booleans as float64, to be kept exact. See integers.py."""
     check(x.dtype not in dtypes.FLOATS, f"expected integers or booleans, not {x.dtype}")

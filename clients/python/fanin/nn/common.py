@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from fanin import Graph, InvalidArgument, Value, ops, values
+from fanin import Graph, InvalidArgument, Value, ops, torch_modes, values
 from fanin.builder import Builder
 from fanin.dynamo import opaque
 from fanin.fn import combine
@@ -89,7 +89,9 @@ class NeedsInEdges(torch.nn.Module):
             return
         if self._allow_zero_in_degree or _with_in_edges.get(graph) == (version := graph.describe()["version"]):
             return
-        if not graph.in_degrees().all():
+        with torch_modes.eagerly():
+            all_have = bool(graph.in_degrees().all())
+        if not all_have:
             raise InvalidArgument(
                 f"{type(self).__name__}: some nodes have no in-edges, so their output would ignore their "
                 "features; use g.add_self_loop(), or pass allow_zero_in_degree=True"

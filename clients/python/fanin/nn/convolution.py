@@ -1,13 +1,16 @@
 """Layers that aggregate their neighbours' features as they are."""
 
+import math
 from typing import Any
 
 import torch
 from torch import nn
 
 import fanin
-from fanin import Graph, InvalidArgument, fn, ops
+from fanin import Graph, InvalidArgument, fn, ops, values
+from fanin.dynamo import opaque
 from fanin.errors import require_choice
+from fanin.ir import make
 from fanin.nn.common import Activation, NeedsInEdges, aggregate, degrees, ends, normalised_sum
 from fanin.utils import expand_as_pair
 
@@ -76,10 +79,20 @@ class EdgeWeightNorm(nn.Module):
             return edge_weight
         if self._norm == "right":
             return ops.e_div_v(graph, edge_weight, ops.copy_e_sum(graph, edge_weight) + self._eps)
-        if not isinstance(edge_weight, fanin.Value) and (edge_weight <= 0).any():
-            raise InvalidArgument("EdgeWeightNorm: norm='both' takes roots, so every weight must be above 0")
-        sent, received = _sum_of_out_edges(graph, weight=edge_weight), ops.copy_e_sum(graph, edge_weight)
-        return edge_weight * ops.u_mul_v(graph, (sent + self._eps) ** -0.5, (received + self._eps) ** -0.5)
+        is_lazy = isinstance(edge_weight, fanin.Value)
+        out = _normalised_at_both_ends(graph, edge_weight, self._eps, is_lazy)
+        return out if is_lazy else out.torch() if isinstance(edge_weight, torch.Tensor) else out.numpy()
+
+
+@opaque
+def _normalised_at_both_ends(graph: Graph, edge_weight: Any, eps: float, allows_zero: bool) -> fanin.Value:
+    """The weights are checked when it runs, so a deployed program checks those that were appended."""
+    weight = fanin.value(edge_weight)
+    sent, received = _sum_of_out_edges(graph, weight=weight), ops.copy_e_sum(graph, weight)
+    scale = ops.u_mul_v(graph, (sent + eps) ** -0.5, (received + eps) ** -0.5)
+    refused = (weight < 0) | (scale == math.inf) if allows_zero else weight <= 0
+    problem = "EdgeWeightNorm: norm='both' takes roots, so every weight must be above 0"
+    return values.combine("require", [weight * scale, ~refused], lambda *nodes: make("require", *nodes, label=problem))
 
 
 @fanin.vertex_program

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -96,6 +97,11 @@ class VertexProgram:
         self._function = function
         self._shared = list(inspect.signature(function).parameters)[1:]
         functools.update_wrapper(self, function)
+
+    def __reduce__(self) -> Any:
+        """By its name where it decorates a function, since that name no longer finds the function itself."""
+        module, name = sys.modules.get(self.__module__), getattr(self, "__qualname__", "")
+        return name if getattr(module, name, None) is self else (VertexProgram, (self._function,))
 
     @opaque
     def __call__(self, g: "Graph", /, *args: Any, **keywords: Any) -> Any:
