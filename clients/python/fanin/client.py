@@ -78,6 +78,7 @@ class Client:
         replace: bool = False,
         keyed: bool = False,
         columns: Sequence[str | int] | None = None,
+        ntypes: Sequence[str] | None = None,
     ) -> Graph:
         """Upload a graph, which stays on the engine's device.
 
@@ -91,15 +92,16 @@ class Client:
             name: Without one, the graph lives as long as its handle and the values made from it.
             replace: Whether to take the name from an existing graph, rather than raise `Conflict`.
             keyed: Whether integer ids are keys, as strings always are. Keys are numbered in sorted order.
-            columns: Of a table, as for `load_graph`.
+            columns, ntypes: Of a table, as for `load_graph`.
         """
         if not uploads.is_table(edges):
-            if columns is not None:
-                raise InvalidArgument("'columns' chooses among a table's, but 'edges' is no table; leave it out")
+            for option in (option for option, x in {"columns": columns, "ntypes": ntypes}.items() if x is not None):
+                raise InvalidArgument(f"'{option}' is about a table's columns, but 'edges' is no table; leave it out")
             return self.upload(uploads.command_for(edges, num_nodes, name, replace, keyed))
         from fanin.readers.in_memory import read_frame  # pyarrow's compute module is slow to import
 
-        return self._upload_file(read_frame(edges, num_nodes, columns, keyed), name, replace)
+        file = read_frame(edges, keyed, num_nodes=num_nodes, columns=columns, ntypes=ntypes)
+        return self._upload_file(file, name, replace)
 
     def load_graph(
         self,
@@ -110,6 +112,10 @@ class Client:
         undirected: bool | None = None,
         columns: Sequence[str | int] | None = None,
         replace: bool = False,
+        ntypes: Sequence[str] | None = None,
+        encoding: str | None = None,
+        delimiter: str | None = None,
+        header: bool | None = None,
     ) -> Graph:
         """Upload a graph from a file or a folder, in any format of docs/files.md. `g.summary` says how it was read.
 
@@ -117,11 +123,16 @@ class Client:
             num_nodes: With it, ids are positions. Without it they are keys, unless the format says otherwise.
             undirected: Whether to add each edge's reverse. By default, if the format says so.
             columns: The source and destination columns, or head, relation and tail; by name or from 0.
+            ntypes: The sources' and the destinations' node types, such as `("user", "movie")`. Each has its own keys.
+            encoding: Of a text file. By default UTF-8, unless a byte-order mark or an XML declaration names another.
+            delimiter: What is between a text table's columns. By default it is found from the first rows.
+            header: Whether a text table's first row names its columns. By default, if it looks so.
         """
         from fanin.readers import read_graph  # pyarrow's CSV and compute modules are slow to import
 
         with progress.bar(path) as report:
-            file = read_graph(path, num_nodes=num_nodes, undirected=undirected, columns=columns, progress=report)
+            graph = {"num_nodes": num_nodes, "undirected": undirected, "columns": columns, "ntypes": ntypes}
+            file = read_graph(path, progress=report, encoding=encoding, delimiter=delimiter, header=header, **graph)
             return self._upload_file(file, name, replace)
 
     def _upload_file(self, file: "GraphFile", name: str | None, replace: bool) -> Graph:

@@ -116,6 +116,9 @@ class Editing(GraphMethods):
         ntype: str | None = None,
         stack_as: str | None = None,
         add_nodes: bool = False,
+        encoding: str | None = None,
+        delimiter: str | None = None,
+        header: bool | None = None,
     ) -> None:
         """Set node fields from a table, joined on its key. A node that it leaves out gets 0.
 
@@ -124,11 +127,12 @@ class Editing(GraphMethods):
             columns: Those to load. By default every numeric one, each as the field of its name.
             stack_as: Make them the columns of this one field instead, in float32.
             add_nodes: First add the nodes that a keyed graph lacks, such as those with no edges.
+            encoding, delimiter, header: Of a text file, as for `Client.load_graph`.
         """
         from fanin import node_tables  # pyarrow's readers are slow to import
 
         g, ntype = self._graph, self._graph.types.node(ntype)
-        table = node_tables.read(path, key, columns)
+        table = node_tables.read(path, key, columns, encoding=encoding, delimiter=delimiter, header=header)
         if add_nodes:
             node_tables.add_absent(g, ntype, table)
         node_tables.join(g, ntype, table, path, stack_as=stack_as)

@@ -13,9 +13,11 @@ from fanin.graphs import Graph
 from fanin.readers import NodeTable, read_node_data
 
 
-def read(path: str | os.PathLike[str], key: str | int | None, columns: Sequence[str | int] | None = None) -> NodeTable:
+def read(
+    path: str | os.PathLike[str], key: str | int | None, columns: Sequence[str | int] | None = None, **text: Any
+) -> NodeTable:
     with progress.bar(path) as report:
-        return read_node_data(path, key=key, columns=columns, progress=report)
+        return read_node_data(path, key=key, columns=columns, progress=report, **text)
 
 
 def join(g: Graph, ntype: str, table: NodeTable, path: str | os.PathLike[str], *, stack_as: str | None = None) -> None:

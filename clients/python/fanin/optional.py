@@ -1,7 +1,8 @@
-"""Torch, which the SDK can be installed without."""
+"""Libraries that the SDK can be installed without."""
 
 import importlib.util
 import sys
+from typing import Any
 
 from fanin.errors import Unavailable
 
@@ -13,3 +14,10 @@ class TorchMissing(Unavailable, ModuleNotFoundError):
 def require_torch(feature: str, advice: str = "run `pip install torch`") -> None:
     if not sys.modules.get("torch") and not importlib.util.find_spec("torch"):
         raise TorchMissing(f"{feature} needs torch, which is not installed; {advice}")
+
+
+def require(library: str, feature: str) -> Any:
+    try:
+        return importlib.import_module(library)
+    except ModuleNotFoundError:
+        raise Unavailable(f"{feature} needs {library}, which is not installed; run `pip install {library}`") from None

@@ -20,16 +20,24 @@ from fanin_service.api.messages import validate_with_columns
 @dataclasses.dataclass
 class _FileOptions:
     num_nodes: list[int] | None
-    undirected: bool | None
-    columns: list[str] | None
+    given: dict[str, Any]  # the others, as `read_graph` takes them
 
 
 async def _file_options(
     num_nodes: Annotated[list[int] | None, Query(description="Give it twice for a bipartite graph.")] = None,
     undirected: Annotated[bool | None, Query(description="For an edge file: add each edge's reverse.")] = None,
     columns: Annotated[list[str] | None, Query(description="For an edge file: source, then destination.")] = None,
+    ntypes: Annotated[list[str] | None, Query(description="For an edge file: the two ends' node types.")] = None,
+    encoding: Annotated[str | None, Query(description="Of a text file. By default, UTF-8.")] = None,
+    delimiter: Annotated[str | None, Query(description="Between a text table's columns.")] = None,
+    header: Annotated[bool | None, Query(description="Whether a text table's first row names its columns.")] = None,
 ) -> _FileOptions:
-    return _FileOptions(num_nodes, undirected, columns)
+    given = {"undirected": undirected, "encoding": encoding, "delimiter": delimiter, "header": header}
+    lists = {
+        "columns": columns and uploads.parse_columns(",".join(columns)),
+        "ntypes": ntypes[0].split(",") if ntypes and len(ntypes) == 1 else ntypes,
+    }
+    return _FileOptions(num_nodes, given | lists)
 
 
 OptionsDep = Annotated[_FileOptions, Depends(_file_options)]
@@ -45,8 +53,8 @@ def upload(client: Client, body: Body, options: _FileOptions, name: str | None, 
             file = _read_file(body, options, num_nodes)
             calls.hold(sum(x.nbytes for each in file.relations.values() for x in (*each.arrays, *each.data.values())))
         return client.send(uploads.from_file(file, name, replace)) | {"summary": file.summary}
-    if options.undirected or options.columns:
-        raise InvalidArgument("'undirected' and 'columns' apply to edge files only")
+    if unused := [name for name, value in options.given.items() if value]:
+        raise InvalidArgument(f"{quote(unused[0])} applies to edge files only")
     if body.is_npy:
         return client.send(uploads.command_for(body.parse(), num_nodes, name, replace))
 
@@ -83,13 +91,8 @@ def _by_frame(upload: schemas.GraphUpload, command: CreateGraph) -> dict[str, An
 
 
 def _read_file(body: Body, options: _FileOptions, num_nodes: Any) -> GraphFile:
-    return read_graph(
-        body.data,
-        num_nodes=num_nodes,
-        undirected=options.undirected,
-        columns=uploads.parse_columns(",".join(options.columns)) if options.columns else None,
-        max_bytes=min(body.limit, host_memory.available() // FILE_EXPANSION),
-    )
+    most = min(body.limit, host_memory.available() // FILE_EXPANSION)
+    return read_graph(body.data, num_nodes=num_nodes, max_bytes=most, **options.given)
 
 
 def _relations(upload: schemas.GraphUpload) -> Edges | dict[tuple[str, str, str], Edges]:

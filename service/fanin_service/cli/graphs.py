@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.filesize import decimal
@@ -39,6 +39,12 @@ NodeData = Annotated[
 ]
 Key = Annotated[str | None, typer.Option(metavar="COLUMN", help="Names the nodes in those tables; by name or from 0.")]
 AddNodes = Annotated[bool, typer.Option("--add-nodes", help="Add those tables' nodes that have no edges.")]
+Ntypes = Annotated[str | None, typer.Option(metavar="SRC,DST", help="The two ends' node types, such as user,movie.")]
+Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="Of the text files. By default, UTF-8.")]
+Delimiter = Annotated[str | None, typer.Option(metavar="TEXT", help="Between the edge table's columns, such as tab.")]
+Header = Annotated[
+    bool | None, typer.Option("--header/--no-header", help="Whether the edge table's first row names its columns.")
+]
 
 
 def load(
@@ -55,6 +61,10 @@ def load(
     add_nodes: AddNodes = False,
     replace: Annotated[bool, typer.Option("--replace", help="Take the name from an existing graph.")] = False,
     as_json: Json = False,
+    ntypes: Ntypes = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    header: Header = None,
 ) -> None:
     """Upload a graph from a file or a folder.
 
@@ -62,21 +72,19 @@ def load(
     """
     if os.path.isfile(name) and not os.path.exists(file):
         raise fanin.NotFound(f"there is no file {str(file)!r}; the graph's name comes first, and then the file")
-    chosen = uploads.parse_columns(columns) if columns else None
+    reading = _reading(num_nodes, undirected, columns, ntypes, encoding, delimiter, header)
     with _connect(url) as client:
         if name in client.graphs() and not replace:  # before a long read
             raise fanin.Conflict(f"a graph named {name!r} exists; choose another name, or pass --replace")
-        tables = _read_tables(node_data, key, add_nodes)  # before anything is replaced
+        tables = _read_tables(node_data, key, add_nodes, encoding)  # before anything is replaced
         if os.path.isfile(file / directory.SUMMARY):
-            if tables or (num_nodes, undirected, columns) != (None, None, None):
+            if tables or any(option is not None for option in reading.values()):
                 raise fanin.InvalidArgument("a partition is loaded as it is; give those options to `fanin partition`")
             with output.working("Sending the parts"):
                 graph = client.load_partitions(file, name=name, replace=replace)
             graph.summary = f"{graph.info()['parts']} parts, on the workers"
         else:
-            graph = client.load_graph(
-                file, name=name, num_nodes=num_nodes, undirected=undirected, columns=chosen, replace=replace
-            )
+            graph = client.load_graph(file, name=name, replace=replace, **reading)
         summary = with_flags(graph.summary or "")
         try:
             joined = _join_tables(graph, tables, add_nodes)
@@ -124,16 +132,20 @@ def partition(
     undirected: Undirected = None,
     columns: Columns = None,
     as_json: Json = False,
+    ntypes: Ntypes = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    header: Header = None,
 ) -> None:
     """Cut a graph into parts for workers, with no service.
 
     The parts are written to a folder that `fanin load` takes.
     """
     directory.check_free(out)
-    chosen = uploads.parse_columns(columns) if columns else None
-    tables = _read_tables(node_data, key, add_nodes)
+    reading = _reading(num_nodes, undirected, columns, ntypes, encoding, delimiter, header)
+    tables = _read_tables(node_data, key, add_nodes, encoding)
     with fanin.connect(device="cpu") as client:
-        graph = client.load_graph(file, num_nodes=num_nodes, undirected=undirected, columns=chosen)
+        graph = client.load_graph(file, **reading)
         _join_tables(graph, tables, add_nodes)
         with output.working(f"Cutting {graph.num_edges():,} edges"):
             cut = graph.partition(parts, method, seed=seed, weights=None if weights is None else graph.edata[weights])
@@ -151,7 +163,23 @@ def partition(
     output.say(f"replication factor {cut.replication_factor:.3f}, imbalance {cut.imbalance:.3f}; written to {out}")
 
 
-def _read_tables(paths: list[Path] | None, key: str | None, add_nodes: bool) -> "dict[Path, NodeTable]":
+def _reading(
+    num_nodes: int | None,
+    undirected: bool | None,
+    columns: str | None,
+    ntypes: str | None,
+    encoding: str | None,
+    delimiter: str | None,
+    header: bool | None,
+) -> dict[str, Any]:
+    lists = {"columns": uploads.parse_columns(columns) if columns else None, "ntypes": ntypes and ntypes.split(",")}
+    text = {"encoding": encoding, "delimiter": delimiter, "header": header}
+    return {"num_nodes": num_nodes, "undirected": undirected, **lists, **text}
+
+
+def _read_tables(
+    paths: list[Path] | None, key: str | None, add_nodes: bool, encoding: str | None
+) -> "dict[Path, NodeTable]":
     if not paths:
         if key is not None or add_nodes:
             raise fanin.InvalidArgument("--key and --add-nodes are about a table of nodes; name one with --node-data")
@@ -161,7 +189,7 @@ def _read_tables(paths: list[Path] | None, key: str | None, add_nodes: bool) -> 
     tables = {}
     for path in paths:
         try:
-            tables[path] = node_tables.read(path, int(key) if key and key.isdecimal() else key)
+            tables[path] = node_tables.read(path, int(key) if key and key.isdecimal() else key, encoding=encoding)
         except fanin.InvalidArgument as error:
             raise fanin.InvalidArgument(f"{path}: {with_flags(str(error))}") from None
     return tables

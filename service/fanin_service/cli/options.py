@@ -11,10 +11,15 @@ Device = Annotated[str, typer.Option(envvar="FANIN_DEVICE", metavar="DEVICE", he
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
 
 # A file's column may have such a name too, so only where a message opens or gives advice.
-_ARGUMENT = re.compile(r"(^|\b(?:with|pass|check|correct|leave out) )'(columns|key|num_nodes|url|device)'")
-_COLUMNS = re.compile(r"columns=\('?([^',]+)'?, '?([^',]+)'?\)")
+_ARGUMENT = re.compile(
+    r"(^|\b(?:with|pass|check|correct|leave out) )'(columns|key|num_nodes|url|device|delimiter|ntypes)'"
+)
+_COLUMNS = re.compile(r"(columns|ntypes)=\('?([^',]+)'?, '?([^',]+)'?\)")
 _PHRASES = {
     "undirected=True": "--undirected",
+    "header=True": "--header",
+    "header=False": "--no-header",
+    "encoding='": "--encoding '",
     "add_nodes=True": "--add-nodes",
     ", or none to run embedded": "",
 }
@@ -22,7 +27,7 @@ _PHRASES = {
 
 def with_flags(message: str) -> str:
     message = _ARGUMENT.sub(lambda found: f"{found[1]}--{found[2].replace('_', '-')}", message)
-    message = _COLUMNS.sub(lambda found: f"--columns {shlex.quote(','.join(found.groups()))}", message)
+    message = _COLUMNS.sub(lambda found: f"--{found[1]} {shlex.quote(','.join(found.groups()[1:]))}", message)
     for phrase, here in _PHRASES.items():
         message = message.replace(phrase, here)
     return message

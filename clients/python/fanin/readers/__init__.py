@@ -2,7 +2,7 @@
 
 A source becomes bytes (`content`, `archives`), whose format is told from their start (`formats`). Text (`delimited`,
 `layout`) and binary columns (`columnar`) both become a `Table`, from which `ids`, `keys` and `fields` make arrays.
-A new graph format is a module that returns a `GraphFile`, and a branch in `graphs`.
+A new graph format is a module that returns a `GraphFile`, and an entry in `formats` and in `graphs`.
 """
 
 from fanin.readers.graph_file import GraphFile

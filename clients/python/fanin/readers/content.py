@@ -21,9 +21,14 @@ Source = str | os.PathLike | bytes | memoryview
 Progress = Callable[[int, int], None]
 
 _CHUNK = 1 << 22
-# UTF-32 comes first because its little-endian mark begins with UTF-16's.
-_WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
-_CONTROLS = bytes([*range(9), *range(14, 32)])
+_START = 1 << 14
+_BYTE_ORDER_MARKS = {  # UTF-32 comes first because its little-endian mark begins with UTF-16's.
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
+# A declaration that can be read as ASCII is not in UTF-16 or UTF-32, whatever it says.
+_XML_DECLARATION = rb"""(?i)<\?xml[^>]{,200}\sencoding\s*=\s*["'](?!utf-?(?:16|32))([\w.-]+)"""
+_PRINTABLE = bytes([*range(9, 14), *range(32, 256)])
 _COMPRESSIONS: dict[str, tuple[bytes, Callable[[BinaryIO], Any]]] = {
     "gzip": (rb"\x1f\x8b", gzip.open),
     "bzip2": (rb"BZh\d(1AY&SY|\x17rE8P)", bz2.open),
@@ -59,17 +64,17 @@ def parsing(what: str) -> Iterator[None]:
 
 @contextmanager
 def naming(member: str) -> Iterator[None]:
-    """Say which of several files an error is about."""
+    """Say which of several files an error is about. A lone file is named ''."""
     try:
         yield
     except InvalidArgument as error:
-        raise InvalidArgument(f"in {quote(member)}, {error}") from None
+        raise InvalidArgument(f"in {quote(member)}, {error}" if member else str(error)) from None
 
 
 def read_content(source: Source, budget: Budget, progress: Progress | None = None) -> bytes:
     """The bytes of a path or an upload, decompressed. `progress` counts them as they are stored."""
     if isinstance(source, bytes | bytearray | memoryview):
-        return _read(io.BufferedReader(io.BytesIO(source)), memoryview(source).nbytes, budget, progress)
+        return _read(io.BufferedReader(pa.BufferReader(source)), memoryview(source).nbytes, budget, progress)
     if not isinstance(source, str | os.PathLike) or "\0" in os.fsdecode(source):
         raise InvalidArgument(f"the file is {quote(source)}; pass a path, or the content as bytes")
     path = quote(os.fspath(source))
@@ -102,33 +107,43 @@ def _read(file: io.BufferedReader, size: int, budget: Budget, progress: Progress
             return content.getvalue()
 
 
-def to_utf8(content: bytes) -> bytes:
-    """Text as valid UTF-8 with no byte-order mark, and a line feed after every line.
+class Text:
+    """A file's text, in the `encoding` that the caller or the file names, or else in UTF-8. Nothing is guessed."""
 
-    Other 8-bit text becomes U+FFFD. That is harmless in a comment, and refused later in an id.
-    """
-    if encoding := _wide_encoding(content):
+    def __init__(self, content: bytes, encoding: str | None) -> None:
+        if encoding is None:
+            declared = re.match(_XML_DECLARATION, content)
+            marked = (name for name, marks in _BYTE_ORDER_MARKS.items() if content.startswith(marks))
+            encoding = next(marked, declared[1].decode() if declared else "utf-8")
         try:
-            content = content.decode(encoding).encode()
-        except UnicodeDecodeError as error:
+            "".encode(encoding)
+            if codecs.lookup(encoding).name in ("idna", "punycode"):  # These are for host names, and take n^2 steps.
+                raise LookupError
+        except (LookupError, TypeError, ValueError):
+            raise InvalidArgument(f"{quote(encoding)} is no text encoding; try encoding='cp1252'") from None
+        self._content, self._encoding = content, encoding
+        self.start = next(self.blocks(_START), b"").decode()[:_START]  # Enough to tell the format.
+
+    def whole(self) -> str:
+        return b"".join(self.blocks()).decode()
+
+    def blocks(self, size: int = _CHUNK) -> Iterator[bytes]:
+        """Whole lines as UTF-8, each with a line feed, in blocks so that a large file is never held twice."""
+        file, line = io.TextIOWrapper(io.BytesIO(self._content), self._encoding), 1
+        advice = "if it is text, name its encoding, such as encoding='cp1252' or encoding='utf-16-le'"
+        try:
+            while lines := file.read(size) + file.readline():
+                # Files that were joined end to end have a byte-order mark where each began.
+                block = f"\n{lines}".replace("\n\ufeff", "\n")[1:].removesuffix("\x1a").encode()
+                if controls := block.translate(None, _PRINTABLE):
+                    line += block.count(b"\n", 0, block.index(controls[0]))
+                    raise InvalidArgument(f"the file is binary: line {line} has the byte {controls[0]:#04x}; {advice}")
+                line += block.count(b"\n")
+                yield block if block.endswith(b"\n") else block + b"\n"
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                at = file.buffer.tell() - len(error.object) + error.start
+                line = 1 + max(self._content.count(end, 0, at) for end in b"\n\r")
             raise InvalidArgument(
-                f"the file is binary, or {encoding} text damaged at byte {error.start}; save it as UTF-8"
+                f"line {line}: the file is binary, or not {self._encoding.upper()}; {advice}"
             ) from None
-    if not content.isascii():
-        content = content.replace(codecs.BOM_UTF8, b"").decode(errors="replace").encode()
-    text = content.removesuffix(b"\x1a").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if len(text.translate(None, _CONTROLS)) < len(text):
-        at = min(found for byte in _CONTROLS if (found := text.find(byte)) >= 0)
-        line = text.count(b"\n", 0, at) + 1
-        raise InvalidArgument(
-            f"the file is binary or damaged: line {line} has the byte {text[at]:#04x}; pass text or CSV"
-        )
-    return text if text.endswith(b"\n") else text + b"\n"
-
-
-def _wide_encoding(content: bytes) -> str | None:
-    for encoding in _WIDE_ENCODINGS:
-        start = content[:16].decode(encoding, errors="replace")
-        if start.startswith("\ufeff") or (start and start.isascii() and "\0" not in start):
-            return encoding
-    return None

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from fanin.errors import InvalidArgument, quote
+from fanin.readers.layout import counts_columns
 from fanin.readers.names import is_misplaced, known_pair, plain
 from fanin.readers.table import MISSING, NUMERAL, Table, is_text, matches
 
 _FIX = "name the source and the destination with 'columns'"
+_NOUGHTS = r"([.,]0*)?(e\+00)?"
 _DATE = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?"
 
 
@@ -33,6 +35,29 @@ def choose_endpoints(table: Table, columns: Sequence[str | int] | None) -> tuple
     return 0, 1
 
 
+def refuse_matrix(table: Table) -> None:
+    """An adjacency matrix would pass for a few edges between the nodes 0 and 1."""
+    size, names = len(table.columns), table.names
+    if size < 3 or len(table.lines) < 2 or (names and known_pair(names)):
+        return
+    is_labelled = names is not None and table.columns[0][:size].to_pylist() == names[1:]
+    skip = int(counts_columns([cells[0].as_py() for cells in table.columns]))
+    is_square = len(table.lines) - skip == size
+    is_binary = all(matches(cells[skip:1000], f"[01]{_NOUGHTS}").all() for cells in table.columns)
+    is_hollow = is_square and all(matches(x[skip + at :][:1], f"0{_NOUGHTS}")[0] for at, x in enumerate(table.columns))
+    is_wide = not names and ((is_binary and size > 3) or (is_square and size > 8))
+    if is_labelled or is_hollow or is_wide or (is_binary and is_square):
+        raise InvalidArgument(
+            f"the {size} columns read as an adjacency matrix, not as an edge on each line; save it as an edge list "
+            "or with scipy.sparse.save_npz, or pass columns=(0, 1) if each line is an edge"
+        )
+
+
+def holds_words(table: Table, column: int) -> bool:
+    cells = table.columns[column][:100_000].drop_null()
+    return is_text(cells) and 2 * matches(cells, f"{NUMERAL}|{MISSING}").sum() < len(cells)
+
+
 def _holds_dates(table: Table, column: int) -> bool:
     cells = table.columns[column][:1000].drop_null()
     return is_text(cells) and len(cells) > 0 and bool(matches(cells, _DATE).all())
@@ -57,14 +82,11 @@ def find_column(table: Table, column: str | int, argument: str = "'columns'") ->
 
 def _refuse_triples(table: Table) -> None:
     """Without a header, a third column as like the first as the second is may be the destination."""
-    if len(table.columns) < 3:
+    if len(table.columns) < 3 or matches(table.columns[2][:1000], MISSING).all():
         return
-    sample = [column[:1000] for column in table.columns[:3]]
-    if matches(sample[2], MISSING).all():
-        return
-    first, second, third = (matches(cells, f"{NUMERAL}|{MISSING}").mean() <= 0.5 for cells in sample)
+    first, second, third = (holds_words(table, column) for column in range(3))
     if first == third and (first or second):
         raise InvalidArgument(
-            f"line {table.lines[0]} is {quote([cells[0].as_py() for cells in sample])}, which may be "
+            f"line {table.lines[0]} is {quote([cells[0].as_py() for cells in table.columns[:3]])}, which may be "
             "'head relation tail'; pass columns=(0, 2) if so, or columns=(0, 1)"
         )

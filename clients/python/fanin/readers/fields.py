@@ -1,18 +1,19 @@
 """Turn the further columns into fields."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fanin.errors import quote
+from fanin.errors import InvalidArgument, quote
 from fanin.readers.names import PANDAS_INDEX
 from fanin.readers.table import BOOLEAN, INTEGER, MISSING, NUMBER, NUMERAL, Table, matches, to_int64, to_numpy
 from fanin.readers.typed_fields import typed_values
 
 _FLOAT = f"{NUMBER}|[+-]?(?i:inf|infinity|nan)"
 _DECIMAL_COMMA = r"[+-]?\d*,\d+([eE][+-]?\d+)?"
+_CODE = r"[A-Za-z\d][A-Za-z\d /_-]*"
 _FIX = "write numbers as 1234.5"
 
 
@@ -28,10 +29,14 @@ def read_fields(
     for column, cells in enumerate(table.columns):
         if column in used or not (table.typed or (table.names and table.names[column]) or is_filled(cells)):
             continue
-        values = typed_values(table, column) if table.typed else read_numbers(table, column)
-        if values is None and not table.typed:
-            values = _booleans(table, column)
-            values = _lists(table, column) if values is None else values
+        try:
+            values = typed_values(table, column) if table.typed else _text_values(table, column)
+        except InvalidArgument:
+            # A postcode among numbers shows that all are codes. A bare word is more likely a mistake.
+            if table.typed or not (code := matches(cells, _CODE) & ~matches(cells, f"{NUMERAL}|[^0-9]*")).any():
+                raise
+            left_out.append(f"{table.label(column)} (it has {quote(cells[int(code.argmax())].as_py())})")
+            continue
         if values is None:
             left_out.append(table.label(column))
             continue
@@ -59,6 +64,10 @@ def describe(name: str, values: np.ndarray, unit: str = "") -> str:
     return f"{quote(name)} ({', '.join(facts)})"
 
 
+def describe_all(fields: Mapping[str, np.ndarray], label: str = "fields") -> str:
+    return f"{label}: {', '.join(map(describe, fields, fields.values()))}" if fields else ""
+
+
 def pandas_index(table: Table) -> set[int]:
     """The column of row labels that pandas adds, if there is one. It is no field."""
     return {column for column, name in enumerate(table.names or ()) if name == PANDAS_INDEX}
@@ -66,6 +75,10 @@ def pandas_index(table: Table) -> set[int]:
 
 def is_filled(cells: pa.Array) -> bool:
     return bool(to_numpy(pc.binary_length(cells)).any())
+
+
+def _text_values(table: Table, column: int) -> np.ndarray | None:
+    return next((x for read in (read_numbers, _booleans, _lists) if (x := read(table, column)) is not None), None)
 
 
 def _booleans(table: Table, column: int) -> np.ndarray | None:
@@ -106,12 +119,14 @@ def read_numbers(table: Table, column: int) -> np.ndarray | None:
         if 2 * (numeral & ~missing).sum() < max((~missing).sum(), 1):
             return None
         cells = pc.if_else(missing, "nan", cells)
-        if (comma := matches(cells, _DECIMAL_COMMA)).any():
+        comma = matches(cells, _DECIMAL_COMMA)
+        table.refuse(~(number | missing | comma), column, f"in a column of numbers; {_FIX}, or leave it empty")
+        if comma.any():
+            if (point := matches(cells, r".*\..*")).any():
+                rarer = point if point.sum() < comma.sum() else comma
+                table.refuse(rarer, column, f"though the column has both decimal points and commas; {_FIX}")
             _refuse_grouping(table, column, comma, ",")
-            if matches(cells, r".*\..*").any():
-                table.refuse(comma, column, f"though the column also has decimal points; {_FIX}")
             cells = pc.replace_substring(cells, ",", ".")
-        table.refuse(~matches(cells, _FLOAT), column, f"in a column of numbers; {_FIX}, or leave it empty")
     if table.delimiter == ";":
         # Semicolons come from places where a point groups thousands.
         _refuse_grouping(table, column, matches(table.columns[column], r".*\..*"), r"\.")
@@ -119,6 +134,12 @@ def read_numbers(table: Table, column: int) -> np.ndarray | None:
     if (large := abs(values) >= 2**53).any():
         lost = (large & matches(cells, INTEGER)) | (np.isinf(values) & matches(cells, NUMBER))
         table.refuse(lost, column, "which would lose digits: the column fits neither int64 nor float64; rescale it")
+    return values
+
+
+def require_numbers(table: Table, column: int) -> np.ndarray:
+    if (values := read_numbers(table, column)) is None:
+        raise table.error(0, column, f"in a column that is mostly not numbers; {_FIX}")
     return values
 
 

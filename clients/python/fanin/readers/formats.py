@@ -4,7 +4,8 @@ import re
 
 PARQUET, ARROW, NPY = "Parquet", "Arrow", "a NumPy array"
 ZIP, TAR = "a zip archive, such as .xlsx or .npz", "a tar archive"
-MATRIX_MARKET, XML = "Matrix Market", "XML or HTML"
+MATRIX_MARKET, XML, KONECT, GDF = "Matrix Market", "XML or HTML", "KONECT", "GDF"
+GML, PAJEK, EDGE_LIST = "GML", "Pajek", "NetworkX's edge list"
 FORM = "a multipart form"
 
 _BINARY = {
@@ -20,23 +21,24 @@ _BINARY = {
     "xz": rb"\xfd7zXZ",
     "Zstandard": rb"\x28\xb5\x2f\xfd",
 }
+_COMMENTS = r"([#%].*\n\s*)*+"
 _TEXT = {
-    MATRIX_MARKET: rb"(?i)%+ ?MatrixMarket",
-    "JSON": rb'\{\s*["}]|\[\s*[\[{"\d\]]',
-    XML: rb"(?i)<(\?xml|!doctype|!--|html|graphml|gexf)",
-    "GML or DOT": rb'(Creator .*\n)?(strict )?(di)?graph\b[ \w"]*\n?[\[{]',
-    "Pajek": rb"(?i)\*(vertices|network)\b",
-    "a Git LFS pointer": rb"version https://git-lfs",
+    MATRIX_MARKET: r"(?i)%+ ?MatrixMarket",
+    KONECT: r"% *(sym|asym|bip)\s",
+    GDF: r"(?i)(node|edge)def>",
+    XML: r"(?i)<(\?xml|!doctype|!--|html|graphml|gexf)",
+    GML: r"((#|Creator\s|Version\s).*\n\s*)*+graph\s*\[",
+    PAJEK: rf"(?i){_COMMENTS}\*(vertices|network)\b",
+    EDGE_LIST: _COMMENTS + r"(([^\s,;|{]+ ){2}|([^\n\t,;|{]+[\t,;|]){2})\{('.*)?\}[ \t]*\n",
+    "JSON": r'\{\s*["}]|\[\s*[\[{"\d\]]',
+    "DOT": r'(strict )?(di)?graph\b[ \w"]*\n?\{',
+    "a Git LFS pointer": r"version https://git-lfs",
 }
 
 
 def binary_format(content: bytes) -> str | None:
-    return _find(_BINARY, content[:1024])
+    return next((name for name, signature in _BINARY.items() if re.match(signature, content[:1024])), None)
 
 
-def text_format(text: bytes) -> str | None:
-    return _find(_TEXT, text[:1024].lstrip())
-
-
-def _find(signatures: dict[str, bytes], start: bytes) -> str | None:
-    return next((name for name, signature in signatures.items() if re.match(signature, start)), None)
+def text_format(start: str) -> str | None:
+    return next((name for name, signature in _TEXT.items() if re.match(signature, start.lstrip())), None)

@@ -7,19 +7,16 @@ import numpy as np
 
 from fanin.commands import HOMOGENEOUS
 from fanin.errors import InvalidArgument
+from fanin.readers.content import Text
 from fanin.readers.graph_file import GraphFile, listed
-from fanin.readers.options import Options
-from fanin.readers.property_graphs import build_graph, select
+from fanin.readers.options import OF_EDGE_LISTS, OF_TABLES, Options
+from fanin.readers.property_graphs import build_graph
 from fanin.readers.table import BOOLEAN, Table, matches, text_array
 
 
-def is_gdf(text: bytes) -> bool:
-    return text[:1024].lstrip().lower().startswith((b"nodedef>", b"edgedef>"))
-
-
-def read_gdf(text: bytes, options: Options) -> GraphFile:
-    options.refuse("GDF", "num_nodes", "columns")
-    sections = _sections(text)
+def read_gdf(text: Text, options: Options) -> GraphFile:
+    options.refuse("GDF", *OF_EDGE_LISTS, *OF_TABLES)
+    sections = _sections(text.whole())
     if "edge" not in sections or len(sections["edge"][0][1]) < 2:
         raise InvalidArgument("the GDF file has no 'edgedef>' line that names a source and a destination")
     left_out: list[str] = []
@@ -31,17 +28,17 @@ def read_gdf(text: bytes, options: Options) -> GraphFile:
         column = names.index("directed", 2)
         edges.refuse(~matches(edges.columns[column], f"{BOOLEAN}|"), column, "not a direction; write true or false")
         both_ways = ~matches(edges.columns[column], "(?i:true)")
-        edges = select(edges, [at for at in range(len(names)) if at != column])
-    both_ways = both_ways if options.undirected is None else options.undirected
+        edges = edges.select([at for at in range(len(names)) if at != column])
+    both_ways = options.both_ways(both_ways)
     return build_graph(nodes, {HOMOGENEOUS: edges}, both_ways, ["GDF", listed("left out as text", left_out)])
 
 
-def _sections(text: bytes) -> dict[str, list[tuple[int, list[str]]]]:
+def _sections(text: str) -> dict[str, list[tuple[int, list[str]]]]:
     """Each section's lines and their cells, with its header first."""
     # GUESS writes single quotes, and Gephi double ones.
-    first_quote = re.search(rb"""(?m)(?:^|,) *(['"])""", text)
-    mark = first_quote[1].decode() if first_quote else '"'
-    reader = csv.reader(text.decode().splitlines(), quotechar=mark, skipinitialspace=True, strict=True)
+    first_quote = re.search(r"""(?m)(?:^|,) *(['"])""", text)
+    mark = first_quote[1] if first_quote else '"'
+    reader = csv.reader(text.split("\n"), quotechar=mark, skipinitialspace=True, strict=True)
     sections: dict[str, list[tuple[int, list[str]]]] = {}
     rows: list[tuple[int, list[str]]] = []
     try:

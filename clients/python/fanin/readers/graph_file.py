@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +11,13 @@ import pyarrow as pa
 from fanin.commands import BIPARTITE, HOMOGENEOUS, MAX_COUNT, Edges, Frame, check_name
 from fanin.errors import InvalidArgument, quote
 from fanin.ir.rules import EdgeType
-from fanin.readers.keys import Keys, number_keys
-from fanin.readers.options import NodeCounts
+from fanin.readers.ids import Nodes
+from fanin.readers.keys import Keys, describe_keys, number_keys
+from fanin.readers.options import NodeCounts, Options
 from fanin.readers.table import to_numpy
 
 MAX_TYPES = 20_000
+ENDS = "\0"
 _MAX_NOTE_LENGTH = 400
 
 
@@ -51,17 +54,43 @@ def summarise(notes: Iterable[str]) -> str:
     return "; ".join(short)
 
 
-def plain_types(num_nodes: NodeCounts, undirected: bool | None) -> tuple[EdgeType, dict[str, int]]:
-    """The relation and the node counts of a graph with no named types."""
-    if isinstance(num_nodes, tuple):
-        if undirected:
-            raise InvalidArgument("a bipartite graph cannot be 'undirected': its two sides number different nodes")
-        etype, counts = BIPARTITE, {BIPARTITE[0]: num_nodes[0], BIPARTITE[2]: num_nodes[1]}
-    else:
-        etype, counts = HOMOGENEOUS, {HOMOGENEOUS[0]: num_nodes}
-    if (largest := max(counts.values())) > MAX_COUNT:
-        raise InvalidArgument(f"the graph would have {largest:,} nodes, but the limit is {MAX_COUNT:,} (2^31 - 1)")
-    return etype, counts
+def plain_graph(
+    ends: Sequence[np.ndarray],
+    fields: Mapping[str, np.ndarray],
+    nodes: Nodes,
+    options: Options,
+    notes: Iterable[str],
+    both_ways: np.ndarray | bool = False,
+    groups: Mapping[tuple[str, ...], Any] | None = None,
+    is_matrix: bool = False,
+) -> GraphFile:
+    """The graph of a format that names no node types. `groups` are the rows of each relation, if it names those.
+
+    In the notes, `ENDS` stands for how the direction and the ids were read.
+    """
+    keys, both_ways = nodes if isinstance(nodes, list) else [], options.both_ways(both_ways)
+    counts = [len(each) for each in nodes] if isinstance(nodes, list) else np.ravel(nodes).tolist()
+    src_type, dst_type = options.ntypes or (BIPARTITE if len(counts) == 2 else HOMOGENEOUS)[::2]
+    if src_type == dst_type and counts[0] != counts[-1]:
+        raise InvalidArgument(f"'ntypes' has one type, but there are {counts[0]:,} and {counts[1]:,} nodes; pass two")
+    if src_type != dst_type and (options.undirected if is_matrix else np.any(both_ways)):  # A matrix has its mirror.
+        raise InvalidArgument("a bipartite graph cannot be 'undirected': its two sides number different nodes")
+    if max(counts) > MAX_COUNT:
+        raise InvalidArgument(f"the graph would have {max(counts):,} nodes, but the limit is {MAX_COUNT:,} (2^31 - 1)")
+    flags = np.broadcast_to(both_ways, len(ends[0]))
+    relations = {
+        (src_type, name, dst_type): coo(ends[0][at], ends[1][at], {k: x[at] for k, x in fields.items()}, flags[at])
+        for (name,), at in (groups or {(HOMOGENEOUS[1],): slice(None)}).items()
+    }
+    ids = "; ".join(
+        [describe_direction(both_ways), *(dict.fromkeys(map(describe_keys, keys)) or ["ids are positions"])]
+    )
+    return GraphFile(
+        relations,
+        {src_type: counts[0], dst_type: counts[-1]},
+        dict(zip((src_type, dst_type), keys, strict=False)),
+        summary=summarise(note.replace(ENDS, ids) for note in notes),
+    )
 
 
 def matrix_counts(shape: tuple[int, int], given: NodeCounts | None) -> NodeCounts:
@@ -74,23 +103,19 @@ def matrix_counts(shape: tuple[int, int], given: NodeCounts | None) -> NodeCount
     return given
 
 
-def coo(
-    src: np.ndarray, dst: np.ndarray, fields: Mapping[str, np.ndarray], both_ways: np.ndarray | bool | None
-) -> Edges:
+def coo(src: np.ndarray, dst: np.ndarray, fields: Mapping[str, np.ndarray], both_ways: np.ndarray | bool) -> Edges:
     """The edges, then the reverse of each that goes `both_ways` and is not a self-loop."""
-    if both_ways is not None and np.any(both_ways):
+    if np.any(both_ways):
         back = (src != dst) & both_ways
         src, dst = np.concatenate([src, dst[back]]), np.concatenate([dst, src[back]])
         fields = {name: np.concatenate([values, values[back]]) for name, values in fields.items()}
     return Edges("coo", (src, dst), dict(fields))
 
 
-def describe_direction(both_ways: np.ndarray | bool | None) -> str:
-    if both_ways is None or not np.any(both_ways):
+def describe_direction(both_ways: np.ndarray | bool) -> str:
+    if not (count := np.sum(both_ways)):
         return "directed as stored"
-    return (
-        "undirected: reverse edges added" if np.all(both_ways) else f"{np.sum(both_ways):,} undirected edges reversed"
-    )
+    return "undirected: reverse edges added" if np.all(both_ways) else f"{count:,} undirected edges reversed"
 
 
 def group_rows(columns: Sequence[pa.Array], what: str) -> dict[tuple[str, ...], np.ndarray]:

@@ -9,9 +9,9 @@ import numpy as np
 
 from fanin.commands import HOMOGENEOUS
 from fanin.errors import InvalidArgument, quote
-from fanin.readers.content import Budget
+from fanin.readers.content import Budget, Text
 from fanin.readers.graph_file import GraphFile, listed
-from fanin.readers.options import Options
+from fanin.readers.options import OF_EDGE_LISTS, OF_TABLES, Options
 from fanin.readers.property_graphs import build_graph
 from fanin.readers.table import Table, text_array
 
@@ -151,19 +151,21 @@ class _Document:
         return Table(list(map(text_array, columns)), names, np.array([item.line for item in items], np.int64))
 
 
-def read_graph_xml(text: bytes, options: Options) -> GraphFile:
+def read_graph_xml(text: Text, options: Options) -> GraphFile:
     document = _Document()
     try:
-        document.parser.Parse(text, True)
+        for block in text.blocks():
+            document.parser.Parse(block)
+        document.parser.Parse(b"", True)
     except expat.ExpatError as error:
         raise InvalidArgument(f"line {error.lineno}: the XML is damaged ({expat.ErrorString(error.code)})") from None
-    options.refuse(document.format, "num_nodes", "columns")
+    options.refuse(document.format, *OF_EDGE_LISTS, *OF_TABLES)
     if not any(document.items.values()):
         raise InvalidArgument(f"the {document.format} file has no nodes and no edges")
     budget = Budget(options.max_bytes)
     nodes = {HOMOGENEOUS[0]: document.table("node", ["id"], budget)} if document.items["node"] else {}
     edges = {HOMOGENEOUS: document.table("edge", ["source", "target"], budget)}
-    both_ways = np.array(document.both_ways, bool) if options.undirected is None else options.undirected
+    both_ways = options.both_ways(np.array(document.both_ways, bool))
     left_out = (each.name for of in document.attributes.values() for each in of.values() if not each.numeric)
     notes = [document.format, listed("left out as not one number", dict.fromkeys(left_out))]
     return build_graph(nodes, edges, both_ways, notes)

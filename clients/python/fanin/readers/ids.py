@@ -1,114 +1,87 @@
-"""The two ends of a text table, where any cell may be a stray header, a gap or a mangled number. See also `keys`."""
+"""The ends of a table's edges. In text, any cell may be a stray header, a gap or a mangled number."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fanin.errors import InvalidArgument, quote
+from fanin.readers.keys import NO_ID, Keys, encode, id_column, number_keys, positions_of, sort_keys, whole_numbers
+from fanin.readers.options import NodeCounts, Options
 from fanin.readers.table import INTEGER, MISSING, NUMERAL, Table, matches, to_int64, to_numpy
 
-# Integers that were saved as floats. Not 1.000, which may be a thousand, or 1.23457E+11, which lost digits.
-_WHOLE = r"[+-]?\d+\.(0|00|0{4,})|[+-]?\d\.\d{15,}[eE][+-]?\d+"
+Nodes = NodeCounts | list[Keys]  # How many there are; or their keys, in one set or in one for each end.
+
+
+def read_ends(table: Table, ends: Sequence[int], options: Options) -> tuple[list[np.ndarray], Nodes]:
+    """The positions of the sources and of the destinations, and the nodes that they are among."""
+    if (count := options.num_nodes) is not None:
+        return positions_of(table, ends, count, fix=", or leave out 'num_nodes' to read ids as keys"), count
+    if not len(table.lines):
+        raise InvalidArgument("the file has no edges; pass 'num_nodes' if that is intended")
+    sets = [
+        number_keys([id_column(table, end) for end in side]) if table.typed else _Ids(table, side).number(options)
+        for side in ([ends[:1], ends[1:]] if options.has_two_types else [ends])
+    ]
+    return [column for positions, _ in sets for column in positions], [keys for _, keys in sets]
 
 
 class _Ids:
-    """The distinct ids of two columns, so that each is checked and parsed once."""
+    """The distinct ids of columns of text, so that each is checked and parsed once."""
 
-    def __init__(self, table: Table, ends: tuple[int, int]) -> None:
-        self.table, self.ends = table, ends
-        encoded = pa.concat_arrays([table.columns[end] for end in ends]).dictionary_encode()
-        self.values = encoded.dictionary
-        self.codes = to_numpy(encoded.indices).reshape(2, len(table.lines))
-        self.refuse(matches(self.values, ""), "so an id is missing; fill it in or remove the line")
+    def __init__(self, table: Table, ends: Sequence[int]) -> None:
+        codes, self.values = encode([table.columns[end] for end in ends])
+        self.table, self.ends, self.codes = table, tuple(ends), codes.reshape(len(ends), -1)
 
-    def refuse(self, bad: np.ndarray, problem: str) -> None:
+    def number(self, options: Options) -> tuple[list[np.ndarray], Keys]:
+        self._refuse(matches(self.values, ""), NO_ID)
+        if (integers := to_int64(whole_numbers(self.values))) is None:
+            self._check_text(options)
+        elif (padded := matches(self.values, r"[+-]?0\d+(\.0+)?|\+\d+(\.0+)?")).any():
+            _, rank, counts = np.unique(integers, return_inverse=True, return_counts=True)
+            self._refuse(padded & (counts[rank] > 1), "a number that is also spelled another way; spell it one way")
+        return list(self.codes), sort_keys(self.codes, self.values if integers is None else pa.array(integers))
+
+    def _refuse(self, bad: np.ndarray, problem: str) -> None:
         """Raise for the first line that has one of the `bad` values, if any does."""
         if bad.any():
-            row, side = divmod(int(bad[self.codes].T.argmax()), 2)
+            row, side = divmod(int(bad[self.codes].T.argmax()), len(self.ends))
             raise self.table.error(row, self.ends[side], problem)
 
+    def _check_text(self, options: Options) -> None:
+        """Any cell can pass for a text key, so look for the signs of one that is not."""
+        table, values, is_chosen = self.table, self.values, options.columns is not None
+        if not pc.all(pc.string_is_ascii(values)).as_py():
+            forms, _ = encode([pc.utf8_normalize(values, "NFD")])
+            twice = np.bincount(forms)[forms] > 1
+            self._refuse(twice, "whose accents are encoded in two ways; normalise the file to Unicode NFC")
+        if table.names:
+            repeated = np.all([to_numpy(pc.equal(table.columns[end], table.names[end])) for end in self.ends], axis=0)
+            table.refuse(repeated, self.ends[0], "so the header is repeated; remove the line")
 
-def whole_numbers(values: pa.Array) -> pa.Array:
-    """The values, with 7.0 spelled 7."""
-    if not (whole := matches(values, _WHOLE)).any():
-        return values
-    floats = to_numpy(pc.if_else(whole, values, "0").cast(pa.float64()))
-    whole &= (floats == np.floor(floats)) & (abs(floats) < 2**53)
-    digits = pa.array(np.where(whole, floats, 0).astype(np.int64)).cast(values.type)
-    return pc.if_else(whole, digits, values)
-
-
-def read_positions(table: Table, ends: tuple[int, int], num_nodes: int | tuple[int, int]) -> np.ndarray:
-    """The ids as they are, `(2, num_edges)`."""
-    ids = _Ids(table, ends)
-    values = whole_numbers(ids.values)
-    fix = "or leave out 'num_nodes' to read ids as keys"
-    ids.refuse(~matches(values, INTEGER), f"not an integer position; correct it, {fix}")
-    integers = to_int64(values)
-    if integers is None:
-        ids.refuse(~matches(values, r"[+-]?0*\d{1,18}"), f"too large for a position; correct it, {fix}")
-    assert integers is not None
-    positions = integers[ids.codes]
-    counts = num_nodes if isinstance(num_nodes, tuple) else (num_nodes, num_nodes)
-    if (bad := (positions < 0) | (positions >= np.array(counts)[:, None])).any():
-        row, side = divmod(int(bad.T.argmax()), 2)
-        problem = f"but positions start at 0 and stay below {counts[side]}; correct 'num_nodes', {fix}"
-        raise table.error(row, ends[side], problem)
-    return positions
-
-
-def read_keys(table: Table, ends: tuple[int, int], chosen: bool) -> tuple[np.ndarray, np.ndarray | list[str]]:
-    """Each id's rank, `(2, num_edges)`, and the sorted ids. `chosen`: the caller gave `columns`."""
-    ids = _Ids(table, ends)
-    values = whole_numbers(ids.values)
-    if (integers := to_int64(values)) is not None:
-        keys, rank = np.unique(integers, return_inverse=True)
-        if len(keys) < len(integers):
-            padded = matches(values, r"[+-]?0\d+|\+\d+") & (np.bincount(rank)[rank] > 1)
-            ids.refuse(padded, "a number that is also spelled another way; spell each id one way")
-        return rank[ids.codes], keys
-    _check_text(ids, matches(values, INTEGER), chosen)
-    order = to_numpy(pc.sort_indices(ids.values))
-    rank = np.empty(len(order), np.int64)
-    rank[order] = np.arange(len(order))
-    return rank[ids.codes], ids.values.take(order).to_pylist()
-
-
-def _check_text(ids: _Ids, integer: np.ndarray, chosen: bool) -> None:
-    """Any cell can pass for a text key, so look for the signs of one that is not."""
-    table, values = ids.table, ids.values
-    ids.refuse(to_numpy(pc.match_substring(values, "\ufffd")), "which is not UTF-8; save the file as UTF-8")
-    if not pc.all(pc.string_is_ascii(values)).as_py():
-        forms = to_numpy(pc.utf8_normalize(values, "NFD").dictionary_encode().indices)
-        twice = np.bincount(forms)[forms] > 1
-        ids.refuse(twice, "whose accents are encoded in two ways; normalise the file to Unicode NFC")
-    if table.names:
-        src, dst = (to_numpy(pc.equal(table.columns[end], table.names[end])) for end in ids.ends)
-        table.refuse(src & dst, ids.ends[0], "so the header is repeated; remove the line")
-
-    missing = matches(values, MISSING)
-    # Two dots or more make an address or a version, unless they group thousands.
-    numeral = matches(values, NUMERAL) & ~matches(values, r"\d+(\.\d+){3}|\d+\.\d{1,2}\.\d+")
-    word = ~(missing | numeral)
-    for codes in ids.codes:
-        # 'NA' is a country and '1.5' a version, but not in a column of numbers.
-        if word[codes].mean() < 0.5:
-            here = np.bincount(codes, minlength=len(values)) > 0
-            ids.refuse(here & missing, "so an id is missing; fill it in or remove the line")
-            ids.refuse(here & numeral & ~integer, "not an id; write plain integers, or check 'columns'")
-    if not chosen and word[ids.codes].mean() <= 0.1:
-        ids.refuse(word, f"among integer ids; correct it, or pass columns={ids.ends} to read every id as text")
-    if table.doubtful_comment and word[ids.codes[0]].any():
-        line, text = table.doubtful_comment
-        raise InvalidArgument(
-            f"line {line} is {quote(text)}, which may be a comment or an edge; "
-            f"put a space after {text[0]!r} if it is a comment, else quotes around the id"
-        )
-    if not chosen and table.names is None and len(table.lines) > 4:
-        alone = (np.bincount(ids.codes.ravel())[ids.codes] == 1).all(axis=0)
-        if alone[0] and alone[1:].mean() < 0.1 and not matches(values.take(ids.codes[:, 0]), r".*\d.*").any():
-            first = tuple(values.take(ids.codes[:, 0]).to_pylist())
+        missing, integer = matches(values, MISSING), matches(values, INTEGER)
+        # Two dots or more make an address or a version, unless they group thousands.
+        numeral = matches(values, NUMERAL) & ~matches(values, r"\d+(\.\d+){3}|\d+\.\d{1,2}\.\d+")
+        word = ~(missing | numeral)
+        for codes in self.codes:
+            # 'NA' is a country and '1.5' a version, but not in a column of numbers.
+            if word[codes].mean() < 0.5:
+                here = np.bincount(codes, minlength=len(values)) > 0
+                self._refuse(here & missing, NO_ID)
+                self._refuse(here & numeral & ~integer, "not an id; write plain integers, or check 'columns'")
+        if not is_chosen and word[self.codes].mean() <= 0.1:
+            self._refuse(word, "among integer ids; correct it, or pass 'columns' to read every id as text")
+        if table.doubtful_comment and word[self.codes[0]].any():
+            line, text = table.doubtful_comment
             raise InvalidArgument(
-                f"line {table.lines[0]} may be a header, since its ids appear nowhere else; "
-                f"pass columns={quote(first)} if so, or columns={ids.ends} if it is an edge"
+                f"line {line} is {quote(text)}, which may be a comment or an edge; "
+                f"put a space after {text[0]!r} if it is a comment, else quotes around the id"
             )
+        if not is_chosen and options.header is None and table.names is None and len(table.lines) > 4:
+            alone = (np.bincount(self.codes.ravel())[self.codes] == 1).all(axis=0)
+            if alone[0] and alone[1:].mean() < 0.1 and not matches(values.take(self.codes[:, 0]), r".*\d.*").any():
+                raise InvalidArgument(
+                    f"line {table.lines[0]} may be a header, since its ids appear nowhere else; "
+                    "pass header=True if so, or header=False if it is an edge"
+                )

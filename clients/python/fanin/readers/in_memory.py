@@ -1,7 +1,6 @@
 """A table that the caller already holds, as a graph. It is read as the same table in a Parquet file would be."""
 
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -10,14 +9,14 @@ from fanin.errors import InvalidArgument, quote
 from fanin.readers.columnar import from_arrow
 from fanin.readers.edge_tables import read_edge_table
 from fanin.readers.graph_file import GraphFile
-from fanin.readers.options import Options, check_columns, check_num_nodes
+from fanin.readers.options import Options
 
 
-def read_frame(frame: Any, num_nodes: Any, columns: Sequence[str | int] | None, keyed: bool) -> GraphFile:
+def read_frame(frame: Any, keyed: bool, **given: Any) -> GraphFile:
     """A pandas DataFrame, or any table that Arrow can read. Its integer ids are positions unless `keyed`."""
-    if keyed and num_nodes is not None:
+    options = Options(**given)
+    if keyed and options.num_nodes is not None:
         raise InvalidArgument("nodes that are named by keys need no 'num_nodes'")
-    options = Options(check_num_nodes(num_nodes), None, check_columns(columns), None, keyed)
     pandas = sys.modules.get("pandas")
     try:
         if pandas and isinstance(frame, pandas.DataFrame):
@@ -29,7 +28,7 @@ def read_frame(frame: Any, num_nodes: Any, columns: Sequence[str | int] | None, 
         raise InvalidArgument(
             f"'edges' cannot be read as a table: {problem}; give each column one type and its own name"
         ) from None
-    return read_edge_table(from_arrow(table), options)
+    return read_edge_table(from_arrow(table), options, integer_keys=keyed)
 
 
 def _with_index(frame: Any) -> Any:

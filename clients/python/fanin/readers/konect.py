@@ -4,25 +4,22 @@ import re
 from dataclasses import replace
 
 from fanin.errors import InvalidArgument
+from fanin.readers.content import Text
 from fanin.readers.delimited import read_rows
 from fanin.readers.fields import read_fields
-from fanin.readers.graph_file import GraphFile, coo, describe_direction, plain_types, summarise
+from fanin.readers.graph_file import ENDS, GraphFile, plain_graph
 from fanin.readers.keys import integers_of, positions_of
-from fanin.readers.options import Options
+from fanin.readers.options import OF_TABLES, Options
 
-_HEADER = re.compile(rb"\s*% *(sym|asym|bip)(?:[ \t].*)?\n(?:\s*%[ \t]*(\d{1,18})[ \t]+(\d{1,18})[ \t]+(\d{1,18})\s)?")
+_HEADER = r"% *(sym|asym|bip).*\n?(?:\s*%[ \t]*(\d{1,18})[ \t]+(\d{1,18})[ \t]+(\d{1,18})\s)?"
 _NAMES = ("source", "target", "weight", "time")
 
 
-def is_konect(text: bytes) -> bool:
-    return bool(_HEADER.match(text[:1024]))
-
-
-def read_konect(text: bytes, options: Options) -> GraphFile:
-    options.refuse("KONECT", "columns")
-    header = _HEADER.match(text[:1024])
+def read_konect(text: Text, options: Options) -> GraphFile:
+    options.refuse("KONECT", "columns", *OF_TABLES)
+    header = re.search(_HEADER, text.start)
     assert header is not None
-    kind, table = header[1].decode(), read_rows(text, " ")
+    kind, table = header[1], read_rows(text, " ")
     if len(table.columns) < 2:
         raise InvalidArgument("the KONECT file has no edges; put a source and a destination on each line")
     table = replace(table, names=[*_NAMES, *[""] * len(table.columns)][: len(table.columns)])
@@ -43,8 +40,6 @@ def read_konect(text: bytes, options: Options) -> GraphFile:
         num_nodes = (sides[0], sides[1]) if kind == "bip" else max(sides)
     elif kind == "bip" and not isinstance(num_nodes, tuple):
         raise InvalidArgument("the file says '% bip', so its columns number different nodes; pass (num_src, num_dst)")
-    both_ways = kind == "sym" if options.undirected is None else options.undirected
-    etype, counts = plain_types(num_nodes, both_ways)
-    src, dst = positions_of(table, (0, 1), num_nodes, first=1)
-    notes = [f"KONECT, {kind}", describe_direction(both_ways), "ids are positions from 1", *field_notes]
-    return GraphFile({etype: coo(src, dst, fields, both_ways)}, counts, summary=summarise(notes))
+    ends = positions_of(table, (0, 1), num_nodes, first=1)
+    notes = [f"KONECT, {kind}", f"{ENDS} from 1", *field_notes]
+    return plain_graph(ends, fields, num_nodes, options, notes, both_ways=kind == "sym")

@@ -8,29 +8,35 @@ from dataclasses import dataclass
 
 from fanin.errors import InvalidArgument, quote
 from fanin.readers.names import is_header_word, known_pair, plain
-from fanin.readers.table import BOOLEAN, MISSING, NUMERAL
+from fanin.readers.options import DELIMITERS, Options
+from fanin.readers.table import BOOLEAN, MAX_COLUMNS, MISSING, NUMERAL
 
-DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "pipe", " ": "space"}
 _MAX_TITLE_ROWS = 20
-_MAX_COLUMNS = 4096
 _MIN_EVIDENCE = 3  # Rows that must differ from a header of numbers.
 
 Row = list[str]
+STAND_IN = "\x01"  # For a delimiter of several bytes, which no CSV parser takes. `Text` has no such character.
 
 
 @dataclass(frozen=True)
 class Layout:
     delimiter: str  # A space stands for any run of spaces and tabs.
-    titles: int  # Rows above the header, or above the first edge.
+    start: int  # The header's row, or else the first edge's.
     names: Row | None
     width: int
+
+    @property
+    def style(self) -> str:
+        return f"{DELIMITERS.get(self.delimiter, quote(self.delimiter))}-separated"
 
 
 def split(line: str, delimiter: str) -> Row:
     if delimiter == " ":
         line = line.replace("\t", " ").strip()
-    cells = next(csv.reader([line.replace("\n", " ")], delimiter=delimiter, skipinitialspace=True))
-    return [cell.strip() for cell in cells[: _MAX_COLUMNS + 1]]
+    line = line.replace("\n", " ")
+    mark = delimiter if len(delimiter) == 1 else STAND_IN
+    cells = next(csv.reader([line.replace(delimiter, mark)], delimiter=mark, skipinitialspace=True))
+    return [cell.replace(mark, delimiter).strip() for cell in cells[: MAX_COLUMNS + 1]]
 
 
 def names_the_ends(row: Row, wanted: Sequence[str]) -> bool:
@@ -39,28 +45,39 @@ def names_the_ends(row: Row, wanted: Sequence[str]) -> bool:
     return asked or known_pair(row) is not None
 
 
-def find_layout(sample: list[str], lines: Sequence[int], wanted: Sequence[str]) -> Layout:
+def find_layout(sample: list[str], lines: Sequence[int], wanted: Sequence[str], options: Options) -> Layout:
     """Lay out a file from its first rows, which are on `lines`. `wanted` are names that the header has."""
-    tables = {delimiter: [split(line, delimiter) for line in sample] for delimiter in DELIMITERS}
-    delimiter = _choose_delimiter(tables)
-    if delimiter is None:
-        # Title rows can outnumber the edges, so a header has the last word.
-        headed = (each for each, rows in tables.items() if _named_header(rows, wanted) is not None)
-        delimiter = next(headed, None)
-    if delimiter is None:
+    marks = [options.delimiter] if options.delimiter else DELIMITERS
+    tables = {delimiter: [split(line, delimiter) for line in sample] for delimiter in marks}
+    # Title rows can outnumber the edges, so a header has the last word.
+    headed = (each for each, rows in tables.items() if _named_header(rows, wanted) is not None)
+    delimiter = options.delimiter or _choose_delimiter(tables) or next(headed, None)
+    if delimiter is None or all(len(row) < 2 for row in tables[delimiter]):
         raise InvalidArgument(
             f"line {lines[0]} is {quote(sample[0])}, and no one delimiter splits the file into ids; "
-            "put a source and a destination on each line, with a tab, comma, semicolon or spaces between"
+            "put a source and a destination on each line, or pass 'delimiter' with what is between them"
         )
     rows = tables[delimiter]
-    if _is_numbered(rows):
+    if options.header is None and _is_numbered(rows):
         return Layout(delimiter, 1, None, len(rows[0]))
-    start = _named_header(rows, wanted)
-    start, has_header = _find_start(rows) if start is None else (start, True)
-    width = len(rows[start])
-    if width > _MAX_COLUMNS:
-        raise InvalidArgument(f"line {lines[start]} has over {_MAX_COLUMNS} columns; put one edge on a line")
-    return Layout(delimiter, start, rows[start] if has_header else None, width)
+    start = None if options.header is False else _named_header(rows, wanted)
+    start, has_header = _find_start(rows, delimiter, options.header) if start is None else (start, True)
+    names, body = rows[start], rows[start + 1 :]
+    if len(names) > MAX_COLUMNS:
+        raise InvalidArgument(
+            f"line {lines[start]} has over {MAX_COLUMNS} columns; put one edge on a line, not a matrix"
+        )
+    if not has_header or not body or any(len(row) == len(names) for row in body):
+        return Layout(delimiter, start, names if has_header else None, len(names))
+    width = min(len(body[0]), MAX_COLUMNS)
+    # R numbers the rows in a first column that has no name, so there the names belong to the last columns.
+    is_stated = options.header and [row[0] for row in body] != [str(at + 1) for at in range(len(body))]
+    if any(names[width:]) or (not is_stated and any(any(row[len(names) :]) for row in body)):
+        raise InvalidArgument(
+            f"the header on line {lines[start]} has {len(names)} names, but line {lines[start + 1]} has {width} "
+            "columns; name every column, or pass header=True if they name the first ones, or header=False for a title"
+        )
+    return Layout(delimiter, start, [*names, *[""] * width][:width], width)
 
 
 def _most(flags: list[bool]) -> bool:
@@ -71,16 +88,14 @@ def _is_number(cell: str) -> bool:
     return bool(re.fullmatch(NUMERAL, cell))
 
 
-def _is_boolean(cell: str) -> bool:
-    return bool(re.fullmatch(BOOLEAN, cell))
-
-
 def _is_word(cell: str) -> bool:
-    return not _is_number(cell) and not re.fullmatch(MISSING, cell)
+    return not re.fullmatch(f"{NUMERAL}|{MISSING}", cell)
 
 
 def _choose_delimiter(tables: dict[str, list[Row]]) -> str | None:
     spaced = tables[" "]
+    if _most([len(row) > 2 and row[0].isdecimal() and row[1].isdecimal() for row in tables["::"]]):
+        return "::"
     marks = [mark for mark in "\t;,|" if 2 * sum(len(row) > 1 for row in tables[mark]) >= len(spaced)]
     if _most([len(row) > 1 and row[0].isdecimal() and row[1].isdecimal() for row in spaced]):
         # Columns of numbers are often lined up with a mix of tabs and spaces.
@@ -94,7 +109,9 @@ def _choose_delimiter(tables: dict[str, list[Row]]) -> str | None:
         ids = ["\n".join(row[:2]) for row in tables[mark]]
         if not any(_most([bool(re.search(rival, pair)) for pair in ids]) for rival in rivals):
             return mark
-    return " " if not marks and 2 * sum(len(row) > 1 for row in spaced) >= len(spaced) else None
+    # '::' comes last, since it is as often part of an id: Gene::5, fe80::1.
+    others = (mark for mark in (" ", "::") if 2 * sum(len(row) > 1 for row in tables[mark]) >= len(spaced))
+    return None if marks else next(others, None)
 
 
 def _are_titles(rows: list[Row], body: list[Row]) -> bool:
@@ -138,16 +155,28 @@ def _is_numbered(rows: list[Row]) -> bool:
     return any(all(cell and not re.fullmatch(r"[+-]?\d+", cell) for cell in cells) for cells in columns)
 
 
-def _find_start(rows: list[Row]) -> tuple[int, bool]:
+def _find_start(rows: list[Row], delimiter: str, header: bool | None) -> tuple[int, bool]:
     """The first row of the table, and whether it is a header."""
     width = Counter(len(row) for row in rows if len(row) > 1).most_common(1)[0][0]
     start = next((at for at, row in enumerate(rows) if len(row) == width and any(row[1:])), 0)
     has_header = _is_header(rows[start], rows[start + 1 :])
+    if start and not has_header and header is not False and _has_names(rows[start - 1], rows[start:], delimiter):
+        start, has_header = start - 1, True
+    has_header = has_header if header is None else header
     # With no header and ids that are words, a title cannot be told from a damaged edge.
     skippable = has_header or all(map(_is_number, rows[start][:2]))
     if start <= _MAX_TITLE_ROWS and skippable and _are_titles(rows[:start], rows[start:]):
         return start, has_header
-    return 0, False
+    return 0, bool(header)
+
+
+def _has_names(row: Row, body: list[Row], delimiter: str) -> bool:
+    """Whether a row of another width than the table reads as a header, and not as a title or a damaged edge."""
+    if len(row) < 2 or not all(map(_is_word, row[:2])) or not _is_new(row, body):
+        return False
+    if delimiter == " ":
+        return _most([is_header_word(cell) or "_" in cell for cell in row])
+    return any(map(is_header_word, row)) or all(cell.count(" ") < 2 for cell in row)
 
 
 def _is_header(row: Row, body: list[Row]) -> bool:
@@ -157,10 +186,7 @@ def _is_header(row: Row, body: list[Row]) -> bool:
         return False
     for column, name in enumerate(row):
         below = [other[column] for other in body if column < len(other) and other[column]]
-        if (
-            _is_word(name)
-            and not _is_boolean(name)
-            and _most([_is_number(cell) or _is_boolean(cell) for cell in below])
-        ):
+        values = [bool(re.fullmatch(f"{NUMERAL}|{BOOLEAN}", cell)) for cell in (name, *below)]
+        if _is_word(name) and not values[0] and _most(values[1:]):
             return True
     return len(row) > 1 and all(map(is_header_word, row[:2]))

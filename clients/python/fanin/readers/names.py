@@ -57,6 +57,12 @@ def is_misplaced(name: str, side: int) -> bool:
     return bool(re.fullmatch(f"{_ATTRIBUTES}|({other_side}){_SUFFIX}", plain(name)))
 
 
+def kind_of_node(name: str) -> str:
+    """What a column's ids name: 'user' for userId, user_id:token and user_2. Nothing for a bare 'id' or 'a'."""
+    words = re.findall(r"[^\W\d_]{2,}", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.partition(":")[0]).lower())
+    return "_".join(word for word in words if not re.fullmatch(_SUFFIX, word))
+
+
 def is_header_word(name: str) -> bool:
     common = re.fullmatch(f"({_HEADER_WORDS})s?{_SUFFIX}[012ab]?", plain(name))
     return bool(common or re.search(r"(?i)[_ ](id|name)$", name))

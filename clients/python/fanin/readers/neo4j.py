@@ -3,38 +3,34 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from fanin.commands import HOMOGENEOUS
 from fanin.errors import InvalidArgument, quote
 from fanin.ir.rules import EdgeType
-from fanin.readers.content import naming
+from fanin.readers.content import Text, naming
 from fanin.readers.delimited import read_table
 from fanin.readers.graph_file import GraphFile, group_rows, listed
 from fanin.readers.keys import id_column, refuse_repeats
-from fanin.readers.options import Options
-from fanin.readers.property_graphs import build_graph, constant, select
-from fanin.readers.table import Table, matches, to_numpy
+from fanin.readers.options import OF_EDGE_LISTS, Options
+from fanin.readers.property_graphs import build_graph, constant
+from fanin.readers.table import Table, chain, matches, to_numpy
 
 _MARK = re.compile(
-    rb'(?m)(?:^|[,;\t|]) *+"?([\w. ]*:(?:START_)?ID(?:\([^)\n]*\))?(?:\{[^}\n]*\})?|_start)"? *(?=[,;\t|]|$)'
+    r'(?m)(?:^|[,;\t|]) *+"?([\w. ]*:(?:START_)?ID(?:\([^)\n]*\))?(?:\{[^}\n]*\})?|_start)"? *(?=[,;\t|]|$)'
 )
 _HEADING = re.compile(r"(?s)(.*?)(?::(\w+)(\[\])?(?:\((.*)\))?(?:\{.*\})?)?")
 _NUMERIC = ("", "int", "long", "short", "byte", "float", "double", "boolean")
-_HEADER_BYTES = 1 << 14
 
 
-def neo4j_mark(text: bytes) -> str | None:
+def neo4j_mark(text: Text) -> str | None:
     """A name in the header that only Neo4j writes."""
-    start = text[:_HEADER_BYTES]
-    for found in _MARK.finditer(start):
-        if found[1] != b"_start" or (b"_end" in start and b"_type" in start):
-            return found[1].decode(errors="replace").strip()
+    for found in _MARK.finditer(text.start):
+        if found[1] != "_start" or ("_end" in text.start and "_type" in text.start):
+            return found[1].strip()
     return None
 
 
@@ -66,16 +62,16 @@ def with_properties(table: Table, leading: list[int]) -> tuple[Table, list[str]]
     return replace(table, columns=columns, names=names, delimiter=""), left_out
 
 
-def read_neo4j(texts: Mapping[str, bytes], options: Options) -> GraphFile:
+def read_neo4j(texts: Mapping[str, Text], options: Options) -> GraphFile:
     """Read files by their names, or a single one named ''."""
-    options.refuse("a Neo4j export", "num_nodes")
+    options.refuse("a Neo4j export", *OF_EDGE_LISTS)
     nodes: dict[str, list[Table]] = defaultdict(list)
     edges: dict[EdgeType, list[Table]] = defaultdict(list)
     left_out: list[str] = []
     for name, text in texts.items():
-        with naming(name) if name else nullcontext():
+        with naming(name):
             mark = neo4j_mark(text)
-            table = read_table(text, [mark or ""])
+            table = read_table(text, [mark or ""], options)
             if table.names is None or mark not in table.names:
                 raise InvalidArgument(f"{quote(mark)} is not in the header; put Neo4j's header on line 1")
             left_out += (_add_apoc if mark == "_start" else _add_import)(table, name, nodes, edges)
@@ -128,14 +124,14 @@ def _add_apoc(table: Table, file: str, nodes: dict[str, list[Table]], edges: dic
         labels = constant(HOMOGENEOUS[0], len(ids))
         if "_labels" in names and len((written := node_rows.columns[names.index("_labels")]).unique()) > 1:
             labels = pc.if_else(matches(written, ":*"), labels, pc.utf8_ltrim(written, ":"))
-        kept = select(node_rows, [key, *properties])
+        kept = node_rows.select([key, *properties])
         for (label,), rows in group_rows([labels], "node type").items():
             nodes[label].append(kept.take(rows))
         for side, column in enumerate((start, end)):
             found = pc.index_in(id_column(edge_rows, column), value_set=ids)
             edge_rows.refuse(to_numpy(found.is_null()), column, "which is not among the nodes; export them too")
             types[side] = labels.take(found)
-    kept = select(edge_rows, [start, end, *properties])
+    kept = edge_rows.select([start, end, *properties])
     for (src, name, dst), rows in group_rows([types[0], id_column(edge_rows, kind), types[1]], "relation").items():
         edges[src, name, dst].append(kept.take(rows))
     return []
@@ -152,7 +148,7 @@ def _stack(tables: list[Table], leading: int) -> Table:
         for table, each in zip(tables, properties, strict=True)
     ]
     return Table(
-        [pa.concat_arrays(pieces) for pieces in zip(*parts, strict=True)],
+        [chain(pieces).combine_chunks() for pieces in zip(*parts, strict=True)],
         [*(tables[0].names or [])[:leading], *names],
         np.concatenate([table.lines for table in tables]),
         files=np.concatenate([table.files for table in tables if table.files is not None]),

@@ -10,7 +10,7 @@ from fanin.errors import InvalidArgument, quote
 from fanin.readers import formats
 from fanin.readers.archives import Archive, open_source
 from fanin.readers.columnar import is_columnar, read_columnar, read_parts
-from fanin.readers.content import Progress, Source, to_utf8
+from fanin.readers.content import Progress, Source, Text
 from fanin.readers.delimited import read_table
 from fanin.readers.endpoints import find_column
 from fanin.readers.fields import describe, pandas_index, read_fields
@@ -19,7 +19,7 @@ from fanin.readers.keys import Keys, describe_keys, plain_integers, refuse_repea
 from fanin.readers.names import NODE_KEYS, PANDAS_INDEX, plain
 from fanin.readers.neo4j import neo4j_mark, with_properties
 from fanin.readers.numpy_files import Arrays, id_table, read_npy, read_npz
-from fanin.readers.options import is_column_list
+from fanin.readers.options import Options, is_column_list
 from fanin.readers.table import INTEGER, NUMERAL, Table, matches
 from fanin.readers.typed_fields import storable
 
@@ -47,6 +47,9 @@ def read_node_data(
     *,
     key: Column | None = None,
     columns: Sequence[Column] | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
     max_bytes: int | None = None,
     progress: Progress | None = None,
 ) -> NodeTable:
@@ -57,6 +60,7 @@ def read_node_data(
         key: The column of ids, by name or index from 0. The default is a well-known name such as `id`, else a
             table's first column.
         columns: The columns to keep, in order. The default is all that hold numbers or booleans.
+        encoding, delimiter, header: Of a text file, as for `Client.load_graph`.
         max_bytes: The most that the content may expand to. More is `ResourceExhausted`.
         progress: Called with the bytes read so far, and their total, as they are stored.
     """
@@ -64,6 +68,7 @@ def read_node_data(
         raise InvalidArgument(f"'key' is {quote(key)}; pass a column's name, or its index from 0")
     if columns is not None and not is_column_list(columns):
         raise InvalidArgument(f"'columns' is {quote(columns)}; pass a list of names, or of indices from 0")
+    options = Options(encoding=encoding, delimiter=delimiter, header=header)
     content = open_source(source, max_bytes, progress)
     if isinstance(content, Archive):
         if content.is_npz:
@@ -75,15 +80,15 @@ def read_node_data(
         return _from_table(read_columnar(content, max_bytes), key, columns)
     if (format := formats.binary_format(content)) == formats.NPY:
         return _from_arrays({"x": read_npy(content)}, key, columns, "NumPy .npy")
-    if format or (format := formats.text_format(text := to_utf8(content))):
+    if format or (format := formats.text_format((text := Text(content, encoding)).start)):
         raise InvalidArgument(f"the file is {format}, not a node table; save it as CSV, Parquet, Arrow or .npz")
-    return _from_text(text, key, columns)
+    return _from_text(text, key, columns, options)
 
 
-def _from_text(text: bytes, key: Column | None, columns: Sequence[Column] | None) -> NodeTable:
+def _from_text(text: Text, key: Column | None, columns: Sequence[Column] | None, options: Options) -> NodeTable:
     mark = neo4j_mark(text)
     wanted = [name for name in (key or mark, *(columns or ())) if isinstance(name, str)]
-    table = read_table(text, wanted or _key_name_near_start(text), holds="nodes")
+    table = read_table(text, wanted or _key_name_near_start(text), options, holds="nodes")
     if key is None and table.names and mark in table.names and mark != "_start":
         table, left_out = with_properties(table, [table.names.index(mark)])
         table.notes.append(listed("left out", left_out))
@@ -91,9 +96,9 @@ def _from_text(text: bytes, key: Column | None, columns: Sequence[Column] | None
     return _from_table(table, key, columns)
 
 
-def _key_name_near_start(text: bytes) -> list[str]:
+def _key_name_near_start(text: Text) -> list[str]:
     """A well-known name that begins an early line. It marks the header even if the other names are numbers."""
-    cells = re.findall(r'(?m)^"?([^\n,;|\t"]+)"?[,;|\t]', text[:1024].decode(errors="replace"))
+    cells = re.findall(r'(?m)^"?([^\n,;|\t"]+)"?[,;|\t]', text.start[:1024])
     return [cell for cell in cells[:1] if plain(cell) in NODE_KEYS]
 
 
@@ -163,7 +168,9 @@ def _from_arrays(arrays: Arrays, key: Column | None, columns: Sequence[Column] |
         raise InvalidArgument(f"the arrays have {quote(lengths)} rows; choose those of the nodes with 'columns'")
     notes = [
         format,
-        "rows are in node order" if at is None else f"keyed by {quote(names[at])}; {describe_keys(keys)}",
+        "rows are in node order"
+        if at is None or keys is None
+        else f"keyed by {quote(names[at])}; {describe_keys(keys)}",
         f"fields: {', '.join(map(describe, fields, fields.values()))}",
         listed("left out as not numeric", left_out),
     ]

@@ -3,20 +3,21 @@
 import io
 import math
 import re
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from fanin.commands import HOMOGENEOUS
 from fanin.errors import InvalidArgument, quote
 from fanin.readers.archives import Archive
 from fanin.readers.content import naming, parsing
 from fanin.readers.endpoints import choose_endpoints
-from fanin.readers.fields import describe
-from fanin.readers.graph_file import GraphFile, coo, describe_direction, listed, matrix_counts, plain_types, summarise
-from fanin.readers.keys import Keys, describe_keys, id_column, number_keys, positions_of
+from fanin.readers.fields import describe_all
+from fanin.readers.graph_file import ENDS, GraphFile, listed, matrix_counts, plain_graph
+from fanin.readers.ids import read_ends
+from fanin.readers.keys import positions_of
 from fanin.readers.names import known_pair
-from fanin.readers.options import Options, check_num_nodes
+from fanin.readers.options import OF_TABLES, Options, check_num_nodes
 from fanin.readers.table import Table, text_array
 from fanin.readers.typed_fields import storable
 
@@ -76,36 +77,25 @@ def read_array_graph(edges: np.ndarray, options: Options) -> GraphFile:
             "save 'src' and 'dst' in an .npz"
         )
     src, dst = edges if len(edges) == 2 else edges.T
-    return _read_edge_arrays({"src": src, "dst": dst}, options, "NumPy .npy")
+    return read_npz_graph({"src": src, "dst": dst}, options, "NumPy .npy")
 
 
-def read_npz_graph(arrays: Arrays, options: Options) -> GraphFile:
+def read_npz_graph(arrays: Arrays, options: Options, format: str = "NumPy .npz") -> GraphFile:
+    options.refuse(format, *OF_TABLES)
     if {"format", "shape", "data"} <= arrays.keys():
         return _read_sparse(arrays, options)
-    return _read_edge_arrays(arrays, options, "NumPy .npz")
-
-
-def _read_edge_arrays(arrays: Arrays, options: Options, format: str) -> GraphFile:
     table, rest = _take_ends(arrays, options)
-    num_edges, num_nodes, keys = len(table.lines), options.num_nodes, dict[str, Keys]()
+    num_edges, num_nodes = len(table.lines), options.num_nodes
     if (declared := rest.pop("num_nodes", None)) is not None and num_nodes is None:
         num_nodes = check_num_nodes(declared.item() if declared.size == 1 else declared.ravel()[:3].tolist())
-    if num_nodes is None:
+    if num_nodes is None and not options.has_two_types:
         # A row per node only has a meaning if ids are positions.
-        num_nodes = next(
-            (len(x) for name, x in rest.items() if re.fullmatch(_OF_NODES, name) and x.ndim and x.size), None
-        )
-    if num_nodes is not None:
-        src, dst = positions_of(table, (0, 1), num_nodes)
-    elif not num_edges:
-        raise InvalidArgument("the file has no edges; pass 'num_nodes' if that is intended")
-    else:
-        (src, dst), keys[HOMOGENEOUS[0]] = number_keys([id_column(table, end) for end in (0, 1)])
-        num_nodes = len(keys[HOMOGENEOUS[0]])
-    etype, counts = plain_types(num_nodes, options.undirected)
-
-    # Keys from 0 to n-1 are positions too.
-    node_rows = num_nodes if all(np.array_equal(each, np.arange(len(each))) for each in keys.values()) else None
+        sizes = (len(x) for name, x in rest.items() if re.fullmatch(_OF_NODES, name) and x.ndim and x.size)
+        num_nodes = next(sizes, None)
+    ends, nodes = read_ends(table, (0, 1), replace(options, num_nodes=num_nodes))
+    if isinstance(nodes, list) and np.array_equal(nodes[0], np.arange(len(nodes[0]))):
+        num_nodes = len(nodes[0])  # Keys from 0 to n-1 are positions too.
+    node_rows = None if options.has_two_types else num_nodes
     edata, ndata, left_out = {}, {}, []
     for name, array in rest.items():
         values = storable(array, quote(name)) if array.ndim else None
@@ -115,17 +105,10 @@ def _read_edge_arrays(arrays: Arrays, options: Options, format: str) -> GraphFil
             ndata[name] = values
         else:
             edata[name] = values
-    notes = [
-        format,
-        f"edges from {table.label(0)} to {table.label(1)}",
-        describe_direction(options.undirected),
-        describe_keys(keys.get(HOMOGENEOUS[0])),
-        f"fields: {', '.join(map(describe, edata, edata.values()))}" if edata else "",
-        f"node fields: {', '.join(map(describe, ndata, ndata.values()))}" if ndata else "",
-        listed("left out as not a number per edge or node", left_out),
-    ]
-    relations = {etype: coo(src, dst, edata, options.undirected)}
-    return GraphFile(relations, counts, keys, {etype[0]: ndata} if ndata else {}, summary=summarise(notes))
+    notes = [format, f"edges from {table.label(0)} to {table.label(1)}", ENDS, describe_all(edata)]
+    notes += [describe_all(ndata, "node fields"), listed("left out as not a number per edge or node", left_out)]
+    graph = plain_graph(ends, edata, nodes, options, notes)
+    return replace(graph, ndata=dict.fromkeys(graph.num_nodes, ndata)) if ndata else graph
 
 
 def _take_ends(arrays: Arrays, options: Options) -> tuple[Table, Arrays]:
@@ -162,18 +145,10 @@ def _read_sparse(arrays: Arrays, options: Options) -> GraphFile:
                 raise ValueError("'indptr' disagrees with 'shape' or 'indices'")
             major = np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
             rows, columns = (major, indices) if layout == "csr" else (indices, major)
-    src, dst = positions_of(id_table({"row": rows, "col": columns}), (0, 1), shape)
-    weight = storable(arrays["data"], "'data'")
-    if weight is None or arrays["data"].shape != src.shape:
-        raise InvalidArgument(
-            f"'data' is {arrays['data'].dtype} of shape {arrays['data'].shape}; save a real per entry"
-        )
-    etype, counts = plain_types(matrix_counts(shape, options.num_nodes), options.undirected)
-    notes = [
-        f"SciPy {layout} matrix, {shape[0]} x {shape[1]}",
-        "edges from row to column",
-        describe_direction(options.undirected),
-        describe_keys(None),
-        f"fields: {describe('weight', weight)}",
-    ]
-    return GraphFile({etype: coo(src, dst, {"weight": weight}, options.undirected)}, counts, summary=summarise(notes))
+    ends = positions_of(id_table({"row": rows, "col": columns}), (0, 1), shape)
+    data = arrays["data"]
+    if (weight := storable(data, "'data'")) is None or data.shape != ends[0].shape:
+        raise InvalidArgument(f"'data' is {data.dtype} of shape {data.shape}; save a real per entry")
+    fields = {"weight": weight}
+    notes = [f"SciPy {layout} matrix, {shape[0]} x {shape[1]}", "edges from row to column", ENDS, describe_all(fields)]
+    return plain_graph(ends, fields, matrix_counts(shape, options.num_nodes), options, notes)

@@ -1,8 +1,8 @@
-"""Formats that list their nodes as well as their edges, each with properties: Neo4j's, GEXF, GraphML and GDF."""
+"""Formats that list their nodes as well as their edges, each with properties: Neo4j's, GEXF, GraphML, GML and GDF."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +10,12 @@ import pyarrow as pa
 from fanin.commands import HOMOGENEOUS
 from fanin.errors import InvalidArgument, quote
 from fanin.ir.rules import EdgeType
+from fanin.readers.content import Budget
 from fanin.readers.fields import is_filled, read_fields
 from fanin.readers.graph_file import GraphFile, coo, describe_direction, summarise
 from fanin.readers.keys import Keys, describe_keys, number_keys, refuse_repeats, written_ids
-from fanin.readers.table import Table
+from fanin.readers.options import Options
+from fanin.readers.table import MAX_COLUMNS, Table, text_array
 
 
 def build_graph(
@@ -59,9 +61,14 @@ def build_graph(
     return GraphFile(relations, {ntype: len(each) for ntype, each in keys.items()}, keys, ndata, summary=summary)
 
 
-def select(table: Table, columns: Sequence[int]) -> Table:
-    assert table.names is not None
-    return replace(table, columns=[table.columns[at] for at in columns], names=[table.names[at] for at in columns])
+def attribute_table(ids: Mapping[str, Sequence[Any]], items: Sequence[Mapping[str, Any]], options: Options) -> Table:
+    """The `ids`, then a column for each attribute that any of the items has."""
+    names = list(dict.fromkeys(name for item in items for name in item))
+    if len(names) > MAX_COLUMNS:
+        raise InvalidArgument(f"there are over {MAX_COLUMNS} attributes; export fewer")
+    Budget(options.max_bytes).spend(8 * len(names) * len(items))
+    columns = [*ids.values(), *([item.get(name, "") for item in items] for name in names)]
+    return Table([text_array(list(map(str, cells))) for cells in columns], [*ids, *names], np.arange(1, len(items) + 1))
 
 
 def constant(text: str, rows: int) -> pa.Array:

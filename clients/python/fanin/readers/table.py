@@ -1,5 +1,6 @@
 """Cells in columns, and the patterns that say what a cell holds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow.compute as pc
 
 from fanin.errors import InvalidArgument, quote
 
+MAX_COLUMNS = 4096
 # Each pattern is valid for both `re` and Arrow.
 INTEGER = r"[+-]?\d+"
 NUMBER = r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?"
@@ -26,6 +28,7 @@ class Table:
     notes: list[str] = field(default_factory=list)  # How the file was read, for the summary.
     doubtful_comment: tuple[int, str] | None = None  # The line and text of a comment that has the shape of a row.
     typed: bool = False  # From a binary format, which has rows in place of lines.
+    counting: str = "line"  # What `lines` counts in text whose parser does not give lines.
     files: np.ndarray | None = None  # Each row's file, if there are several.
 
     @classmethod
@@ -37,13 +40,17 @@ class Table:
         files = None if self.files is None else self.files[rows]
         return replace(self, columns=[cells.take(rows) for cells in self.columns], lines=self.lines[rows], files=files)
 
+    def select(self, columns: Sequence[int]) -> "Table":
+        names = self.names and [self.names[at] for at in columns]
+        return replace(self, columns=[self.columns[at] for at in columns], names=names)
+
     def label(self, column: int) -> str:
         return quote(self.names[column]) if self.names and self.names[column] else f"column {column}"
 
     def error(self, row: int, column: int, problem: str) -> InvalidArgument:
         value = quote(self.columns[column][row].as_py())
         file = "" if self.files is None else f"in {quote(self.files[row])}, "
-        place = f"{file}{'row' if self.typed else 'line'} {self.lines[row]}"
+        place = f"{file}{'row' if self.typed else self.counting} {self.lines[row]}"
         return InvalidArgument(f"{place}: {self.label(column)} is {value}, {problem}")
 
     def refuse(self, bad: np.ndarray, column: int, problem: str) -> None:
@@ -53,11 +60,18 @@ class Table:
 
 
 def to_numpy(array: pa.Array) -> np.ndarray:
-    return array.to_numpy(zero_copy_only=False, writable=True)
+    return np.require(array.to_numpy(zero_copy_only=False), requirements="W")
 
 
 def is_text(cells: pa.Array) -> bool:
-    return pa.types.is_large_string(cells.type)
+    return cells.type in (pa.string(), pa.large_string())
+
+
+def chain(arrays: Sequence[pa.Array]) -> pa.ChunkedArray:
+    """Arrays end to end, with nothing copied unless their types differ or 32-bit offsets could overflow."""
+    if any(map(is_text, arrays)) and (len({x.type for x in arrays}) > 1 or sum(x.nbytes for x in arrays) >= 2**30):
+        arrays = [x.cast(pa.large_string()) for x in arrays]
+    return pa.chunked_array(arrays)
 
 
 def text_array(cells: list[str]) -> pa.Array:
@@ -73,7 +87,7 @@ def to_int64(cells: pa.Array) -> np.ndarray | None:
     """The cells as integers, or None if one is anything else or does not fit."""
     # Arrow's cast alone would accept 0x1f and refuse +1.
     if not to_numpy(pc.ascii_is_decimal(cells)).all():
-        if not matches(cells, INTEGER).all():
+        if not matches(cells[:100], INTEGER).all() or not matches(cells, INTEGER).all():
             return None
         cells = pc.ascii_ltrim(cells, "+")
     try:
