@@ -18,7 +18,7 @@ services:
       context: ..
       target: cpu
     init: true
-    stop_grace_period: 30s # the drain takes up to 20
+    stop_grace_period: ${FANIN_DRAIN_TIMEOUT:-20}s10s # the drain, and ten seconds more
     ports:
       - ${PUBLISH_ADDRESS:-127.0.0.1}:${REST_PORT:-8000}:8000
       - ${PUBLISH_ADDRESS:-127.0.0.1}:${FLIGHT_PORT:-8815}:8815
@@ -35,6 +35,12 @@ services:
       FANIN_BODY_LIMIT:
       FANIN_UNNAMED_TTL:
       FANIN_IDLE_TIMEOUT:
+      FANIN_DRAIN_TIMEOUT:
+      FANIN_ALLOWED_HOSTS:
+      FANIN_ALLOWED_ORIGINS:
+      FANIN_KERNEL_CACHE_MB:
+      FANIN_BUFFER_POOL_MB:
+      OMP_NUM_THREADS:
       FANIN_LOG_LEVEL:
       FANIN_WORKERS:
       FANIN_WORKER_TIMEOUT:
@@ -64,6 +70,8 @@ services:
       FANIN_DEVICE: cpu
       FANIN_MEMORY_LIMIT:
       FANIN_LOG_LEVEL:
+      FANIN_KERNEL_CACHE_MB:
+      FANIN_BUFFER_POOL_MB:
       OMP_NUM_THREADS: ${WORKER_THREADS:-1}
     networks: [workers]
     volumes:

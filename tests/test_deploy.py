@@ -20,7 +20,7 @@ pytest.importorskip("trustme")
 import trustme
 import typer
 
-from fanin_kernels import cache
+from fanin_kernels import cache, host_memory
 from fanin_service.cli.application import app, serve
 from fanin_service.cli.process import ServiceProcess
 from fanin_service.settings import Settings
@@ -64,14 +64,15 @@ def compose(tmp_path):
     return resolve
 
 
-def test_every_variable_that_is_set_is_one_the_service_reads():
+def test_the_variables_that_are_set_are_those_the_service_reads():
     files = [ROOT / "Dockerfile", DEPLOY / ".env.example", *DEPLOY.glob("compose*"), *DEPLOY.glob("image/*.*")]
     named = {name for path in files for name in re.findall(r"\bFANIN_\w+", path.read_text())}
     read = {option.envvar for option in typer.main.get_command(app).commands["serve"].params}
     keys = re.findall(r'_secret\("(\w+)"\)', inspect.getsource(serve))
     read |= {*keys, *(f"{key}_FILE" for key in keys), *re.findall(r"FANIN_\w+", inspect.getsource(cache))}
+    read |= set(re.findall(r"FANIN_\w+", inspect.getsource(host_memory)))
 
-    assert {"FANIN_HOST", "FANIN_FLIGHT_PORT", "FANIN_READ_API_KEY_FILE"} <= named <= read
+    assert named == read
 
 
 def test_by_default_compose_runs_fanin_alone_on_loopback(compose):
@@ -83,6 +84,7 @@ def test_by_default_compose_runs_fanin_alone_on_loopback(compose):
         ("127.0.0.1", 8815),
     ]
     assert float(service["stop_grace_period"].removesuffix("s")) > Settings.drain_timeout
+    assert compose("FANIN_DRAIN_TIMEOUT=45")["fanin"]["stop_grace_period"] == "55s"
     assert ("volume", "/data") in [(volume["type"], volume["target"]) for volume in service["volumes"]]
     assert {name for name, value in service["environment"].items() if value} == {"FANIN_DEVICE"}
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from fanin.errors import DeadlineExceeded
+from fanin.errors import DeadlineExceeded, quote
 
 POLL_SECONDS = 0.05  # how soon waiting work notices that it is no longer wanted
 READ_ONLY = "this key can only read; storing or deleting needs the read-write key"
@@ -26,7 +26,13 @@ class Call:
     on_loop: bool = False  # running on the event loop, where it must neither wait nor take long
     hold: Callable[[int], None] | None = None  # counts host bytes against the queue, or refuses
     seconds: dict[str, float] = field(default_factory=dict)  # by phase
+    warnings: list[str] = field(default_factory=list)  # for the reply
+    unread: set[str] = field(default_factory=set)  # query parameters that nothing has used
     problem: str | None = None  # what it was refused with
+
+    def all_warnings(self) -> list[str]:
+        unread = [f"the query parameters {quote(sorted(self.unread))} were not used; see /docs"] if self.unread else []
+        return [*dict.fromkeys(self.warnings), *unread]
 
 
 current: contextvars.ContextVar[Call | None] = contextvars.ContextVar("call", default=None)
@@ -55,6 +61,11 @@ def hold(nbytes: int) -> None:
     """Say that the request will keep this much more host memory until it is answered."""
     if (call := current.get()) and call.hold:
         call.hold(nbytes)
+
+
+def warn(text: str) -> None:
+    if call := current.get():
+        call.warnings.append(text)
 
 
 def spend(phase: str, seconds: float) -> None:

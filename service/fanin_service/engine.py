@@ -29,7 +29,7 @@ from fanin_service.runtime.programs import Programs
 from fanin_service.runtime.scheduler import Scheduler
 from fanin_service.settings import Settings
 from fanin_service.sizes import parse_size
-from fanin_service.store import cuts, edits, footprint, search
+from fanin_service.store import cuts, dependents, edits, footprint, search
 from fanin_service.store.catalog import Catalog
 from fanin_service.store.changes import Change
 from fanin_service.store.derive import derive
@@ -166,11 +166,12 @@ class Engine:
                 self.catalog.remove(ref)
             case commands.DeleteField(field):
                 self.catalog.delete_part(field.graph, Key("field", field.frame, field.name))
+                entry = self.catalog.find(field.graph)
+                return dependents.of_deleted(entry.description, field, entry.graph)
             case commands.RenewGraphs(names):
                 self.catalog.renew(names)
             case commands.ListGraphs():
-                graphs = [entry.describe() for entry in self.catalog.all() if is_named(entry.name)]
-                return {"graphs": graphs} | ({"damaged": damage} if (damage := self.catalog.damage()) else {})
+                return self._list(command)
             case commands.DescribeService():
                 return self._describe()
         return {}
@@ -220,6 +221,13 @@ class Engine:
             return self.programs.describe_plan(lease, command)
         return degrees.histograms(lease.get(command.graph), command.etype, self.scheduler)
 
+    def _list(self, command: commands.ListGraphs) -> Document:
+        entries = [entry for entry in self.catalog.all() if is_named(entry.name) and entry.name > (command.after or "")]
+        page = entries[: command.limit]
+        reply: Document = {"graphs": [entry.describe() for entry in page]}
+        reply |= {"next": page[-1].name} if 0 < len(page) < len(entries) else {}
+        return reply | ({"damaged": damage} if (damage := self.catalog.damage()) else {})
+
     def _describe(self) -> Document:
         entries, ledger = self.catalog.all(), self.catalog.ledger
         named = sum(is_named(entry.name) for entry in entries)
@@ -231,7 +239,7 @@ class Engine:
             "hardware": self.target.describe(),
             "graphs": named,
             "unnamed_graphs": len(entries) - named,
-            "bytes": sum(entry.describe()["bytes"] for entry in resident),
+            "bytes": ledger.stored if ledger else sum(entry.describe()["bytes"] for entry in resident),
             "memory_limit": ledger and ledger.limit,
             "evictions": ledger.evictions if ledger else 0,
             "durable": self._durable,

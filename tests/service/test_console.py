@@ -213,7 +213,7 @@ def test_a_graph_is_shown_drawn_and_run_with_its_names_as_text(writer, guarded, 
     assert tops == sorted(set(tops))
     assert [page.locator(f"svg.plan .{kind}").count() for kind in ("kernel", "link", "tensor")] == [1, 3, 3]
     run(page, "3, 2")
-    expect(page.locator("#result td")).to_have_text(["3", "4", "40", "2", "2", "3", "30", "1.500"])
+    expect(page.locator("#result td")).to_have_text(["3", "4", "40", "2", "2", "3", "30", "1.5"])
     poll(page)
     expect(page.locator("#run input").first).to_have_value("3, 2")
     assert page.locator(MARKUP).count() == 0
@@ -342,3 +342,75 @@ def test_the_api_pages_work_with_no_other_host(guarded, visit, expect):
 
     expect(page.locator(".live-responses-table")).to_contain_text(json.dumps({"status": "ok"})[1:-1])
     expect(page.locator("[data-path$='/degree_histogram']")).to_be_visible()
+
+
+def test_the_empty_page_names_this_service(writer, guarded, visit, expect):
+    expect(visit(guarded, key=READER).locator("#graph code")).to_have_text(f"fanin load NAME FILE --url {guarded.url}")
+
+
+def test_many_graphs_are_paged_and_a_poll_moves_nothing(writer, guarded, visit, expect):
+    graphs = [writer.create_graph(([0], [1]), name=f"g{number:03}") for number in range(130)]
+    page = visit(guarded, key=READER)
+    page.set_viewport_size({"width": 1000, "height": 400})
+    scrolled = "[scrollY, document.querySelector('#graphs .items').scrollTop]"
+    page.get_by_role("link", name="g001").click()
+    expect(page.locator("#summary .name")).to_have_text("g001")
+    page.evaluate("document.querySelector('#graphs .items').scrollTop = 900; scrollTo(0, 300)")
+
+    graphs[1].add_edges([0], [0])
+    expect(page.locator("#graphs small").nth(1)).to_contain_text("2 edges")
+
+    assert page.evaluate(scrolled) == [300, 900]
+    page.get_by_role("link", name="Next").click()
+    expect(page.locator("#graphs .name")).to_have_text([graph.name for graph in graphs[100:]])
+    page.get_by_role("link", name="Previous").click()
+    expect(page.locator("#graphs")).to_contain_text("1 to 100 of 130")
+
+
+def test_results_are_whole_and_marked_once_they_are_stale(writer, guarded, visit, expect):
+    long = "a key of several words that would wrap " * 4 + "here"
+    g = writer.create_graph(([long], ["z"]), name="g")
+    g.ndata["x"] = np.float32([[999.99, 13345.92, 0.1], [0, 0, 0]])
+    g.deploy("same", g.ndata["x"])
+    page = visit(guarded, key=READER)
+    expect(page.locator("#run input").first).to_have_attribute("placeholder", long)
+
+    run(page, long)
+    expect(page.locator("#result td")).to_have_text([long, "999.99", "13345.92", "0.1"])
+    assert page.locator("#result .name").evaluate("name => name.getClientRects().length") == 1
+    expect(page.get_by_text("has changed since")).to_be_hidden()
+    g.add_edges(["z"], ["new"])
+
+    expect(page.get_by_text("has changed since")).to_be_visible()
+    page.get_by_role("button", name="plan again").click()
+    expect(page.locator(".plan")).to_contain_text("3 \N{MULTIPLICATION SIGN} 3")
+
+
+def test_a_program_that_is_gone_and_a_plan_that_is_wide(writer, guarded, visit, expect):
+    g = writer.create_graph(([5], [7]), keyed=True, name="g")
+    g.ndata.update({f"a field with a long name {number}": np.ones(2) for number in range(8)})
+    g.deploy("wide", sum(g.ndata.values()))
+
+    page = visit(guarded, "/#graph=g&program=gone", key=READER)
+
+    expect(page.locator("#programs")).to_contain_text("There is no program gone.")
+    page.get_by_role("link", name="wide").click()
+    expect(page.locator("#run input").first).to_have_attribute("placeholder", "5")
+    assert page.locator(".canvas").evaluate(
+        "box => box.scrollWidth <= box.clientWidth && box.firstChild.viewBox.baseVal.width > box.clientWidth"
+    )
+
+
+def test_panels_that_failed_recover_with_the_service(writer, guarded, visit, expect):
+    deploy_sum(writer)
+    page = visit(guarded, failures=["net"])
+    page.route("**/v1/**", lambda route: route.abort())
+    sign_in(page, READER)
+    run(page, "2")
+    expect(page.locator("#result")).to_contain_text("cannot be reached")
+
+    page.unroute("**/v1/**")
+
+    expect(page.locator(".plan")).to_be_visible()
+    expect(page.locator("#result")).to_contain_text("answering now")
+    expect(page.locator("main .error")).to_have_count(0)

@@ -28,7 +28,7 @@ def connect(data_dir=None, device="cpu", served=False, limit=LIMIT):
 
 def evict_all(client):
     g = client.create_graph(([], []), num_nodes=1000)
-    g.ndata["x"] = np.zeros((1000, LIMIT * 9 // 10 // 4000), np.float32)
+    g.ndata["x"] = np.zeros((1000, LIMIT * 45 // 100 // 4000), np.float32)
     g.delete()
 
 

@@ -13,6 +13,7 @@ from fanin.errors import (
     Conflict,
     DeadlineExceeded,
     FaninError,
+    FaninWarning,
     InvalidArgument,
     NotFound,
     PermissionDenied,
@@ -72,6 +73,7 @@ __all__ = [  # noqa: RUF022
     "eager",
     # Errors
     "FaninError",
+    "FaninWarning",
     "InvalidArgument",
     "Unauthenticated",
     "PermissionDenied",

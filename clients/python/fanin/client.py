@@ -2,13 +2,15 @@
 
 import functools
 import os
-from collections.abc import Sequence
+import sys
+import warnings
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from fanin import arrays, commands, progress, torch_modes, uploads
 from fanin.commands import Command, Document, GraphRef
 from fanin.dynamo import opaque_methods
-from fanin.errors import InvalidArgument
+from fanin.errors import FaninWarning, InvalidArgument
 from fanin.graphs import Graph
 from fanin.leases import Leases
 from fanin.partitions import directory
@@ -21,12 +23,19 @@ DEFAULT_TIMEOUT = 300.0
 DEFAULT_RETRIES = 3
 
 
+def _warn(text: str) -> None:
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "fanin":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, FaninWarning, level)
+
+
 @opaque_methods
 class Client:
     """Made by `fanin.connect`. Safe to share between threads."""
 
-    def __init__(self, transport: Transport, url: str | None = None) -> None:
-        self.url = url
+    def __init__(self, transport: Transport, url: str | None = None, warn: Callable[[str], None] = _warn) -> None:
+        self.url, self._warn = url, warn
         self.edits: dict[str, int] = {}  # by graph, so that a model that was compiled whole is compiled again after one
         self._transport = transport
         self._leases = Leases(transport, in_background=url is not None)
@@ -45,7 +54,11 @@ class Client:
             return self._send_outside_torch(command)
         if type(command) is not commands.Run or command.store:
             self._count_edits(command)
-        return self._transport.send(command)
+        reply = self._transport.send(command)
+        if "warnings" in reply:
+            for text in reply["warnings"]:
+                self._warn(text)
+        return reply
 
     def _send_outside_torch(self, command: Command) -> Document:
         """Torch is tracing or transforming the caller, and the engine's own work is no part of that."""

@@ -282,7 +282,10 @@ class RenewGraphs:
 
 @dataclass(frozen=True)
 class ListGraphs:
-    pass
+    """In order of name. If `limit` leaves some out, the reply's `next` is what to pass as `after`."""
+
+    after: str | None = None
+    limit: int | None = None
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,10 @@ class DeadlineExceeded(FaninError):
     code = "deadline_exceeded"
 
 
+class FaninWarning(UserWarning):
+    """A request succeeded, with an effect that you may not want, such as breaking a deployed program."""
+
+
 ERROR_OF_CODE = {FaninError.code: FaninError} | {kind.code: kind for kind in FaninError.__subclasses__()}
 
 _SHORT = reprlib.Repr()

@@ -10,6 +10,8 @@ from fanin.errors import InvalidArgument, quote
 
 KeyList = np.ndarray | list[str]
 
+_FEW = 2**16
+
 
 def is_one(nodes: Any) -> bool:
     return isinstance(nodes, str | int) or getattr(nodes, "ndim", None) == 0
@@ -27,6 +29,8 @@ def listed(nodes: Any, label: str) -> Any:
         nodes = [nodes]
     elif are_text(nodes):
         nodes = list(nodes)
+    if isinstance(nodes, list) and nodes and all(type(node) is str for node in nodes):
+        return nodes
     if not isinstance(nodes, list | tuple):
         return arrays.to_numpy(arrays.as_ids(nodes, label))
     plain = [
@@ -55,6 +59,25 @@ def number(columns: Sequence[Any], labels: Sequence[str]) -> tuple[KeyList, list
             key for key in (column if isinstance(column, list) else column[:1].tolist()) if not isinstance(key, str)
         ][:1]:
             raise InvalidArgument(f"{label} holds {quote(odd[0])}; keys are all strings, or all integers of 64 bits")
+    if sum(map(len, columns)) > _FEW:
+        return _number_with_arrow(columns, labels[0])
     names = sorted({key for column in columns for key in column})
     position = {key: i for i, key in enumerate(names)}
     return names, [np.fromiter(map(position.__getitem__, column), np.int64, len(column)) for column in columns]
+
+
+def _number_with_arrow(columns: Sequence[list[str]], label: str) -> tuple[KeyList, list[np.ndarray]]:
+    """Python's sort would hold the interpreter's lock for seconds, and so stall a service's probes."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    try:
+        pieces = [pa.array(x[at : at + _FEW], pa.large_string()) for x in columns for at in range(0, len(x), _FEW)]
+    except UnicodeEncodeError as error:
+        raise InvalidArgument(f"{label} has the key {quote(error.object)}, which is not valid Unicode") from None
+    coded = pa.concat_arrays(pieces).dictionary_encode()
+    order = pc.sort_indices(coded.dictionary)
+    ranks, distinct = np.empty(len(order), np.int64), coded.dictionary.take(order)
+    ranks[order.to_numpy()] = np.arange(len(order))
+    names = [key for at in range(0, len(order), _FEW) for key in distinct[at : at + _FEW].to_pylist()]
+    return names, np.split(ranks[coded.indices.to_numpy()], np.cumsum([len(column) for column in columns[:-1]]))

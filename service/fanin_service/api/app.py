@@ -13,8 +13,10 @@ from starlette.routing import Match
 
 from fanin import Client, __version__, commands
 from fanin.errors import InvalidArgument, NotFound, quote
+from fanin_service import calls
 from fanin_service.api import (
     edits,
+    examples,
     fields,
     graphs,
     messages,
@@ -40,7 +42,7 @@ def create_app(engine: Engine, health: Health, figures: metrics.Metrics, needs_k
     """It belongs behind a Gate, which reads the bodies and answers the errors."""
     app = FastAPI(title="Fanin", version=__version__, docs_url=None, redoc_url=None)
     app.router.redirect_slashes = False
-    app.state.client = Client(engine)
+    app.state.client = Client(engine, warn=calls.warn)
     for module in (programs, operators, graphs, fields, edits, partitions):
         app.router.routes += module.router.routes  # include_router would match every request twice
 
@@ -110,4 +112,4 @@ def _openapi(app: FastAPI) -> dict[str, Any]:
             operation["security"] = [{"key": []}, {}]
             operation["responses"].pop("422", None)
             operation["responses"] |= {"4XX": _PROBLEM, "5XX": _PROBLEM}
-    return spec
+    return examples.with_examples(spec)

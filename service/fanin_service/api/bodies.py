@@ -34,6 +34,7 @@ class Body:
         self.limit, self._declared_type = limit, declared_type.lower()
         self._room, self._size = memoryview(b""), 0
         self._expected = 0
+        self.query: dict[str, list[str]] = {}  # the parameters that its route does not declare
 
     @property
     def data(self) -> memoryview:

@@ -11,7 +11,7 @@ from fanin.commands import Frame
 from fanin.errors import InvalidArgument
 from fanin_service.api import json_tensors, schemas
 from fanin_service.api.graphs import RefDep, on_graph
-from fanin_service.api.messages import ExchangeDep, validate_with_columns
+from fanin_service.api.messages import ExchangeDep, read_body
 
 router = APIRouter(prefix="/v1/graphs/{graph}", tags=["changes"])
 
@@ -23,7 +23,7 @@ def _post(path: str, model: type[schemas.Edit]) -> Callable[[Any], Any]:
 
     def register(command_for: Callable[[Graph, Any], commands.Edit]) -> Any:
         def endpoint(ref: RefDep, exchange: ExchangeDep, idempotency_key: _KeyHeader = None) -> Response:
-            given = validate_with_columns(model, exchange.body.document(), "data")
+            given = read_body(model, exchange.body, "data")
             given.idempotency_key = idempotency_key if given.idempotency_key is None else given.idempotency_key
             return exchange.encode(on_graph(exchange.client, ref, lambda g: g.client.send(command_for(g, given))))
 

@@ -81,11 +81,14 @@ def _add_routes(kind: Literal["ndata", "srcdata", "dstdata", "edata"]) -> None:
         return exchange.encode(on_graph(exchange.client, place.ref, read))
 
     @router.delete(path, name=f"delete_{kind}", status_code=204)
-    def delete(place: Annotated[_Place, locate], exchange: ExchangeDep) -> None:
+    def delete(place: Annotated[_Place, locate], exchange: ExchangeDep) -> Response:
+        """If deployed programs read the field, the reply is a 200 that names them."""
+
         def remove(graph: Graph) -> Document:
             return graph.client.send(commands.DeleteField(FieldRef(graph.ref, place.frame(graph), place.name)))
 
-        on_graph(exchange.client, place.ref, remove)
+        reply = on_graph(exchange.client, place.ref, remove)
+        return exchange.encode(reply) if reply else Response(status_code=204)
 
 
 def _tensor_in(body: Body) -> Any:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 import math
 import os
@@ -32,7 +33,7 @@ from fanin_service.api.codings import Inflater
 from fanin_service.api.console import overview, pages
 from fanin_service.api.health import Health
 from fanin_service.api.keys import Keys
-from fanin_service.api.messages import BODY_KEY, REPLY_KEY, header
+from fanin_service.api.messages import BODY_KEY, REPLY_KEY, WARNINGS_HEADER, header
 from fanin_service.api.metrics import Metrics
 from fanin_service.api.origins import Origins
 from fanin_service.api.replies import HEAD_KEY
@@ -48,6 +49,8 @@ _REQUEST_ID = re.compile(rb"[\w.:-]{1,64}")
 _TIMEOUT, _SIZE = TIMEOUT_HEADER.encode(), SIZE_HEADER.encode()
 _IDLE_STEP, _IDLE_WHILE_DRAINING = 0.1, 3.0
 _CALLER_WENT_AWAY = 499
+_MAX_WARNINGS = 2000
+_FIELD_PATH = re.compile(rb"/v1/graphs/[^/]+/(n|e|src|dst)data/")
 _TOO_SLOW = f"the caller moved under {PACE_BYTES:,} bytes in {PACE_SECONDS} s, and other requests needed its room"
 _log = logging.getLogger("fanin")
 
@@ -133,6 +136,8 @@ class Gate:
             raise refusal.retried_after(RETRY_SECONDS)
         if not call.may_write and (scope["method"] in _WRITES or (scope["method"], scope["path"]) == _UPLOAD):
             raise PermissionDenied(calls.READ_ONLY)
+        if b"%" in scope["raw_path"]:
+            _check_segments(scope["raw_path"])
         if _TIMEOUT in headers:
             call.deadline = time.monotonic() + _number(headers, _TIMEOUT)
         ticket, watcher = self._admission.admit(), _Watcher(call, receive)
@@ -228,6 +233,8 @@ class _Reply:
             phases = (*self._call.seconds.items(), ("total", time.perf_counter() - self.began))
             timing = ", ".join(f"{phase};dur={seconds * 1e3:.3f}" for phase, seconds in phases)
             ours = [(b"x-request-id", self._call.id.encode()), (b"server-timing", timing.encode())]
+            if self.status < 400 and (self._call.warnings or self._call.unread):
+                ours.append((WARNINGS_HEADER, json.dumps(self._call.all_warnings())[:_MAX_WARNINGS].encode()))
             message = {**message, "headers": [*message["headers"], *ours]}
             if self.ticket:
                 self.ticket.begin_transfer()
@@ -257,6 +264,15 @@ class _Watcher:
         while (await self._receive())["type"] != "http.disconnect":
             pass
         self._call.abandoned = True
+
+
+def _check_segments(raw_path: bytes) -> None:
+    """Routes match the decoded path, where a slash in a name leads to another route. Only a field's may have one."""
+    names = found[0] if (found := _FIELD_PATH.match(raw_path)) else raw_path
+    if b"%2f" in names.lower():
+        raise InvalidArgument(
+            f"a name in {quote(names.decode('latin-1'))} holds a slash, which no graph's or program's can"
+        )
 
 
 def _clear_frames(error: BaseException | None) -> None:

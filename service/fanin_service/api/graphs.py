@@ -1,18 +1,20 @@
 """Routes that create, list, describe and delete graphs."""
 
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Response
 from starlette.concurrency import run_in_threadpool
 
-from fanin import Client, Graph, commands
+from fanin import Client, Graph, commands, keys
+from fanin.builder import entry_of
 from fanin.commands import Document, GraphRef
 from fanin.errors import Conflict
 from fanin.ir.build import SIDES
 from fanin.ir.rules import EdgeType
+from fanin_service import calls
 from fanin_service.api import json_tensors, schemas
-from fanin_service.api.messages import ID_HELP, ExchangeDep, validate
+from fanin_service.api.messages import ID_HELP, ExchangeDep, read_body
 from fanin_service.api.uploads import OptionsDep, upload
 
 router = APIRouter(prefix="/v1", tags=["graphs"])
@@ -45,6 +47,14 @@ def on_graph(client: Client, ref: GraphRef, work: Callable[[Graph], Document]) -
                 raise
 
 
+def triple(client: Client, ref: GraphRef, etype: str | EdgeType) -> EdgeType:
+    return (
+        Graph(client, client.send(commands.DescribeGraph(ref))).to_canonical_etype(etype)
+        if isinstance(etype, str)
+        else etype
+    )
+
+
 def find_etype(graph: Graph, etype: list[str] | None) -> EdgeType:
     return graph.to_canonical_etype(
         None if not etype else (etype[0], etype[1], etype[2]) if len(etype) == 3 else etype[0]
@@ -52,9 +62,13 @@ def find_etype(graph: Graph, etype: list[str] | None) -> EdgeType:
 
 
 @router.get("/graphs")
-def list_graphs(exchange: ExchangeDep) -> Response:
-    """Describe every named graph, under `graphs`. Any that cannot be read are under `damaged`."""
-    return exchange.encode(exchange.client.send(commands.ListGraphs()))
+def list_graphs(
+    exchange: ExchangeDep,
+    limit: Annotated[int | None, Query(ge=1, description="The most to describe. By default, all.")] = None,
+    after: Annotated[str | None, Query(description="The `next` of the page before.")] = None,
+) -> Response:
+    """Describe the named graphs, under `graphs`. Any that cannot be read are under `damaged`."""
+    return exchange.encode(exchange.client.send(commands.ListGraphs(after, limit)))
 
 
 @router.put("/graphs/{graph}", status_code=201, openapi_extra=_UPLOAD)
@@ -72,15 +86,23 @@ def post_unnamed_graph(exchange: ExchangeDep, options: OptionsDep) -> Response:
 @router.post("/leases", status_code=204, openapi_extra=schemas.request_body(schemas.reference(schemas.Renewal)))
 def renew_graphs(exchange: ExchangeDep) -> None:
     """Keep unnamed graphs for another `expires_after` seconds."""
-    exchange.client.send(commands.RenewGraphs(validate(schemas.Renewal, exchange.body.document()).graphs))
+    exchange.client.send(commands.RenewGraphs(read_body(schemas.Renewal, exchange.body).graphs))
 
 
 @router.post("/derive", status_code=201, openapi_extra=schemas.request_body(schemas.reference(schemas.Derivation)))
 def derive_graph(exchange: ExchangeDep) -> Response:
     """Make a graph from stored ones."""
-    given = validate(schemas.Derivation, exchange.body.document())
-    parts = [commands.GraphPart(GraphRef(part.graph, part.id), part.etypes) for part in given.graphs]
-    command = commands.DeriveGraph(graphs=parts, **given.model_dump(exclude={"graphs"}))
+    given = read_body(schemas.Derivation, exchange.body)
+    client, parts = exchange.client, []
+    for part in given.graphs:
+        ref = GraphRef(part.graph, part.id)
+        parts.append(
+            commands.GraphPart(
+                ref, None if part.etypes is None else [triple(client, ref, each) for each in part.etypes]
+            )
+        )
+    etype = triple(client, parts[0].graph, given.etype) if parts and given.etype else None
+    command = commands.DeriveGraph(graphs=parts, etype=etype, **given.model_dump(exclude={"graphs", "etype"}))
     return exchange.encode(exchange.client.send(command), 201)
 
 
@@ -126,7 +148,7 @@ def read_keys(ref: RefDep, exchange: ExchangeDep, ntype: str | None = None) -> R
 @router.post("/graphs/{graph}/find_nodes", openapi_extra=schemas.request_body(schemas.reference(schemas.NodeSearch)))
 def find_nodes(ref: RefDep, exchange: ExchangeDep) -> Response:
     """The `positions` of some keys."""
-    search = validate(schemas.NodeSearch, exchange.body.document())
+    search = read_body(schemas.NodeSearch, exchange.body)
     nodes = json_tensors.decode_nodes(search.nodes, search.label)
 
     def find(graph: Graph) -> Document:
@@ -138,7 +160,7 @@ def find_nodes(ref: RefDep, exchange: ExchangeDep) -> Response:
 @router.post("/graphs/{graph}/node_flow", openapi_extra=schemas.request_body(schemas.reference(schemas.FlowRequest)))
 def sample_blocks(ref: RefDep, exchange: ExchangeDep) -> Response:
     """Sampled `blocks`, the input layer's first. Layer i is the first `sizes[i]` of `nodes`."""
-    asked = validate(schemas.FlowRequest, exchange.body.document())
+    asked = read_body(schemas.FlowRequest, exchange.body)
     seeds = json_tensors.decode_nodes(asked.seeds, "'seeds'")
 
     def sample(graph: Graph) -> Document:
@@ -150,15 +172,23 @@ def sample_blocks(ref: RefDep, exchange: ExchangeDep) -> Response:
 
 @router.post("/graphs/{graph}/find_edges", openapi_extra=schemas.request_body(schemas.reference(schemas.EdgeSearch)))
 def find_edges(ref: RefDep, exchange: ExchangeDep) -> Response:
-    """The `src`, `dst` and `edge_ids` of some edges. Nodes are positions."""
-    search = validate(schemas.EdgeSearch, exchange.body.document())
-    given = {name: getattr(search, name) for name in ("edge_ids", "src", "dst")}
-    by = {name: json_tensors.decode_ids(raw, f"'{name}'") for name, raw in given.items() if raw is not None}
+    """The `src`, `dst` and `edge_ids` of some edges. The reply's nodes are positions."""
+    search = read_body(schemas.EdgeSearch, exchange.body)
+
+    def positions(graph: Graph, side: str, ntype: str) -> Any:
+        if (raw := getattr(search, side)) is None:
+            return None
+        if search.keyed or keys.are_text(raw):
+            return graph.positions(json_tensors.decode_nodes(raw, f"'{side}'"), f"'{side}'", ntype)
+        if search.keyed is None and entry_of(graph.describe(), ntype)["keyed"]:
+            calls.warn(f"the integers in '{side}' were read as positions; pass 'keyed' to say whether they are keys")
+        return json_tensors.decode_ids(raw, f"'{side}'")
 
     def find(graph: Graph) -> Document:
-        return graph.client.send(
-            commands.FindEdges(graph.ref, graph.to_canonical_etype(search.etype), search.label, **by)
-        )
+        etype = graph.to_canonical_etype(search.etype)
+        edge_ids = None if search.edge_ids is None else json_tensors.decode_ids(search.edge_ids, "'edge_ids'")
+        ends = map(positions, (graph, graph), SIDES, etype[::2])
+        return graph.client.send(commands.FindEdges(graph.ref, etype, search.label, edge_ids, *ends))
 
     return exchange.encode(on_graph(exchange.client, ref, find))
 

@@ -136,6 +136,7 @@ def _from_lists(raw: Any, label: str, dtype: str | None) -> np.ndarray:
     if str in kinds:
         cells = list(map(decode_number, cells))
         kinds = set(map(type, cells))
+    is_default = dtype is None
     dtype = dtype or ("bool" if kinds == {bool} else "float32")
     allowed = {bool, int} if dtype == "bool" else {int, float}
     if not kinds <= allowed:
@@ -167,4 +168,9 @@ def _from_lists(raw: Any, label: str, dtype: str | None) -> np.ndarray:
     for suspect in np.flatnonzero(too_large | (np.abs(exact) >= 2**53) | ((held != exact) & (exact == exact.round()))):
         if too_large[suspect] or (type(cells[suspect]) is int and cells[suspect] != float(held[suspect])):
             raise refuse(int(suspect), unfit)
+    # Nor may one lose whole units, as a time in seconds would, to a type that the caller never chose.
+    if is_default:
+        large = np.flatnonzero((np.abs(exact) > _WHOLE_UP_TO[dtype]) & (np.abs(exact) < 2**63) & (held != exact))
+        if len(lost := large[rounded[large].astype(str).astype(np.float64) != exact[large]]):
+            raise refuse(int(lost[0]), unfit)
     return rounded.reshape(shape)

@@ -1,14 +1,21 @@
 """What routes are handed: the body, an encoder and the engine's client. And the check of a body by its schema."""
 
+import contextlib
+import functools
+import re
+from collections.abc import Set
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 import pydantic
 from fastapi import Depends, Query, Request
+from fastapi.dependencies.models import Dependant
+from starlette.datastructures import QueryParams
 from starlette.types import Scope
 
 from fanin import Client, arrays
 from fanin.commands import Document
 from fanin.errors import InvalidArgument, quote
+from fanin_service import calls
 from fanin_service.api.bodies import Body
 from fanin_service.api.negotiation import Format
 from fanin_service.api.replies import Encoder
@@ -18,6 +25,7 @@ Model = TypeVar("Model", bound=pydantic.BaseModel)
 # In a request's ASGI scope. Only Flight sets the second, since there the call decides the reply's form.
 BODY_KEY, REPLY_KEY = "fanin.body", "fanin.reply"
 FORMAT_HELP = "Overrides the Accept header."
+WARNINGS_HEADER = b"fanin-warnings"  # a JSON list, for the replies that have no document to hold it
 ID_HELP = "Answer 409 unless the graph has this id."
 
 
@@ -27,9 +35,17 @@ class Exchange(NamedTuple):
     encode: Encoder
 
     @classmethod
-    def of(cls, scope: Scope, format: Format | None) -> "Exchange":
+    def of(cls, scope: Scope, format: Format | None, also_known: Set[str] = frozenset()) -> "Exchange":
         encode = Encoder(header(scope, b"accept"), format, scope.get(REPLY_KEY))
+        if scope["query_string"] and (call := calls.current.get()):
+            known, query = _declared(scope["route"].dependant) | also_known, QueryParams(scope["query_string"])
+            call.unread = query.keys() - known
+            scope[BODY_KEY].query = {name: query.getlist(name) for name in call.unread}
         return cls(scope["app"].state.client, scope[BODY_KEY], encode)
+
+
+def _declared(dependant: Dependant) -> set[str]:
+    return {field.alias for field in dependant.query_params}.union(*map(_declared, dependant.dependencies))
 
 
 def header(scope: Scope, name: bytes) -> str:
@@ -53,12 +69,34 @@ def validate(model: type[Model], document: Document, where: str = "") -> Model:
         raise invalid(error.errors(include_url=False), where) from None
 
 
-def validate_with_columns(model: type[Model], document: Document, fields_key: str) -> Model:
-    """A plain Arrow table has no nesting, so its further columns are the fields under `fields_key`."""
-    further = [name for name, x in document.items() if arrays.is_array(x) and name not in model.model_fields]
-    if further and fields_key not in document:
-        document[fields_key] = {name: document.pop(name) for name in further}
+def read_body(model: type[Model], body: Body, fields_key: str | None = None) -> Model:
+    """A request's body. A key that it leaves out may be a query parameter.
+
+    Args:
+        fields_key: A plain Arrow table has no nesting, so its further columns are the fields under this key.
+    """
+    document = body.document()
+    if fields_key and fields_key not in document:
+        is_data = (name for name, x in document.items() if arrays.is_array(x) and name not in model.model_fields)
+        if further := list(is_data):
+            document[fields_key] = {name: document.pop(name) for name in further}
+    for name, texts in body.query.items():
+        if (field := model.model_fields.get(name)) and document.get(name) is None and (call := calls.current.get()):
+            document[name] = _from_query(name, field.annotation, texts)
+            call.unread.discard(name)
     return validate(model, document)
+
+
+def _from_query(name: str, kind: Any, texts: list[str]) -> Any:
+    if kind is Any:  # nodes or ids
+        return list(map(int, texts)) if all(re.fullmatch(r"0|-?[1-9][0-9]{0,18}", text) for text in texts) else texts
+    for given in (*texts[: len(texts) == 1], texts):
+        with contextlib.suppress(pydantic.ValidationError):
+            return _adapter(kind).validate_python(given)
+    raise InvalidArgument(f"the query parameter {quote(name)} is {quote(texts)}; see /docs for what it takes")
+
+
+_adapter = functools.cache(pydantic.TypeAdapter)
 
 
 def invalid(errors: Any, where: str = "") -> InvalidArgument:

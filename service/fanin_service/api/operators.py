@@ -14,7 +14,7 @@ from fanin_service.api import json_tensors, quick, schemas
 from fanin_service.api.arguments import Arguments
 from fanin_service.api.bodies import Body
 from fanin_service.api.graphs import on_graph
-from fanin_service.api.messages import validate
+from fanin_service.api.messages import read_body
 
 router = APIRouter(prefix="/v1", tags=["operators"])
 
@@ -41,7 +41,7 @@ def call(client: Client, body: Body, operator: str) -> Document:
 def _request(name: str, body: Body) -> schemas.OperatorCall:
     if name not in ops.__all__:
         raise NotFound(f"there is no operator {quote(name)}")
-    request = validate(schemas.OperatorCall, body.document())
+    request = read_body(schemas.OperatorCall, body)
     if request.store is not None:
         check_name(request.store, "field")
     if name in _MAKE_GRAPHS and request.nodes is not None:

@@ -17,7 +17,7 @@ from fanin_service.sites import ANY, DEFAULT_PORTS, Site
 
 # No stranger can register these. By the last two, a container on a laptop reaches the laptop's loopback.
 _LOCAL_NAMES = ("localhost", "*.localhost", "host.docker.internal", "host.containers.internal")
-_EXPOSED = ("accept-encoding", "allow", "retry-after", "server-timing", "x-request-id")
+_EXPOSED = ("accept-encoding", "allow", "fanin-warnings", "retry-after", "server-timing", "x-request-id")
 
 
 class Origins:

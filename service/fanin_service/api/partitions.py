@@ -7,7 +7,7 @@ from fanin.commands import Frame, Share
 from fanin.errors import InvalidArgument
 from fanin_service.api import json_tensors, schemas
 from fanin_service.api.graphs import RefDep
-from fanin_service.api.messages import ExchangeDep, validate
+from fanin_service.api.messages import ExchangeDep, read_body
 
 router = APIRouter(prefix="/v1", tags=["partitions"])
 
@@ -15,7 +15,7 @@ router = APIRouter(prefix="/v1", tags=["partitions"])
 @router.post("/graphs/{graph}/partition", openapi_extra=schemas.request_body(schemas.reference(schemas.Cutting)))
 def partition(ref: RefDep, exchange: ExchangeDep) -> Response:
     """A vertex cut: `edge_part` for each relation, `replication_factor` and `imbalance`. The graph is not changed."""
-    asked = validate(schemas.Cutting, exchange.body.document())
+    asked = read_body(schemas.Cutting, exchange.body)
     weights = None if asked.weights is None else [json_tensors.decode(x, "'weights'", "float64") for x in asked.weights]
     command = commands.PartitionGraph(ref, asked.parts, asked.method, asked.seed, weights)
     return exchange.encode(exchange.client.send(command))
@@ -23,8 +23,8 @@ def partition(ref: RefDep, exchange: ExchangeDep) -> Response:
 
 @router.post("/graphs/{graph}/distribute", openapi_extra=schemas.request_body(schemas.reference(schemas.Distribution)))
 def distribute(ref: RefDep, exchange: ExchangeDep) -> Response:
-    """Move the graph and its fields to the workers, and describe it."""
-    given = validate(schemas.Distribution, exchange.body.document())
+    """Move the graph and its fields to the workers, and describe it. The service needs `--workers`."""
+    given = read_body(schemas.Distribution, exchange.body)
     edge_part = [json_tensors.decode_ids(raw, "'edge_part'") for raw in given.edge_part]
     return exchange.encode(exchange.client.send(commands.Distribute(ref, edge_part, given.parts)))
 
@@ -37,8 +37,8 @@ def undistribute(ref: RefDep, exchange: ExchangeDep) -> Response:
 
 @router.post("/parts", openapi_extra=schemas.request_body(schemas.reference(schemas.PartUpload)))
 def load_part(exchange: ExchangeDep) -> Response:
-    """One part of a partitioned graph, in order from 0. The last makes the graph, and is answered with it."""
-    given = validate(schemas.PartUpload, exchange.body.document())
+    """One part of a partitioned graph, in order from 0. The last makes the graph, on the service's `--workers`."""
+    given = read_body(schemas.PartUpload, exchange.body)
     shares = dict(map(_share, given.shares))
     if len(shares) < len(given.shares):
         raise InvalidArgument("'shares' names a node type or a relation twice")

@@ -12,8 +12,8 @@ from fanin.ir import Node, wire
 from fanin_service import calls
 from fanin_service.api import json_tensors, quick, schemas
 from fanin_service.api.bodies import Body
-from fanin_service.api.graphs import LoadQuery, RefDep
-from fanin_service.api.messages import ExchangeDep, validate
+from fanin_service.api.graphs import LoadQuery, RefDep, triple
+from fanin_service.api.messages import ExchangeDep, read_body, validate
 from fanin_service.runtime.plan_cache import bytes_of, plans
 
 router = APIRouter(prefix="/v1", tags=["programs"])
@@ -39,7 +39,7 @@ def run(client: Client, body: Body) -> Document:
 def run_deployed(client: Client, body: Body, graph: GraphRef, name: str) -> Document:
     """A deployed program's rows for some nodes, under `out`, on the graph as it is now."""
     calls.may_block()
-    asked = validate(schemas.Question, body.document())
+    asked = read_body(schemas.Question, body)
     nodes = None if asked.nodes is None else json_tensors.decode_nodes(asked.nodes, "'nodes'")
     return client.send(commands.RunProgram(graph, name, nodes, asked.fanout, asked.seed))
 
@@ -61,10 +61,10 @@ def describe_plan(ref: RefDep, name: str, exchange: ExchangeDep, load: LoadQuery
 )
 def deploy(ref: RefDep, name: str, exchange: ExchangeDep) -> Response:
     """Keep a program of one output, with its tensors. It replaces one of that name, atomically."""
-    given = validate(schemas.Deployment, exchange.body.document())
+    given = read_body(schemas.Deployment, exchange.body)
     if len(outputs := _outputs(given.program)) != 1:
         raise InvalidArgument(f"the program has {len(outputs)} outputs; a deployed one has one")
-    bindings = [_binding(raw, f"inputs.{slot}", ref) for slot, raw in enumerate(given.inputs)]
+    bindings = [_binding(exchange.client, raw, f"inputs.{slot}", ref) for slot, raw in enumerate(given.inputs)]
     return exchange.encode(exchange.client.send(commands.Deploy(ref, name, outputs[0], bindings)))
 
 
@@ -74,8 +74,8 @@ def undeploy(ref: RefDep, name: str, exchange: ExchangeDep) -> None:
 
 
 def _run(client: Client, graph: GraphRef | None, body: Body) -> Document:
-    request = validate(schemas.ProgramRun, body.document())
-    bindings = [_binding(raw, f"inputs.{slot}", graph) for slot, raw in enumerate(request.inputs)]
+    request = read_body(schemas.ProgramRun, body)
+    bindings = [_binding(client, raw, f"inputs.{slot}", graph) for slot, raw in enumerate(request.inputs)]
     return client.send(commands.Run(_outputs(request.program), bindings, request.store, request.explain))
 
 
@@ -93,7 +93,7 @@ def _decoded(text: str) -> tuple[Node, ...]:
     return wire.decode(*json.loads(text))
 
 
-def _binding(raw: Any, where: str, default: GraphRef | None) -> Binding:
+def _binding(client: Client, raw: Any, where: str, default: GraphRef | None) -> Binding:
     if not isinstance(raw, dict) or "data" in raw:
         return json_tensors.decode(raw, f"'{where}'")
     if "rows" in raw:
@@ -104,4 +104,5 @@ def _binding(raw: Any, where: str, default: GraphRef | None) -> Binding:
         raise InvalidArgument(f"'{where}.graph' is missing")
     if not isinstance(given, schemas.FieldInput):
         return graph
-    return FieldRef(graph, given.etype or given.ntype or HOMOGENEOUS[0], given.field, given.version)
+    frame = triple(client, graph, given.etype) if given.etype else given.ntype or HOMOGENEOUS[0]
+    return FieldRef(graph, frame, given.field, given.version)

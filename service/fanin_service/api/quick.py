@@ -46,12 +46,14 @@ class Shortcut:
 def post(router: APIRouter, path: str, body_spec: dict[str, Any]) -> Callable[[Handler], Handler]:
     """The handler takes the client, the body and the path's parameters, with `graph` as a GraphRef."""
 
+    known = {parameter["name"] for parameter in _parameters(path) if parameter["in"] == "query"}
+
     def register(handler: Handler) -> Handler:
         async def endpoint(request: Request) -> Response:
             query: Any = request.query_params if request.scope["query_string"] else {}
             if "format" in query:
                 require_choice("'format'", query["format"], _FORMATS)
-            exchange, parameters = Exchange.of(request.scope, query.get("format")), dict(request.path_params)
+            exchange, parameters = Exchange.of(request.scope, query.get("format"), known), dict(request.path_params)
             if "graph" in parameters:
                 parameters["graph"] = GraphRef(parameters["graph"], query.get("id"))
 

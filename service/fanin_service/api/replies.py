@@ -28,6 +28,8 @@ class Encoder:
         self._formats: tuple[str, ...] = (chosen,) if (chosen := imposed or format) else acceptable(accept)
 
     def __call__(self, document: Document, status: int = 200) -> Response:
+        if (call := calls.current.get()) and (call.warnings or call.unread):
+            document = document | {"warnings": call.all_warnings()}
         format, *others = self._formats
         if format == "npy" and others and len(list(_tensors_in(document))) != 1:
             format = others[0]

@@ -59,8 +59,6 @@ class BatchSizes(Strict):
 class GraphUpload(EdgeSet):
     """One set of edges, or `relations`."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"src": [0, 1], "dst": [2, 2]}]})
-
     relations: list[TypedEdgeSet] | None = None
     num_nodes: Counts = Field(None, description="A count, [sources, destinations], or an object by node type")
     keyed: bool = Field(False, description="Whether integers in src and dst are keys, as strings always are")
@@ -75,9 +73,7 @@ class GraphUpload(EdgeSet):
 class OperatorCall(Strict):
     """The operator's Python keywords, and these. A tensor may also be `{"field": name}`."""
 
-    model_config = ConfigDict(
-        extra="allow", json_schema_extra={"examples": [{"op": "copy_lhs", "reduce_op": "sum", "lhs_data": [1, 2, 4]}]}
-    )
+    model_config = ConfigDict(extra="allow")
 
     nodes: Nodes = Field(None, description="Return only these nodes' rows")
     store: str | None = Field(None, description="Keep the result as this field, and return nothing")
@@ -98,14 +94,14 @@ class GraphInput(Strict):
 class FieldInput(GraphInput):
     field: str
     ntype: str | None = None
-    etype: EdgeType | None = None
+    etype: RelationName = None
     version: int | None = None
 
 
 class GraphPart(Strict):
     graph: str
     id: str | None = None
-    etypes: list[EdgeType] | None = Field(None, description="Only these relations")
+    etypes: list[str | EdgeType] | None = Field(None, description="Only these relations")
 
 
 class Derivation(Strict):
@@ -116,18 +112,19 @@ class Derivation(Strict):
     edata: list[str] | None = Field(None, description="The edge fields to take along; by default, all")
     fill_data: int | float = Field(1, description="For add_self_loop: the loops' value in the fields `filled`")
     filled: list[str] | None = Field(None, description="By default all. The others get 0")
-    etype: EdgeType | None = Field(None, description="For add_self_loop")
+    etype: RelationName = Field(None, description="For add_self_loop")
     num_vtypes: Literal[1, 2] | None = Field(None, description="For product")
 
 
 class EdgeSearch(Strict):
     """`edge_ids`; `src` or `dst`, for all their edges; or both, for the edges between those pairs."""
 
-    etype: EdgeType | None = None
+    etype: RelationName = None
     label: str = Field("'edges'", max_length=200, description="What errors call the selection")
     edge_ids: Ids = None
-    src: Ids = None
-    dst: Ids = None
+    src: Nodes = None
+    dst: Nodes = None
+    keyed: bool | None = Field(None, description="Whether integers in src and dst are keys, as strings always are")
 
 
 class NodeSearch(Strict):
@@ -148,8 +145,6 @@ class Edit(Strict):
 
 
 class NewEdges(Edit):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"src": [0], "dst": [1], "data": {"weight": [0.5]}}]})
-
     etype: RelationName = None
     src: Nodes
     dst: Nodes
@@ -178,8 +173,6 @@ class EdgeRemoval(Edit):
 
 
 class Question(Strict):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"nodes": [0]}]})
-
     nodes: Nodes = Field(None, description="By default, all")
     fanout: int | list[int] | None = Field(
         None, description="Sample: one count, or one a layer, the input layer's first"

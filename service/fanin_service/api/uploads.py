@@ -14,7 +14,7 @@ from fanin_kernels import host_memory
 from fanin_service import calls
 from fanin_service.api import json_tensors, schemas
 from fanin_service.api.bodies import FILE_EXPANSION, Body, parsing_text
-from fanin_service.api.messages import validate_with_columns
+from fanin_service.api.messages import read_body
 
 
 @dataclasses.dataclass
@@ -53,12 +53,14 @@ def upload(client: Client, body: Body, options: _FileOptions, name: str | None, 
             file = _read_file(body, options, num_nodes)
             calls.hold(sum(x.nbytes for each in file.relations.values() for x in (*each.arrays, *each.data.values())))
         return client.send(uploads.from_file(file, name, replace)) | {"summary": file.summary}
+    if options.given["undirected"] or options.given["columns"]:
+        raise InvalidArgument("'undirected' and 'columns' apply to edge files only")
     if unused := [name for name, value in options.given.items() if value]:
-        raise InvalidArgument(f"{quote(unused[0])} applies to edge files only")
+        calls.warn(f"{quote(unused)} were not used, since they apply to edge files only")
     if body.is_npy:
         return client.send(uploads.command_for(body.parse(), num_nodes, name, replace))
 
-    given = validate_with_columns(schemas.GraphUpload, body.document(), "edata")
+    given = read_body(schemas.GraphUpload, body, "edata")
     counts_given = num_nodes if given.num_nodes is None else given.num_nodes
     command = uploads.command_for(_relations(given), counts_given, name, replace, keyed=given.keyed)
     return client.send(dataclasses.replace(command, block=given.block, **_by_frame(given, command)))

@@ -90,8 +90,7 @@ class Runner:
         returned = len(run.outputs) - len(run.store)
         writes = Writes(run, bound)
         results = self._exactly(lease, Run((*run.outputs[:returned], *writes.outputs), run.bindings), bound, returned)
-        writes.commit(lease, results[returned:])
-        return {"out": results[:returned]}
+        return {"out": results[:returned]} | writes.commit(lease, results[returned:])
 
     def describe_plan(self, lease: Lease, run: Run) -> Document:
         bound = Bindings(self.target, lease, run.bindings)

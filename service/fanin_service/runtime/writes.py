@@ -7,11 +7,11 @@ from torch import Tensor
 
 from fanin import arrays, commands
 from fanin.builder import frame_of
-from fanin.commands import FieldRef, Run
+from fanin.commands import Document, FieldRef, Run
 from fanin.errors import Conflict, InvalidArgument, quote
 from fanin.ir import Node
 from fanin_service.runtime.bindings import Bindings, members_of
-from fanin_service.store import ids
+from fanin_service.store import dependents, ids
 from fanin_service.store.changes import Change, FieldKey, Rows
 from fanin_service.store.field import Field
 from fanin_service.store.graph import StoredGraph
@@ -31,7 +31,8 @@ class Writes:
         self._rows = [self._overwritten(key, node, run, bound) for key, node in zip(self._keys, nodes, strict=True)]
         self.outputs = [node if rows is None else node.args[1] for node, rows in zip(nodes, self._rows, strict=True)]
 
-    def commit(self, lease: Lease, results: Sequence[Tensor]) -> None:
+    def commit(self, lease: Lease, results: Sequence[Tensor]) -> Document:
+        """Returns what the reply should say of it."""
         writes = list(zip(self._keys, self._rows, results, strict=True))
         patches = {key: Rows(rows, x.cpu(), reassigns=True) for key, rows, x in writes if rows is not None}
 
@@ -47,7 +48,7 @@ class Writes:
                 rows=patches, assigned={key: self._whole(latest, key, x) for key, rows, x in writes if rows is None}
             )
 
-        lease.update(self._graph.ref, change_for)
+        return dependents.of_stored(lease.update(self._graph.ref, change_for), [name for _, name in self._keys])
 
     def _whole(self, latest: StoredGraph, key: FieldKey, tensor: Tensor) -> Field:
         """Rows that were appended meanwhile are as they would be had the append come after this write."""

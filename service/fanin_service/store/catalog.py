@@ -90,6 +90,10 @@ class Catalog:
         lost = [(found.name, found.problem) for found in self._unreadable.copy().values()]
         return [{"name": name, "problem": problem} for name, problem in (*hurt, *lost) if problem]
 
+    def description_of(self, name: str) -> Document | None:
+        entry = self._entries.get(name)
+        return entry.description if entry else None
+
     def check_free(self, name: str) -> None:
         if name in self._entries or (self._unreadable and folder_name(name) in self._unreadable):
             raise Conflict(f"the graph {quote(name)} exists; pass replace=true to take its name")

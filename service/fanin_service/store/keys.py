@@ -82,6 +82,9 @@ class Keys:
     def nbytes(self) -> int:
         return self._first.keys.nbytes + _STRING_BYTES * self._later.count
 
+    def first(self) -> str | int | None:
+        return int(self._first.keys[0]) if len(self._first.keys) else self._later.first()
+
     def all(self) -> KeyList:
         if self.are_text:
             return self._later.items()
@@ -98,6 +101,8 @@ class Keys:
             given = given.tolist()
         if not isinstance(given, list | tuple):
             raise InvalidArgument(f"{label} is {quote(given)}; pass a list of keys")
+        if given and (self.are_text or not len(self)) and all(type(key) is str for key in given):
+            return list(given)
         given = [key.item() if isinstance(key, np.generic) or arrays.is_torch(key) else key for key in given]
         as_text = self.are_text or (not len(self) and any(isinstance(key, str) for key in given[:1]))
         keys: list[Any] = [

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from fanin.commands import Document, GraphRef, is_distributed
 from fanin.errors import Conflict, quote
 from fanin_service import calls
+from fanin_service.store import dependents
 from fanin_service.store.catalog import Catalog
 from fanin_service.store.changes import Change
 from fanin_service.store.entry import Entry
@@ -95,10 +96,11 @@ class Lease:
         """Store a graph that was built in this lease's workspace, and describe it."""
         size = 0 if graph.placement else graph.nbytes
         self.reserve(max(0, size - self._asked))
+        replaced = self._catalog.description_of(graph.name) if replace else None
         entry = self._catalog.add(graph, replace)
         if self._ledger:
             self._ledger.arrived(self._claim, entry, size)
-        return entry.description
+        return entry.description | dependents.of_replaced(replaced) if replaced else entry.description
 
     def update(self, ref: GraphRef, change_for: Callable[[StoredGraph], Change | None]) -> StoredGraph:
         """`change_for` is asked again if another write comes first."""

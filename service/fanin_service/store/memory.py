@@ -135,6 +135,12 @@ class Ledger:
             self._measure(entry)
             self._changed.notify_all()
 
+    @property
+    def stored(self) -> int:
+        """The bytes of the graphs on the device."""
+        with self._changed:
+            return sum(self._resident.values())
+
     def in_use(self) -> set[Entry]:
         with self._changed:
             return {entry for claim in list(self._claims) for entry in claim.entries}

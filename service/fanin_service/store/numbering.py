@@ -22,6 +22,9 @@ class Numbering:
         position = self._positions.get(item, -1)
         return position if position < self.count else -1
 
+    def first(self) -> Any:
+        return self._items[0] if self.count else None
+
     def items(self) -> list[Any]:
         return self._items[: self.count]
 

@@ -23,6 +23,7 @@ Allocate = Callable[[int, np.dtype], np.ndarray]
 
 MAX_COLUMNS = 2**16
 _ROWS_KEY = b"num_rows"
+_TEXTS = (pa.string(), pa.large_string())
 _LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType
 
 
@@ -142,12 +143,38 @@ def _check_schema(schema: pa.Schema) -> None:
         raise ValueError("its column names must be distinct")
     for field in schema:
         kind = field.type
+        if _holds_keys(kind):
+            continue
         while isinstance(kind, _LISTS | pa.FixedShapeTensorType):
             kind = kind.value_type
         if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
             raise InvalidArgument(
                 f"the Arrow column {quote(field.name)} holds {quote(str(kind))}; pass numbers or booleans"
             )
+
+
+def _holds_keys(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        return kind.value_type in _TEXTS or pa.types.is_integer(kind.value_type)
+    return kind in (*_TEXTS, pa.string_view())
+
+
+def _to_keys(column: pa.ChunkedArray, label: str) -> Any:
+    """A list of strings, as JSON would give, or integers. A dictionary's strings are shared, and not copied."""
+    if nulls := column.null_count:
+        raise InvalidArgument(f"{label} holds {nulls} nulls; fill or drop them")
+    pieces = []
+    for chunk in column.chunks:
+        if isinstance(chunk, pa.StringViewArray):  # views may share their bytes too
+            chunk = chunk.dictionary_encode()
+        values, at = (
+            (chunk.dictionary, chunk.indices) if isinstance(chunk, pa.DictionaryArray) else (chunk, slice(None))
+        )
+        if values.null_count:
+            raise InvalidArgument(f"{label} holds nulls; fill or drop them")
+        pieces.append(values.to_numpy(zero_copy_only=False)[at])
+    keys = np.concatenate(pieces) if pieces else np.zeros(0, np.int64)
+    return keys.tolist() if keys.dtype == object else keys
 
 
 def _document(header: bytes, columns: dict[str, np.ndarray]) -> Document:
@@ -168,6 +195,8 @@ def _document(header: bytes, columns: dict[str, np.ndarray]) -> Document:
 
 def _to_array(field: pa.Field, column: pa.ChunkedArray, body: memoryview, allocate: Allocate) -> np.ndarray:
     label, metadata = f"the Arrow column {quote(field.name)}", field.metadata or {}
+    if _holds_keys(field.type):
+        return _to_keys(column, label)
     shape, axes, chunks = [len(column)], None, column.chunks or [pa.nulls(0, field.type)]
     if isinstance(field.type, pa.FixedShapeTensorType):
         axes, declared = field.type.permutation, [len(column), *field.type.shape]

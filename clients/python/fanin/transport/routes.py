@@ -82,11 +82,12 @@ def request_for(command: Command) -> Request:
         case commands.RenewGraphs(names):
             return Request("POST", "/v1/leases", body={"graphs": list(names)})
         case commands.ListGraphs():
-            return Request("GET", "/v1/graphs")
+            return Request("GET", "/v1/graphs", vars(command))
         case commands.DescribeService():
             return Request("GET", "/v1/info")
     body = dict(vars(command))
     ref = body.pop("graph")
+    body |= {"keyed": False} if isinstance(command, commands.FindEdges) else {}
     return Request("POST", f"{_path(ref.name)}/{_POSTED[type(command)]}", {"id": ref.id}, body)
 
 

@@ -1,5 +1,8 @@
 """What the console polls. It is read from descriptions and counters, so no graph is loaded, moved or kept for it."""
 
+import bisect
+import heapq
+
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 from starlette.concurrency import run_in_threadpool
@@ -9,8 +12,10 @@ from fanin.commands import Document
 from fanin_service.api.health import Health
 from fanin_service.api.metrics import Metrics
 from fanin_service.engine import Engine
+from fanin_service.store.entry import Entry
 
 PATH, ACCESS_PATH = "/console/overview", "/console/access"
+PAGE, _LARGEST = 100, 4
 _LISTED = ("name", "num_nodes", "num_edges", "device", "bytes")
 _NOT_KEPT = {"cache-control": "no-store"}
 
@@ -24,22 +29,40 @@ def router(engine: Engine, health: Health, metrics: Metrics, needs_key: bool) ->
         return JSONResponse({"needs_key": needs_key}, headers=_NOT_KEPT)
 
     @routes.get(PATH)
-    async def overview(graph: str | None = None) -> Response:
-        """Every graph in brief, and one in full: the one that is named, or else the first."""
+    async def overview(graph: str | None = None, after: str = "") -> Response:
+        """A page of graphs in brief, and one in full: the one that is named, or else the first."""
         live = {"state": health.state, "traffic": metrics.traffic.describe() | metrics.queue()}
-        return await run_in_threadpool(lambda: JSONResponse(live | _stored(engine, graph), headers=_NOT_KEPT))
+        return await run_in_threadpool(lambda: JSONResponse(live | _stored(engine, graph, after), headers=_NOT_KEPT))
 
     return routes
 
 
-def _stored(engine: Engine, chosen: str | None) -> Document:
-    graphs, ledger = engine.send(commands.ListGraphs())["graphs"], engine.catalog.ledger
-    shown = next((graph for graph in graphs if chosen in (None, graph["name"])), None)
+def _stored(engine: Engine, chosen: str | None, after: str) -> Document:
+    named, ledger = [entry for entry in engine.catalog.all() if commands.is_named(entry.name)], engine.catalog.ledger
+    start = bisect.bisect(named, after, key=lambda entry: entry.name)
+    shown = next((entry for entry in named if chosen in (None, entry.name)), None)
+    resident = [entry for entry in named if entry.graph and not entry.graph.placement]
     return {
         "service": engine.send(commands.DescribeService()) | {"used_bytes": ledger and ledger.used},
-        "graphs": [{name: graph[name] for name in _LISTED} for graph in graphs],
-        "graph": shown and _without_batch_sizes(shown),
+        "graphs": _in_brief(named[start : start + PAGE]),
+        "page": {
+            "start": start,
+            "previous": None if not start else named[start - PAGE - 1].name if start > PAGE else "",
+            "next": named[start + PAGE - 1].name if start + PAGE < len(named) else None,
+        },
+        "largest": _in_brief(heapq.nlargest(_LARGEST, resident, key=lambda entry: entry.description["bytes"])),
+        "off_device": sum(entry.graph is None for entry in named),
+        "graph": shown and _without_batch_sizes(shown.describe()) | {"first_keys": _first_keys(shown)},
     }
+
+
+def _in_brief(entries: list[Entry]) -> list[Document]:
+    return [{name: graph[name] for name in _LISTED} for graph in map(Entry.describe, entries)]
+
+
+def _first_keys(entry: Entry) -> list[list[str]]:
+    keys = graph.keys if (graph := entry.graph) else {}
+    return [[ntype, key] for ntype, each in keys.items() if len(each) and (key := str(each.first())).isprintable()]
 
 
 def _without_batch_sizes(graph: Document) -> Document:

@@ -1,6 +1,7 @@
 """One gRPC call as one request to the ASGI application."""
 
 import asyncio
+import contextlib
 import json
 import re
 from collections import deque
@@ -16,7 +17,7 @@ from fanin.transport.connection import PROBLEM_HEADER, SIZE_HEADER, TIMEOUT_HEAD
 from fanin_service.api import problems
 from fanin_service.api.flight import wire
 from fanin_service.api.gate import Gate
-from fanin_service.api.messages import REPLY_KEY
+from fanin_service.api.messages import REPLY_KEY, WARNINGS_HEADER
 from fanin_service.api.replies import STREAMED_FROM
 
 Reply = Literal["json", "batches", "arrow"]
@@ -37,8 +38,8 @@ _CODES = {
     504: grpc.StatusCode.DEADLINE_EXCEEDED,
     507: grpc.StatusCode.RESOURCE_EXHAUSTED,
 }
-_PASSED_IN = ("authorization", "origin", "x-request-id")
-_PASSED_OUT = (b"x-request-id", b"server-timing", b"retry-after")
+_OF_GRPC = re.compile(rf"grpc-.*|.*-bin|host|te|content-(type|length)|{SIZE_HEADER}")  # every other header is passed in
+_PASSED_OUT = (b"x-request-id", b"server-timing", b"retry-after", WARNINGS_HEADER)
 _ROUTE = re.compile(r"(?:(GET|PUT|POST|DELETE) )?([^?]*)(?:\?(.*))?", re.DOTALL)
 _FRAMING = 128  # a batch's own bytes are less than this share of its data
 _MAX_DETAIL = 600  # gRPC refuses large trailers
@@ -49,7 +50,7 @@ _DISCONNECT: Message = {"type": "http.disconnect"}
 
 class Route(NamedTuple):
     method: str
-    path: str
+    raw_path: str  # as in a URL
     query: str = ""
 
     @classmethod
@@ -57,7 +58,7 @@ class Route(NamedTuple):
         """`[METHOD ]path[?query]`, as in a URL. A path with no leading slash is under /v1."""
         match = _ROUTE.fullmatch(text)
         assert match
-        path = unquote(match[2] if match[2].startswith("/") else f"/v1/{match[2]}")
+        path = match[2] if match[2].startswith("/") else f"/v1/{match[2]}"
         if not path.startswith("/v1/"):
             raise InvalidArgument("Flight serves the routes under /v1 only")
         return cls(match[1] or method, path, quote(match[3] or "", safe="%&=+"))
@@ -69,6 +70,8 @@ class Bridge:
     def __init__(self, gate: Gate, context: Any) -> None:
         self._gate, self._context = gate, context
         self.metadata = dict(context.invocation_metadata() or ())
+        if token := self.metadata.get("auth-token-bin"):  # what a handshake gave
+            self.metadata.setdefault("authorization", f"Bearer {token.decode('latin-1')}")
         self._chunks: deque[bytes | memoryview] = deque()
         self._uploading = self._has_data = self._body_ended = False
         self._form: Reply = "json"
@@ -92,7 +95,8 @@ class Bridge:
         scope = {
             "type": "http",
             "method": route.method,
-            "path": route.path,
+            "path": unquote(route.raw_path),
+            "raw_path": route.raw_path.encode(),
             "query_string": route.query.encode(),
             "headers": self._headers(),
             REPLY_KEY: reply,
@@ -116,11 +120,12 @@ class Bridge:
         raise AssertionError("abort raises")
 
     def _headers(self) -> list[tuple[bytes, bytes]]:
-        headers = {name: self.metadata[name] for name in _PASSED_IN if name in self.metadata}
+        headers = {name: value for name, value in self.metadata.items() if not _OF_GRPC.fullmatch(name)}
         if self._uploading and (size := self.metadata.get(SIZE_HEADER, "")[:20]).isdecimal():
             headers[SIZE_HEADER] = str(int(size) + int(size) // _FRAMING + 2**12)
         if (remaining := self._context.time_remaining()) is not None:
-            headers[TIMEOUT_HEADER] = str(max(0, remaining))
+            with contextlib.suppress(ValueError):  # the gate refuses a header that is no number
+                headers[TIMEOUT_HEADER] = str(min(float(headers.get(TIMEOUT_HEADER, remaining)), max(0, remaining)))
         return [(name.encode(), value.encode()) for name, value in headers.items()]
 
     def _queue(self, chunks: Iterable[bytes | memoryview]) -> None:

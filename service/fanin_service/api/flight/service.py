@@ -1,5 +1,7 @@
 """Flight's methods. Each names a route: by a descriptor's path or command, a ticket, or an action's type."""
 
+import base64
+import contextlib
 import json
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
@@ -21,6 +23,7 @@ Method = Callable[[Bridge, bytes], Awaitable[list[bytes]]]
 
 _SERVICE = "arrow.flight.protocol.FlightService"
 _MAX_MESSAGE = 2**31 - 1
+_PAYLOAD = 2  # a handshake's field
 _MAX_ROUTE = 2**14
 _MAX_PENDING_SECONDS = 3600
 _ACTIONS = {
@@ -47,9 +50,11 @@ def create_server(gate: Gate) -> grpc.aio.Server:
         "ListActions": _list_actions,
         "ListFlights": _list_flights,
         "GetFlightInfo": _get_flight_info,
+        "GetSchema": _get_schema,
     }
     # All are declared as streams, so that nothing is read from a caller before its key is.
     handlers = {name: grpc.stream_stream_rpc_method_handler(_handler(gate, each)) for name, each in methods.items()}
+    handlers["Handshake"] = grpc.stream_stream_rpc_method_handler(_handshake(gate))
     return grpc.aio.server(handlers=[grpc.method_handlers_generic_handler(_SERVICE, handlers)], options=options)
 
 
@@ -70,6 +75,28 @@ def _handler(gate: Gate, method: Method) -> Callable[[Any, Any], Awaitable[None]
     return handle
 
 
+def _handshake(gate: Gate) -> Callable[[Any, Any], Awaitable[None]]:
+    """The key comes as a basic password, or as the payload. It goes back as the token that later calls then send."""
+
+    async def handle(requests: Any, context: Any) -> None:
+        bridge = Bridge(gate, context)
+        scheme, _, key = bridge.metadata.get("authorization", "").partition(" ")
+        with contextlib.suppress(ValueError, FaninError):  # the key is then wrong, and refused below
+            if scheme.lower() == "basic":
+                user, _, password = base64.b64decode(key + "==").decode("ascii").partition(":")
+                key = password or user
+            elif not scheme and gate.keys.required:
+                first = await gate.unless_idle(bridge.read())
+                key = _text(wire.fields_of(first or b"").get(_PAYLOAD, b""))
+        key = key if gate.keys.required else "none"
+        bridge.metadata["authorization"] = f"Bearer {key}"
+        await bridge.call(Route("GET", "/v1/info"))
+        await context.send_initial_metadata([("authorization", f"Bearer {key.strip()}")])
+        await context.write(wire.message({_PAYLOAD: key.encode()}))
+
+    return handle
+
+
 async def _do_exchange(bridge: Bridge, first: bytes) -> list[bytes]:
     await bridge.call(_begin_upload(bridge, first, "POST"), reply="batches")
     return []
@@ -80,7 +107,10 @@ async def _do_put(bridge: Bridge, first: bytes) -> list[bytes]:
 
 
 async def _do_get(bridge: Bridge, ticket: bytes) -> list[bytes]:
-    await bridge.call(Route.parse(_text(wire.fields_of(ticket).get(1, b"")), "GET"), reply="batches")
+    route = Route.parse(_text(wire.fields_of(ticket).get(1, b"")), "GET")
+    if route.method != "GET":
+        raise InvalidArgument(f"do_get only reads, but the ticket names a {route.method}; use do_action")
+    await bridge.call(route, reply="batches")
     return []
 
 
@@ -96,14 +126,22 @@ async def _list_actions(bridge: Bridge, empty: bytes) -> list[bytes]:
 
 
 async def _list_flights(bridge: Bridge, criteria: bytes) -> list[bytes]:
-    return [_info(graph) for graph in json.loads(await bridge.call(Route("GET", "/v1/graphs")))["graphs"]]
+    return [_info(graph).serialize() for graph in json.loads(await bridge.call(Route("GET", "/v1/graphs")))["graphs"]]
 
 
 async def _get_flight_info(bridge: Bridge, descriptor: bytes) -> list[bytes]:
+    return [(await _described(bridge, descriptor)).serialize()]
+
+
+async def _get_schema(bridge: Bridge, descriptor: bytes) -> list[bytes]:
+    return [wire.message({1: (await _described(bridge, descriptor)).schema.serialize()})]
+
+
+async def _described(bridge: Bridge, descriptor: bytes) -> flight.FlightInfo:
     route = _route_of(descriptor, "GET")
-    if route.method != "GET" or route.path.split("/")[2:-1] != ["graphs"]:
+    if route.method != "GET" or route.raw_path.split("/")[2:-1] != ["graphs"]:
         raise InvalidArgument("a flight is a graph; name it by the path ('graphs', name)")
-    return [_info(json.loads(await bridge.call(route)))]
+    return _info(json.loads(await bridge.call(route)))
 
 
 def _begin_upload(bridge: Bridge, first: bytes, method: str) -> Route:
@@ -119,7 +157,11 @@ def _route_of(encoded: bytes | memoryview, method: str) -> Route:
         raise InvalidArgument("the call has no valid descriptor; pass a path such as ('graphs', name)") from None
     if descriptor.descriptor_type == flight.DescriptorType.CMD:
         return Route.parse(_text(descriptor.command), method)
-    return Route(method, "/v1/" + _text(b"/".join(descriptor.path or ())))
+    parts = _text(b"\0".join(descriptor.path or ())).split("\0")
+    # After 'graphs' comes one name, whatever it holds.
+    return Route(
+        method, "/v1/" + "/".join(quote(x, "" if parts[:at] == ["graphs"] else "/") for at, x in enumerate(parts))
+    )
 
 
 def _text(encoded: bytes | memoryview) -> str:
@@ -131,7 +173,7 @@ def _text(encoded: bytes | memoryview) -> str:
     raise InvalidArgument(f"a route must be UTF-8 text of at most {_MAX_ROUTE:,} bytes")
 
 
-def _info(graph: Document) -> bytes:
+def _info(graph: Document) -> flight.FlightInfo:
     """A graph's flight is its edges, with an endpoint for each relation. Its metadata is its description."""
 
     def endpoints() -> Iterator[flight.FlightEndpoint]:
@@ -142,5 +184,4 @@ def _info(graph: Document) -> bytes:
     columns = [Column(side, graph["id_dtype"], (graph["num_edges"],)) for side in ("src", "dst")]
     schema = pa.schema([field.remove_metadata() for field in schema_of(b"", columns)])
     descriptor = flight.FlightDescriptor.for_path("graphs", graph["name"])
-    info = flight.FlightInfo(schema, descriptor, list(endpoints()), -1, -1, app_metadata=json.dumps(graph))
-    return info.serialize()
+    return flight.FlightInfo(schema, descriptor, list(endpoints()), -1, -1, app_metadata=json.dumps(graph))

@@ -24,6 +24,7 @@ class Problem extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
+    this.isPassing = [0, 429, 502, 503, 504].includes(status);
   }
 }
 

@@ -21,14 +21,17 @@ export function fill(element, ...children) {
 
 const drawnFrom = new WeakMap();
 
-/** Draws only if the data has changed, so that a poll does not take away a selection or a scroll position. */
+/** Draws only if the data has changed, so that a poll takes away no selection. It keeps focus and scrolling. */
 export function redraw(element, data, draw) {
   const text = JSON.stringify(data);
   if (drawnFrom.get(element) === text) return;
   drawnFrom.set(element, text);
   const focused = element.contains(document.activeElement) && document.activeElement.href;
+  const scrollers = () => [...element.querySelectorAll(".scrolls, .items")];
+  const positions = scrollers().map(({ scrollLeft, scrollTop }) => [scrollLeft, scrollTop]);
   fill(element, draw(data));
-  if (focused) [...element.querySelectorAll("a")].find((link) => link.href === focused)?.focus();
+  scrollers().forEach((scroller, i) => scroller.scrollTo(...(positions[i] ?? [0, 0])));
+  if (focused) [...element.querySelectorAll("a")].find((link) => link.href === focused)?.focus({ preventScroll: true });
 }
 
 /** A heading that begins with ">" marks a column of numbers. */

@@ -11,10 +11,10 @@ export function graphsView() {
   const holder = html("div", { id: "graph" });
   let shown = null;
 
-  function update({ graphs, graph, service }) {
-    const { damaged, unnamed_graphs: unnamed } = service;
-    redraw(list, { graphs, damaged, unnamed, current: graph?.name }, drawList);
-    const absent = graph ? null : { name: graphs.length ? chosen("graph") : null };
+  function update({ graphs, page, graph, service }) {
+    const { damaged, graphs: total, unnamed_graphs: unnamed } = service;
+    redraw(list, { graphs, page, total, damaged, unnamed, current: graph?.name }, drawList);
+    const absent = graph ? null : { name: total ? chosen("graph") : null };
     if (!graph) shown = null;
     else if (shown?.id !== graph.id) shown = graphView(graph.id);
     redraw(holder, absent ?? graph.id, () => shown?.element ?? drawAbsent(absent.name));
@@ -23,7 +23,7 @@ export function graphsView() {
   return { element: html("div", { class: "graphs" }, list, holder), update };
 }
 
-function drawList({ graphs, damaged, unnamed, current }) {
+function drawList({ graphs, page, total, damaged, unnamed, current }) {
   const item = (graph) =>
     html(
       "a",
@@ -34,14 +34,22 @@ function drawList({ graphs, damaged, unnamed, current }) {
     );
   return [
     html("h2", {}, "Graphs"),
-    graphs.length ? html("div", { class: "items" }, graphs.map(item)) : html("p", { class: "quiet" }, "None yet."),
+    graphs.length ? html("div", { class: "items" }, graphs.map(item)) : html("p", { class: "quiet" }, total ? "No more." : "None yet."),
+    graphs.length < total && drawPages(page, graphs.length, total, current),
     unnamed > 0 && html("p", { class: "quiet" }, `${format.plural(unnamed, "unnamed graph")}, not listed`),
     damaged.map(({ name, problem }) => html("p", { class: "error" }, named(name ?? "A graph"), " is damaged: ", problem)),
   ];
 }
 
+function drawPages({ start, previous, next }, shown, total, graph) {
+  const link = (label, after) => after !== null && [" · ", html("a", { href: linkTo({ after, graph }) }, label)];
+  const range = `${format.count(start + 1)} to ${format.count(start + shown)} of ${format.count(total)}`;
+  return html("p", { class: "quiet" }, range, link("Previous", previous), link("Next", next));
+}
+
 function drawAbsent(name) {
-  const hint = ["No graphs yet. Load one with ", html("code", {}, "fanin load NAME FILE"), ", and it will appear here."];
+  const command = `fanin load NAME FILE --url ${new URL(".", location).href.replace(/\/$/, "")}`;
+  const hint = ["No graphs yet. Load one with ", html("code", {}, command), ", and it will appear here."];
   return html("section", { class: "card" }, empty(name === null ? hint : ["There is no graph ", named(name), "."]));
 }
 

@@ -8,17 +8,24 @@ import { isOffDevice, place } from "./format.js";
 export function inspection(what, target, draw) {
   const element = html("div");
   const send = latestOnly();
-  let graph, isWanted = true;
+  let graph, isWanted = true, shownVersion = null;
 
   function ask(load) {
     const [path, query] = target(graph);
-    isWanted = false;
+    const { version } = graph;
+    [isWanted, shownVersion] = [false, null];
     fill(element, empty("Loading…"));
     send(
       path,
       { query: [["id", graph.id], ["load", load], ...query] },
-      (reply) => fill(element, draw(reply)),
-      (problem) => fill(element, failure(problem), button("Try again", refresh)),
+      (reply) => {
+        shownVersion = version;
+        fill(element, draw(reply));
+      },
+      (problem) => {
+        isWanted = problem.isPassing; // so that the next poll to succeed asks again
+        fill(element, failure(problem), button("Try again", refresh));
+      },
     );
   }
 
@@ -34,5 +41,5 @@ export function inspection(what, target, draw) {
     graph = latest;
     if (isFirst || (isWanted && !isOffDevice(graph))) refresh();
   }
-  return { element, update, refresh };
+  return { element, update, refresh, isStale: () => shownVersion !== null && shownVersion !== graph.version };
 }

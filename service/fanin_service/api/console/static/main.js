@@ -23,8 +23,8 @@ async function poll() {
   let overview, problem;
   try {
     if (hasKey() || views || !(await request("console/access", { signal })).needs_key) {
-      const graph = chosen("graph");
-      overview = await request("console/overview", { query: graph === null ? [] : [["graph", graph]], signal });
+      const query = ["graph", "after"].map((name) => [name, chosen(name)]).filter(([, value]) => value !== null);
+      overview = await request("console/overview", { query, signal });
     }
   } catch (error) {
     problem = error;

@@ -1,24 +1,19 @@
 // Device memory against its limit, by graph, and what each worker holds.
 
 import { html, legend, named, redraw, table } from "./dom.js";
-import { about, bytes, isOffDevice, plural } from "./format.js";
-
-const NAMED_SHARES = 4;
+import { about, bytes, plural } from "./format.js";
 
 export function memoryView() {
   const element = html("section", { id: "memory", class: "card" });
-  const update = ({ service: { used_bytes, memory_limit, evictions, workers }, graphs }) =>
-    redraw(element, { used: used_bytes, limit: memory_limit, evictions, workers, graphs }, draw);
+  const update = ({ service: { used_bytes, memory_limit, evictions, workers }, largest, off_device: off }) =>
+    redraw(element, { used: used_bytes, limit: memory_limit, evictions, workers, largest, off }, draw);
   return { element, update };
 }
 
-function draw({ used, limit, evictions, workers, graphs }) {
-  const resident = graphs.filter((graph) => !isOffDevice(graph) && graph.device !== "workers");
-  const largest = resident.sort((a, b) => b.bytes - a.bytes).slice(0, NAMED_SHARES);
+function draw({ used, limit, evictions, workers, largest, off }) {
   const shares = largest.map((graph, i) => [`series-${i}`, named(graph.name), graph.bytes]);
   const rest = used - largest.reduce((total, graph) => total + graph.bytes, 0);
   if (rest > 0) shares.push(["series-rest", "Other graphs and workspace", rest]);
-  const off = graphs.filter(isOffDevice).length;
   const notes = [`${about(Math.round((1000 * used) / limit) / 10)}% full`, plural(evictions, "eviction")];
   if (off) notes.push(`${plural(off, "graph")} off the device`);
   return [

@@ -10,13 +10,25 @@ const MOST_COLUMNS = 64;
 export function runBox(graph, program) {
   const { keyed } = graph.node_types.find(({ ntype }) => ntype === program.ntype);
   const text = { autocomplete: "off", spellcheck: "false" };
-  const nodes = html("input", { ...text, required: true, placeholder: keyed ? 'alice, "Smith, J."' : "0, 7, 42" });
+  const nodes = html("input", { ...text, required: true });
   const fanout = html("input", { ...text, placeholder: "all edges" });
   const result = html("div", { id: "result", "aria-live": "polite" });
+  const stale = html("p", { class: "notice", hidden: true }, "The graph has changed since this was run.");
   const send = latestOnly();
+  let ranOn = null, passingProblem = null;
+
+  function update(latest) {
+    graph = latest;
+    const key = new Map(graph.first_keys).get(program.ntype);
+    nodes.placeholder = keyed ? (key?.replace(/.*[,"].*|^\s.*|.*\s$/, (all) => `"${all.replaceAll('"', '""')}"`) ?? "") : "0, 1";
+    stale.hidden = ranOn === null || ranOn === graph.version;
+    if (passingProblem) fill(result, empty(`The last run failed: ${passingProblem.message} The service is answering now.`));
+    passingProblem = null;
+  }
 
   function run(event) {
     event.preventDefault();
+    [ranOn, passingProblem, stale.hidden] = [null, null, true];
     let body;
     try {
       body = question(keyed ? keysIn(nodes.value) : integersIn(nodes.value, "Nodes"), integersIn(fanout.value, "Fanout"));
@@ -24,16 +36,21 @@ export function runBox(graph, program) {
       return fill(result, failure(error));
     }
     const began = performance.now();
+    ranOn = graph.version;
     fill(result, empty("Running…"));
     send(
       graphPath(graph, "programs", program.name, "run"),
       { query: [["id", graph.id]], body },
       ({ out }) => fill(result, drawRows(body.nodes, out, (performance.now() - began) / 1000)),
-      (problem) => fill(result, failure(problem)),
+      (problem) => {
+        passingProblem = problem.isPassing ? problem : null;
+        fill(result, failure(problem));
+      },
     );
   }
   const fields = [html("label", { class: "wide" }, keyed ? "Node keys" : "Nodes", nodes), html("label", {}, "Fanout", fanout)];
-  return [html("form", { onsubmit: run }, fields, html("button", { class: "primary" }, "Run")), result];
+  const form = html("form", { onsubmit: run }, fields, html("button", { class: "primary" }, "Run"));
+  return { element: [form, stale, result], update };
 }
 
 function question(nodes, fanout) {
@@ -56,10 +73,16 @@ function keysIn(text) {
   return words.map((word) => (/^".*"$/.test(word) ? word.slice(1, -1).replaceAll('""', '"') : word));
 }
 
+/** The fewest digits that still mean this float32. */
+function shortest(x) {
+  const spellings = Array.from({ length: 9 }, (_, digits) => Number(x.toPrecision(digits + 1)));
+  return spellings.find((each) => Math.fround(each) === x) ?? x;
+}
+
 function drawRows(nodes, { dtype, shape, data }, seconds) {
   const width = shape.slice(1).reduce((a, b) => a * b, 1);
   const columns = Array.from({ length: Math.min(width, MOST_COLUMNS) }, (_, i) => `>${shape.length > 1 ? i : "Value"}`);
-  const cell = (x) => (typeof x === "number" && !Number.isInteger(x) ? x.toPrecision(4) : String(x));
+  const cell = (x) => String(typeof x === "number" && dtype !== "float64" && dtype.includes("float") ? shortest(x) : x);
   const row = (values, i) => [named(String(nodes[i])), ...[values].flat(Infinity).slice(0, MOST_COLUMNS).map(cell)];
   const cut = width > MOST_COLUMNS ? `; the first ${MOST_COLUMNS} numbers of each row are shown` : "";
   return [
