@@ -162,6 +162,7 @@ def test_a_full_disk_fails_the_write_and_keeps_the_old_data(start, tmp_path):
         client.graph("well").ndata.update(small=X, x=np.ones((3, 2**18)))
     with pytest.raises(fanin.ResourceExhausted, match="the disk is full"):
         client.create_graph(np.zeros((2, 2**19), np.int32), name="large")
+    assert httpx.put(f"{service.url}/v1/graphs/large", json={"src": [0] * 2**19, "dst": [0] * 2**19}).status_code == 507
 
     assert contents(client) == {name: (2, {"x": X.sum()}) for name in ("hurt", "well")}
     assert sorted(tmp_path.rglob("*")) == before
