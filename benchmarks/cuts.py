@@ -9,7 +9,7 @@ from torch import Tensor
 
 from benchmarks import graphs, harness, report
 from benchmarks.graphs import EdgeList
-from fanin_kernels.partition import METHODS, cut_edges
+from fanin_kernels.structure.partition import METHODS, cut_edges
 
 CPU = torch.device("cpu")
 TIMED_GRAPH, TIMED_EDGES, TIMED_PARTS, ROUNDS = "arxiv", 10**6, 8, 5

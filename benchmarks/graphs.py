@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fanin.readers import read_graph
+from fanin.io.graphs import read_graph
 
 
 class EdgeList(NamedTuple):

@@ -13,10 +13,10 @@ from benchmarks import cusparse, harness
 from benchmarks.harness import Case, Entry
 from benchmarks.workload import Grouped, Plan, Workload
 from fanin import Client, ops
-from fanin_kernels import adjacency, locality
-from fanin_kernels.cuda import CudaTarget
+from fanin_kernels.structure import adjacency, locality
+from fanin_kernels.targets.cuda import CudaTarget
 from fanin_service.engine import Engine
-from fanin_service.store.relation import Relation
+from fanin_service.store.model.relation import Relation
 
 WIDTH = 128
 

@@ -19,8 +19,8 @@ from benchmarks import graphs, harness, typed
 from benchmarks.attention import HEADS, gat
 from benchmarks.results import Wrong, save
 from fanin import Client, Graph, ops
-from fanin_kernels.cuda import CudaTarget
-from fanin_kernels.launch_table import LaunchTable
+from fanin_kernels.targets.cuda import CudaTarget
+from fanin_kernels.targets.launch_table import LaunchTable
 from fanin_service.engine import Engine
 
 ALTERNATIVES = [

@@ -13,7 +13,7 @@ from benchmarks.compiled import Signature
 from benchmarks.graphs import EdgeList
 from benchmarks.harness import Case
 from benchmarks.results import Unfit
-from fanin_kernels.devices import select_target
+from fanin_kernels.targets.devices import select_target
 
 CHECKED_EDGES = 200_000  # about this many, with the largest hub's, are worked out again in float64
 

@@ -36,6 +36,7 @@ services:
       FANIN_UNNAMED_TTL:
       FANIN_IDLE_TIMEOUT:
       FANIN_DRAIN_TIMEOUT:
+      FANIN_ADAPTIVE:
       FANIN_ALLOWED_HOSTS:
       FANIN_ALLOWED_ORIGINS:
       FANIN_KERNEL_CACHE_MB:
@@ -68,6 +69,7 @@ services:
     environment:
       FANIN_COORDINATOR: coordinator:8816
       FANIN_DEVICE: cpu
+      FANIN_ADAPTIVE:
       FANIN_MEMORY_LIMIT:
       FANIN_LOG_LEVEL:
       FANIN_KERNEL_CACHE_MB:

@@ -13,17 +13,13 @@ import httpx  # noqa: E402
 import pytest  # noqa: E402
 
 import fanin  # noqa: E402
-from fanin_kernels.devices import gpu_count  # noqa: E402
-from tests import emulator  # noqa: E402
+from tests.support import emulator  # noqa: E402
+from tests.support.machine import DEVICES  # noqa: E402
 
-DEVICES = ["cpu", "emulated", *(["cuda"] if gpu_count() else [])]
 TRANSPORTS = ["rest", "flight"]
 # A bare GPU host has no web stack, and these import it.
-collect_ignore = (
-    []
-    if importlib.util.find_spec("fastapi")
-    else ["service", "distributed/test_faults.py", "distributed/test_hosts.py"]
-)
+_SERVED = ["api", "store/test_durability.py", "distributed/test_faults.py", "distributed/test_hosts.py"]
+collect_ignore = [] if importlib.util.find_spec("fastapi") else [f"service/{path}" for path in _SERVED]
 
 
 @pytest.fixture(scope="session")

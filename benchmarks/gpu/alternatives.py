@@ -12,7 +12,7 @@ from benchmarks.gpu import cases
 from benchmarks.gpu.device import device_of, target_of
 from benchmarks.gpu.jobs import Blame, Job
 from benchmarks.gpu.journal import Orders, Record
-from fanin_kernels.cuda import CudaTarget
+from fanin_kernels.targets.cuda import CudaTarget
 
 TINY_SCALE, TINY_CASES, TINY_ALTERNATIVES = 0.0003, ("sum41", "mm16"), ("most_item_edges=256", "product_slab=8")
 

@@ -6,9 +6,9 @@ import torch
 
 from benchmarks import peers
 from benchmarks.gpu.journal import Orders
-from fanin_kernels.cuda import CudaTarget
-from fanin_kernels.devices import gpu_count, select_target
-from fanin_kernels.launch_table import LaunchTable
+from fanin_kernels.targets.cuda import CudaTarget
+from fanin_kernels.targets.devices import gpu_count, select_target
+from fanin_kernels.targets.launch_table import LaunchTable
 from fanin_service import self_check
 
 
@@ -20,7 +20,7 @@ def device_of(orders: Orders) -> torch.device:
 def target_of(orders: Orders, table: LaunchTable) -> CudaTarget:
     """The card with this table, or the emulator."""
     if orders.tiny:
-        from tests import emulator
+        from tests.support import emulator
 
         return emulator.shared_gpu(table=table)
     return CudaTarget(device_of(orders), table)

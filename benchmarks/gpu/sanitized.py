@@ -7,9 +7,10 @@ from benchmarks.gpu.device import target_of
 from benchmarks.gpu.jobs import Blame, Job
 from benchmarks.gpu.journal import Orders, Record
 from fanin import Client
-from fanin_kernels.launch_table import LaunchTable
+from fanin_kernels.targets.launch_table import LaunchTable
 from fanin_service.engine import Engine
-from tests import properties, test_structure
+from tests.kernels import test_structure
+from tests.support import properties
 
 
 def jobs(orders: Orders) -> Iterator[Job]:

@@ -19,8 +19,8 @@ from benchmarks.gpu.journal import Orders, Record
 from benchmarks.harness import Case, Entry
 from benchmarks.service import model, serving
 from benchmarks.workload import Grouped
-from fanin_kernels.cpu import CpuTarget
-from fanin_kernels.cuda import CudaTarget
+from fanin_kernels.targets.cpu import CpuTarget
+from fanin_kernels.targets.cuda import CudaTarget
 from fanin_service.cli.process import ServiceProcess
 from fanin_service.engine import Engine
 from fanin_service.runtime.scheduler import Scheduler

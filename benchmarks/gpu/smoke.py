@@ -17,7 +17,7 @@ from benchmarks.gpu.jobs import Blame, Job
 from benchmarks.gpu.journal import Orders, Record
 from benchmarks.results import Wrong
 from fanin import ops
-from fanin_kernels.launch_table import LaunchTable
+from fanin_kernels.targets.launch_table import LaunchTable
 from fanin_service import self_check
 from fanin_service.engine import Engine
 

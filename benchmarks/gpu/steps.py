@@ -46,8 +46,8 @@ def pytest_arguments(orders: Orders, paths: Sequence[str] = ()) -> list[str]:
     workers = 0 if orders.tiny else min(MOST_WORKERS, len(os.sched_getaffinity(0)))
     spread = ["-n", str(workers), "--max-worker-restart=1000"] if importlib.util.find_spec("xdist") else []
     chosen = ["-k", f"({orders.device} or gpu) and not emulated and not compile"]
-    chosen += ["--ignore=tests/test_cuda_build.py", "--ignore=tests/test_benchmarks.py"]
-    paths = paths or (["tests/test_gpu.py", "tests/test_operators.py"] if orders.tiny else [])
+    chosen += ["--ignore=tests/kernels/test_cuda_build.py", "--ignore=tests/project/test_benchmarks.py"]
+    paths = paths or (["tests/kernels/test_gpu.py", "tests/sdk/ops/test_operators.py"] if orders.tiny else [])
     options = ["-q", "--tb=short", "--continue-on-collection-errors", "-p", "benchmarks.gpu.pytest_journal"]
     return [*options, *spread, *chosen, *paths]
 

@@ -22,7 +22,7 @@ import scipy.sparse
 import fanin
 from fanin import functional as F
 from fanin import ops
-from fanin.builder import FieldName
+from fanin.lazy.builder import FieldName
 from fanin_service.cli.process import ServiceProcess
 
 NODES, EDGES, WIDTH, CHECKED_ROWS = 20_000, 200_000, 64, 16

@@ -37,6 +37,10 @@ def available() -> int:
     return min([free, *cgroups.memory_left()])
 
 
+def idle_bytes() -> int:
+    return sum(map(len, list(_idle)))
+
+
 def release_idle() -> None:
     _idle.clear()
 
@@ -100,7 +104,7 @@ def _take(size: int, shape: Sequence[int]) -> mmap.mmap:
 def _give_back(buffer: mmap.mmap) -> None:
     _idle.append(buffer)
     with contextlib.suppress(IndexError):
-        while len(_idle) > _MAX_IDLE_BUFFERS or sum(map(len, list(_idle))) > _pool_bytes:
+        while len(_idle) > _MAX_IDLE_BUFFERS or idle_bytes() > _pool_bytes:
             _idle.popleft()
 
 

@@ -8,15 +8,16 @@ from typing import Any
 
 import torch
 
-from fanin import commands, uploads
-from fanin.commands import Command, Document, GraphRef, is_named
 from fanin.errors import Conflict, FaninError, InvalidArgument, PermissionDenied, Unavailable, quote
+from fanin.protocol import commands, uploads
+from fanin.protocol.commands import Command, Document, GraphRef, is_named
 from fanin.version import __version__
-from fanin_kernels import cache
-from fanin_kernels.cpu import CpuTarget
-from fanin_kernels.devices import select_target, unusable_gpu
+from fanin_kernels import host_memory
 from fanin_kernels.errors import KernelUnavailable
-from fanin_kernels.target import Target
+from fanin_kernels.targets.cpu import CpuTarget
+from fanin_kernels.targets.devices import select_target, unusable_gpu
+from fanin_kernels.targets.target import Target
+from fanin_kernels.toolchain import cache
 from fanin_service import calls, failures, self_check
 from fanin_service.distributed.cluster import Cluster
 from fanin_service.distributed.group import Job
@@ -25,19 +26,24 @@ from fanin_service.distributed.moves import Moves
 from fanin_service.distributed.processes import devices_for
 from fanin_service.distributed.runner import DistributedRunner
 from fanin_service.runtime import degrees
-from fanin_service.runtime.programs import Programs
+from fanin_service.runtime.plan_cache import plans
+from fanin_service.runtime.runner import Runner
 from fanin_service.runtime.scheduler import Scheduler
+from fanin_service.sampling import search
+from fanin_service.serving.programs import Programs
 from fanin_service.settings import Settings
 from fanin_service.sizes import parse_size
-from fanin_service.store import cuts, dependents, edits, footprint, search
-from fanin_service.store.catalog import Catalog
-from fanin_service.store.changes import Change
-from fanin_service.store.derive import derive
-from fanin_service.store.directory import DataDirectory
-from fanin_service.store.graph import StoredGraph
-from fanin_service.store.ingest import build_graph
-from fanin_service.store.lease import Lease
-from fanin_service.store.parts import Key
+from fanin_service.store.disk.directory import DataDirectory
+from fanin_service.store.disk.parts import Key
+from fanin_service.store.model import footprint
+from fanin_service.store.model.derived import Derived
+from fanin_service.store.model.graph import StoredGraph
+from fanin_service.store.model.ingest import build_graph
+from fanin_service.store.mutate import dependents, edits, vertex_cuts
+from fanin_service.store.mutate.changes import Change
+from fanin_service.store.mutate.derive import derive
+from fanin_service.store.residency.catalog import Catalog
+from fanin_service.store.residency.lease import Lease
 
 _NO_WORKERS = (
     "a distributed graph needs workers, and there are none; start the service with --workers or --coordinator, "
@@ -55,6 +61,7 @@ class Engine:
         unnamed_ttl: Seconds after which `catalog.expire` deletes an unnamed graph that is not used or renewed.
         workers: How many to start, for distributed graphs. Each keeps to `memory_limit` too.
         coordinator: `HOST:PORT`, where workers on other hosts may join.
+        adaptive: Whether to keep other orders of edges that are walked often. By default, `FANIN_ADAPTIVE`.
     """
 
     def __init__(
@@ -68,15 +75,21 @@ class Engine:
         workers: int = 0,
         coordinator: str | None = None,
         worker_timeout: float = Settings.worker_timeout,
+        adaptive: bool | None = None,
     ) -> None:
         limit = None if memory_limit is None else parse_size(memory_limit, "'memory_limit'")
         self.target, self.scheduler, self._durable = target, scheduler, data_dir is not None
         devices, address = devices_for(target, workers), None if coordinator is None else Address.parse(coordinator)
-        self.catalog = Catalog(target, None if data_dir is None else DataDirectory(data_dir), limit, unnamed_ttl)
-        runner = DistributedRunner(target, scheduler, self._on_workers)
+        self._build = scheduler.build if scheduler else _build_here
+        # An embedded GPU has only the caller's stream, and builds quickly enough on it.
+        derived = Derived(adaptive, self._build if scheduler or not target.card else None)
+        directory = None if data_dir is None else DataDirectory(data_dir)
+        self.catalog = Catalog(target, directory, limit, unnamed_ttl, derived)
+        runner = Runner(target, scheduler)
+        runner.distributed = DistributedRunner(runner, self._on_workers)
         self._run: Callable[[Lease, commands.Run], Document] = runner
         self.programs, self._on_host = Programs(runner, self._leased), runner.on_host
-        self._build = scheduler.build if scheduler else _build_here
+        self._replays = runner.replays
         # A late sort would hold up a service's compute thread, escape a limit, or break a CUDA graph's capture.
         self._defers_sorts = not scheduler and not limit and isinstance(target, CpuTarget)
         self._shared_lease = None if limit else Lease(self.catalog, self._build)  # it has nothing to hold
@@ -125,7 +138,7 @@ class Engine:
                 return self._leased(self._run, command)
             case commands.DescribeGraph(ref):
                 entry = self.catalog.find(ref)
-                description, graph = entry.description, entry.graph
+                description, graph = self.catalog.describe(entry), entry.graph
                 if self.cluster and graph and graph.placement:
                     return description | {"worker_bytes": self.cluster.bytes_of(graph)}
                 return description
@@ -151,7 +164,7 @@ class Engine:
             case commands.Deploy():
                 return self._leased(self.programs.deploy, command)
             case commands.PartitionGraph(ref):
-                return self._leased(lambda lease, _: cuts.cut(lease.get(ref), command), None)
+                return self._leased(lambda lease, _: vertex_cuts.cut(lease.get(ref), command), None)
             case commands.Distribute() | commands.LoadPart() if self.cluster is None:
                 raise InvalidArgument(_NO_WORKERS)  # the service is as it was set up, and waiting will not help
             case commands.Distribute():
@@ -213,7 +226,7 @@ class Engine:
     def _sample_blocks(self, lease: Lease, command: commands.SampleBlocks) -> Document:
         return search.sample_blocks(lease.get(command.graph), command, self._on_host(lease))
 
-    def _inspect(self, lease: Lease, command: commands.Inspection) -> Document:
+    def _inspect(self, lease: Lease, command: commands.CountDegrees | commands.DescribePlan) -> Document:
         lease.hold([command.graph])  # so that it cannot leave between the check and its use
         if not command.load and self.catalog.find(command.graph).graph is None:
             raise Conflict(f"the graph {quote(command.graph.name)} is off the device; pass load=true to bring it back")
@@ -223,15 +236,18 @@ class Engine:
 
     def _list(self, command: commands.ListGraphs) -> Document:
         entries = [entry for entry in self.catalog.all() if is_named(entry.name) and entry.name > (command.after or "")]
+        if command.limit is not None and command.limit < 1:
+            raise InvalidArgument(f"'limit' is {command.limit}; pass 1 or more")
         page = entries[: command.limit]
-        reply: Document = {"graphs": [entry.describe() for entry in page]}
-        reply |= {"next": page[-1].name} if 0 < len(page) < len(entries) else {}
+        reply: Document = {"graphs": list(map(self.catalog.describe, page))}
+        reply |= {"next": page[-1].name} if len(page) < len(entries) else {}
         return reply | ({"damaged": damage} if (damage := self.catalog.damage()) else {})
 
     def _describe(self) -> Document:
         entries, ledger = self.catalog.all(), self.catalog.ledger
         named = sum(is_named(entry.name) for entry in entries)
-        resident = [entry for entry in entries if entry.graph and not commands.is_distributed(entry.description)]
+        resident = [graph for entry in entries if (graph := entry.graph) and not graph.placement]
+        derived = self.catalog.derived.by_kind()
         return {
             "version": __version__,
             "torch": str(torch.__version__),
@@ -239,7 +255,10 @@ class Engine:
             "hardware": self.target.describe(),
             "graphs": named,
             "unnamed_graphs": len(entries) - named,
-            "bytes": ledger.stored if ledger else sum(entry.describe()["bytes"] for entry in resident),
+            "bytes": (ledger.stored if ledger else sum(graph.nbytes for graph in resident)) + sum(derived.values()),
+            "derived": derived,
+            "caches": {"plans": plans.nbytes, "buffers": host_memory.idle_bytes()}
+            | ({"CUDA graphs": self._replays.nbytes} if self._replays else {}),
             "memory_limit": ledger and ledger.limit,
             "evictions": ledger.evictions if ledger else 0,
             "durable": self._durable,

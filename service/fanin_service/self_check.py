@@ -10,7 +10,7 @@ import torch
 from fanin import Client, ops
 from fanin.errors import FaninError
 from fanin.transport import Transport
-from fanin_kernels.target import Target
+from fanin_kernels.targets.target import Target
 
 _NODES, _EDGES = 600, 2**15  # enough ids to be sorted on the device
 _HUB_EDGES = 3000  # cut into more pieces than one launch merges

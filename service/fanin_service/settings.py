@@ -25,6 +25,7 @@ class Settings:
     unnamed_ttl: float = 600
     idle_timeout: float = 30
     drain_timeout: float = 20
+    adaptive: bool = True
     workers: int = 0
     coordinator: str | None = None
     worker_timeout: float = 10

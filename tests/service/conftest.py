@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from tests.conftest import ROOT
-from tests.service.rigged import Rig
+from tests.support.machine import ROOT
+from tests.support.rigged import Rig
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def start_rigged(start, tmp_path):
 
     def start_service(*options):
         rig = Rig(tmp_path / "rig")
-        command = [sys.executable, "-m", "tests.service.rigged"]
+        command = [sys.executable, "-m", "tests.support.rigged"]
         return start(*options, command=command, cwd=ROOT, environment={"RIG": str(rig.folder)}), rig
 
     return start_service

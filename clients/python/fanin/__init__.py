@@ -3,12 +3,9 @@
 import importlib
 from typing import Any
 
-from fanin import fn, function, functional, ops, utils
-from fanin import torch_calls as torch_calls
+from fanin import fn, function, functional, moved, ops, utils
 from fanin.base import ALL, EID, ETYPE, NID, NTYPE, DGLError
 from fanin.client import Client, connect
-from fanin.constructors import create_block, graph, heterograph, rand_graph
-from fanin.converters import from_dgl, from_networkx, from_pyg, from_scipy
 from fanin.errors import (
     Conflict,
     DeadlineExceeded,
@@ -21,12 +18,15 @@ from fanin.errors import (
     Unauthenticated,
     Unavailable,
 )
-from fanin.graphs import Graph
-from fanin.node_flow import NodeFlow
-from fanin.partitions.partition import Part, Partition
-from fanin.passing.bucketing import Eager as eager
-from fanin.passing.vertex import VertexProgram as vertex_program
-from fanin.readout import (
+from fanin.graphs.partitions.partition import Part, Partition
+from fanin.graphs.passing.bucketing import Eager as eager
+from fanin.graphs.passing.vertex import VertexProgram as vertex_program
+from fanin.handles import Graph
+from fanin.interop import torch_calls as torch_calls
+from fanin.interop.constructors import create_block, graph, heterograph, rand_graph
+from fanin.interop.converters import from_dgl, from_networkx, from_pyg, from_scipy
+from fanin.lazy.values import Value, compute, explain, value
+from fanin.ops.readout import (
     broadcast_edges,
     broadcast_nodes,
     max_edges,
@@ -42,11 +42,18 @@ from fanin.readout import (
     topk_edges,
     topk_nodes,
 )
-from fanin.rewiring import add_reverse_edges, remove_self_loop, to_bidirected, to_homogeneous, to_simple, unbatch
-from fanin.subgraphs import block_to_graph, edge_subgraph, node_subgraph, remove_nodes, to_block
-from fanin.transforms import add_edges, add_nodes, add_self_loop, batch, remove_edges, reverse
+from fanin.sampling.node_flow import NodeFlow
+from fanin.transforms.derived import add_edges, add_nodes, add_self_loop, batch, remove_edges, reverse
+from fanin.transforms.rewiring import (
+    add_reverse_edges,
+    remove_self_loop,
+    to_bidirected,
+    to_homogeneous,
+    to_simple,
+    unbatch,
+)
+from fanin.transforms.subgraphs import block_to_graph, edge_subgraph, node_subgraph, remove_nodes, to_block
 from fanin.utils import apply_each
-from fanin.values import Value, compute, explain, value
 from fanin.version import __version__
 
 DGLGraph = DGLHeteroGraph = Graph
@@ -140,6 +147,6 @@ __all__ = [  # noqa: RUF022
 
 
 def __getattr__(name: str) -> Any:
-    if name != "nn":
-        raise AttributeError(f"module 'fanin' has no attribute {name!r}")
-    return importlib.import_module("fanin.nn")  # it needs torch, which the SDK does not
+    if name == "nn":
+        return importlib.import_module("fanin.nn")  # it needs torch, which the SDK does not
+    return moved.attribute("", name)

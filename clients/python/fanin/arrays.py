@@ -4,16 +4,20 @@ import operator
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union
 
 import numpy as np
 
-from fanin import torch_modes
 from fanin.errors import InvalidArgument, quote
 from fanin.ir import dtypes
 from fanin.optional import require_torch
+from fanin.torch_hooks import torch_modes
 
-Array = Any  # a NumPy array or a torch tensor
+if TYPE_CHECKING:
+    import torch
+    from typing_extensions import TypeIs
+
+Array: TypeAlias = Union[np.ndarray, "torch.Tensor"]
 
 BFLOAT16_BITS = np.dtype([("bfloat16", np.uint16)])  # NumPy has no bfloat16, so it only carries the bits
 
@@ -39,7 +43,7 @@ class DType(str):
         return str(self)
 
 
-def is_torch(x: Any) -> bool:
+def is_torch(x: Any) -> "TypeIs[torch.Tensor]":
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(x, torch.Tensor)
 
@@ -48,11 +52,16 @@ def grad_enabled() -> bool:
     return (torch := sys.modules.get("torch")) is not None and torch.is_grad_enabled()
 
 
-def is_array(x: Any) -> bool:
+def is_array(x: Any) -> "TypeIs[Array]":
     return isinstance(x, np.ndarray) or is_torch(x)
 
 
-def dtype_of(x: Array) -> str:
+class Typed(Protocol):
+    @property
+    def dtype(self) -> Any: ...
+
+
+def dtype_of(x: Typed) -> str:
     return _NAMES.get(x.dtype) or _NAMES.setdefault(x.dtype, str(x.dtype).removeprefix("torch."))
 
 
@@ -171,6 +180,20 @@ def with_filled_rows(x: Array, rows: int, number: float, field: str) -> Array:
     return join([x, np.full(shape, fill, x.dtype)])
 
 
+def as_positions(x: Any, label: str) -> np.ndarray:
+    """`as_ids`, on the host."""
+    return to_numpy(as_ids(x, label))
+
+
+def with_rows_set(x: Array, at: Array, rows: Array) -> Array:
+    """A copy of `x`, with its gradient."""
+    if is_torch(x):
+        return x.index_put((to_torch(at).long(),), to_torch(rows).to(x))
+    changed = x.copy()
+    changed[to_numpy(at)] = to_numpy(rows)
+    return changed
+
+
 def to_carrier(x: Array) -> np.ndarray:
     """As NumPy with every bit kept, for the wire."""
     if not is_torch(x):
@@ -181,7 +204,7 @@ def to_carrier(x: Array) -> np.ndarray:
         return _on_host(torch_modes.with_real_tensors(x))
 
 
-def _on_host(x: Array) -> np.ndarray:
+def _on_host(x: "torch.Tensor") -> np.ndarray:
     x = x.detach().cpu().resolve_neg()
     if dtype_of(x) == "bfloat16":
         return x.view(sys.modules["torch"].uint16).numpy().view(BFLOAT16_BITS)
@@ -196,7 +219,7 @@ def to_numpy(x: Array) -> np.ndarray:
     return x
 
 
-def to_torch(x: Array) -> Any:
+def to_torch(x: Array) -> "torch.Tensor":
     """As a torch tensor, sharing memory where it can."""
     import torch
 
@@ -212,7 +235,7 @@ def to_torch(x: Array) -> Any:
         return torch.from_numpy(x)
 
 
-def to_device(x: Array, device: Any) -> Any:
+def to_device(x: Array, device: Any) -> "torch.Tensor":
     """As a torch tensor on a device. To a GPU it goes through pinned memory, so the host does not wait."""
     tensor, torch = to_torch(x), sys.modules["torch"]
     is_upload = tensor.is_cpu and torch.device(device).type == "cuda" and 0 < tensor.nbytes <= _MOST_PINNED_BYTES

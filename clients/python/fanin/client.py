@@ -1,86 +1,30 @@
 """A connection to an engine, remote or embedded."""
 
-import functools
 import os
-import sys
-import warnings
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
-from fanin import arrays, commands, progress, torch_modes, uploads
-from fanin.commands import Command, Document, GraphRef
-from fanin.dynamo import opaque_methods
-from fanin.errors import FaninWarning, InvalidArgument
-from fanin.graphs import Graph
-from fanin.leases import Leases
-from fanin.partitions import directory
-from fanin.transport import Transport, embedded
+from fanin import arrays
+from fanin.errors import InvalidArgument
+from fanin.graphs.partitions import directory
+from fanin.handles import Graph
+from fanin.io import progress
+from fanin.protocol import commands, uploads
+from fanin.protocol.commands import Document, GraphRef
+from fanin.torch_hooks.dynamo import opaque_methods
+from fanin.transport import embedded
+from fanin.transport.session import Session
 
 if TYPE_CHECKING:
-    from fanin.readers import GraphFile
+    from fanin.io.graph_file import GraphFile
 
 DEFAULT_TIMEOUT = 300.0
 DEFAULT_RETRIES = 3
 
 
-def _warn(text: str) -> None:
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "fanin":
-        frame, level = frame.f_back, level + 1
-    warnings.warn(text, FaninWarning, level)
-
-
 @opaque_methods
-class Client:
+class Client(Session):
     """Made by `fanin.connect`. Safe to share between threads."""
-
-    def __init__(self, transport: Transport, url: str | None = None, warn: Callable[[str], None] = _warn) -> None:
-        self.url, self._warn = url, warn
-        self.edits: dict[str, int] = {}  # by graph, so that a model that was compiled whole is compiled again after one
-        self._transport = transport
-        self._leases = Leases(transport, in_background=url is not None)
-
-    def __repr__(self) -> str:
-        return f"<fanin.Client {'remote' if self.url else 'embedded'}>"
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def send(self, command: Command) -> Document:
-        if type(command) is not commands.DescribeGraph and not torch_modes.is_eager():
-            return self._send_outside_torch(command)
-        if type(command) is not commands.Run or command.store:
-            self._count_edits(command)
-        reply = self._transport.send(command)
-        if "warnings" in reply:
-            for text in reply["warnings"]:
-                self._warn(text)
-        return reply
-
-    def _send_outside_torch(self, command: Command) -> Document:
-        """Torch is tracing or transforming the caller, and the engine's own work is no part of that."""
-        if torch_modes.is_recording() and commands.edited_graphs(command):
-            raise InvalidArgument(
-                "a stored graph cannot be changed while torch exports, traces or compiles whole, since the trace "
-                "would not repeat the change; set fields inside `with g.local_scope():`"
-            )
-        with torch_modes.eagerly():
-            self._count_edits(command)
-            return self._transport.send(torch_modes.with_real_tensors(command))
-
-    def _count_edits(self, command: Command) -> None:
-        if isinstance(command, commands.DeleteGraph):
-            self.edits.pop(command.graph.name, None)
-        for name in () if self.url else commands.edited_graphs(command):
-            self.edits[name] = self.edits.get(name, 0) + 1
-
-    def close(self) -> None:
-        """Delete this client's unnamed graphs, and close its connections."""
-        self._leases.release_all()
-        self._transport.close()
 
     def create_graph(
         self,
@@ -111,7 +55,7 @@ class Client:
             for option in (option for option, x in {"columns": columns, "ntypes": ntypes}.items() if x is not None):
                 raise InvalidArgument(f"'{option}' is about a table's columns, but 'edges' is no table; leave it out")
             return self.upload(uploads.command_for(edges, num_nodes, name, replace, keyed))
-        from fanin.readers.in_memory import read_frame  # pyarrow's compute module is slow to import
+        from fanin.io.in_memory import read_frame  # pyarrow's compute module is slow to import
 
         file = read_frame(edges, keyed, num_nodes=num_nodes, columns=columns, ntypes=ntypes)
         return self._upload_file(file, name, replace)
@@ -141,7 +85,7 @@ class Client:
             delimiter: What is between a text table's columns. By default it is found from the first rows.
             header: Whether a text table's first row names its columns. By default, if it looks so.
         """
-        from fanin.readers import read_graph  # pyarrow's CSV and compute modules are slow to import
+        from fanin.io.graphs import read_graph  # pyarrow's CSV and compute modules are slow to import
 
         with progress.bar(path) as report:
             graph = {"num_nodes": num_nodes, "undirected": undirected, "columns": columns, "ntypes": ntypes}
@@ -149,7 +93,7 @@ class Client:
             return self._upload_file(file, name, replace)
 
     def _upload_file(self, file: "GraphFile", name: str | None, replace: bool) -> Graph:
-        graph = self.upload(uploads.from_file(file, name, replace))
+        graph = self.upload(file.command(name, replace))
         graph.summary = file.summary
         return graph
 
@@ -160,19 +104,15 @@ class Client:
         return self.handle(reply, None)
 
     def upload(self, command: commands.CreateGraph) -> Graph:
-        uploads.check(command)
-        return self.handle(self.send(command), uploads.torch_device(command))
+        return Graph.uploaded(self, command)
 
     def handle(self, description: Document, torch_device: Any) -> Graph:
         """The first handle on a graph that this client has just made. An unnamed graph goes when it does."""
-        graph = Graph(self, description, torch_device)
-        if graph.name is None:
-            self._leases.hold(graph.ref, description.get("expires_after"))
-        return graph
+        return Graph.first_handle(self, description, torch_device)
 
     def disown(self, graph: Graph) -> None:
         """Leave an unnamed graph on the engine, for whoever knows `graph.ref.name` to delete."""
-        self._leases.forget(graph.ref)
+        self.leases.forget(graph.ref)
 
     def graph(self, name: str) -> Graph:
         """A handle on a stored graph."""
@@ -185,7 +125,7 @@ class Client:
 
     def info(self) -> Document:
         """The engine's version, device and totals."""
-        self._leases.flush()
+        self.leases.flush()
         return self.send(commands.DescribeService())
 
 
@@ -223,9 +163,3 @@ def connect(
     from fanin.transport import remote  # embedded callers need not load Arrow or an HTTP client
 
     return Client(remote.RemoteTransport(url, api_key, timeout, ca_file, retries), url)
-
-
-@functools.cache
-def default_client(device: str) -> Client:
-    """The embedded engine that serves calls with no graph and no client."""
-    return connect(device=device)

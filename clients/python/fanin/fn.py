@@ -8,20 +8,21 @@ from fanin.errors import InvalidArgument
 from fanin.ir import Node, build
 from fanin.ir.build import REDUCERS
 from fanin.ir.rules import broadcast
+from fanin.torch_hooks.traceable import Traceable
 
 ARITHMETIC = ("add", "sub", "mul", "div")
 TARGETS = {"u": "src", "e": None, "v": "dst"}
 
 
 @dataclass(frozen=True)
-class Message:
+class Message(Traceable):
     op: str  # as for gsddmm
     operands: tuple[tuple[str, str], ...]  # (target, field)
     out: str
 
 
 @dataclass(frozen=True)
-class Reduce:
+class Reduce(Traceable):
     reducer: str
     message: str
     out: str

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fanin import values
-from fanin.dynamo import opaque
 from fanin.errors import InvalidArgument, quote
 from fanin.ir import Node, build, functions
 from fanin.ir.build import Operand, apply
-from fanin.values import Value
+from fanin.lazy import values
+from fanin.lazy.values import Value
+from fanin.torch_hooks.dynamo import opaque
 
 
 @opaque

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from fanin.errors import InvalidArgument
-from fanin.graphs import Graph
+from fanin.handles import Graph
 
 
 def expand_as_pair(input_: Any, g: Graph | None = None) -> tuple[Any, Any]:

@@ -11,25 +11,15 @@ from pydantic.json_schema import models_json_schema
 from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
-from fanin import Client, __version__, commands
+from fanin import Client, __version__
 from fanin.errors import InvalidArgument, NotFound, quote
 from fanin_service import calls
-from fanin_service.api import (
-    edits,
-    examples,
-    fields,
-    graphs,
-    messages,
-    metrics,
-    operators,
-    partitions,
-    problems,
-    programs,
-    schemas,
-)
 from fanin_service.api.console import overview, pages
-from fanin_service.api.gate import OPEN_PATHS
-from fanin_service.api.health import Health
+from fanin_service.api.routes import declared, edits, examples, fields, graphs, operators, partitions, programs, schemas
+from fanin_service.api.server import metrics
+from fanin_service.api.server.gate import OPEN_PATHS
+from fanin_service.api.server.health import Health
+from fanin_service.api.wire import messages, problems
 from fanin_service.engine import Engine
 
 _PROBLEM = {
@@ -43,7 +33,7 @@ def create_app(engine: Engine, health: Health, figures: metrics.Metrics, needs_k
     app = FastAPI(title="Fanin", version=__version__, docs_url=None, redoc_url=None)
     app.router.redirect_slashes = False
     app.state.client = Client(engine, warn=calls.warn)
-    for module in (programs, operators, graphs, fields, edits, partitions):
+    for module in (programs, operators, declared, graphs, fields, edits, partitions):
         app.router.routes += module.router.routes  # include_router would match every request twice
 
     @app.get("/healthz", tags=["service"])
@@ -60,11 +50,6 @@ def create_app(engine: Engine, health: Health, figures: metrics.Metrics, needs_k
     async def read_metrics() -> Response:
         """For Prometheus."""
         return _MetricsText(figures.text())
-
-    @app.get("/v1/info", tags=["service"])
-    def info(exchange: messages.ExchangeDep) -> Response:
-        """The version, the device, totals, and any damaged graphs."""
-        return exchange.encode(engine.send(commands.DescribeService()))
 
     app.router.routes += [*overview.router(engine, health, figures, needs_key).routes, *pages.router.routes]
     for kind in (RequestValidationError, HTTPException):
@@ -102,7 +87,7 @@ def _allowed_methods(request: Request) -> str:
 
 def _openapi(app: FastAPI) -> dict[str, Any]:
     spec = get_openapi(title=app.title, version=app.version, routes=app.routes)
-    models = [(model, "validation") for model in schemas.MODELS]
+    models = [(model, "validation") for model in (*schemas.MODELS, *declared.MODELS)]
     _, found = models_json_schema(models, ref_template="#/components/schemas/{model}")  # type: ignore[arg-type]
     components = spec.setdefault("components", {})
     components.setdefault("schemas", {}).update(found["$defs"])

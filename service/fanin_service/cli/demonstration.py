@@ -13,9 +13,10 @@ import numpy as np
 import torch
 
 import fanin
-from fanin import ops, uploads
-from fanin.readers import read_graph
-from fanin_kernels import host_compiler, zig
+from fanin import ops
+from fanin.io.graphs import read_graph
+from fanin.protocol import uploads
+from fanin_kernels.toolchain import host_compiler, zig
 from fanin_service.cli import output
 from fanin_service.cli.options import with_flags
 from fanin_service.cli.process import ServiceProcess

@@ -10,7 +10,8 @@ import torch
 
 import fanin
 from fanin import ops
-from fanin_kernels import cache, devices, host_compiler, nvrtc
+from fanin_kernels.targets import devices
+from fanin_kernels.toolchain import cache, host_compiler, nvrtc
 from fanin_service.cli import output
 
 

@@ -11,13 +11,13 @@ import typer
 from rich.filesize import decimal
 
 import fanin
-from fanin import commands, uploads
-from fanin.partitions import directory
+from fanin.graphs.partitions import directory
+from fanin.protocol import commands, uploads
 from fanin_service.cli import output
 from fanin_service.cli.options import Columns, Json, with_flags
 
 if TYPE_CHECKING:
-    from fanin.readers import NodeTable
+    from fanin.io.nodes import NodeTable
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -184,7 +184,7 @@ def _read_tables(
         if key is not None or add_nodes:
             raise fanin.InvalidArgument("--key and --add-nodes are about a table of nodes; name one with --node-data")
         return {}
-    from fanin import node_tables  # pyarrow is slow to import
+    from fanin.graphs import node_tables  # pyarrow is slow to import
 
     tables = {}
     for path in paths:
@@ -197,10 +197,11 @@ def _read_tables(
 
 def _join_tables(graph: fanin.Graph, tables: "dict[Path, NodeTable]", add_nodes: bool) -> dict[str, str | None]:
     """Each one's summary."""
-    from fanin import node_tables
+    from fanin.graphs import node_tables
 
     for table in tables.values() if add_nodes else ():  # all first, so that each summary counts every node
-        node_tables.add_absent(graph, graph.types.node(None), table)
+        if len(absent := node_tables.absent_keys(graph, graph.types.node(None), table)):
+            graph.add_nodes(absent)
     summaries = {}
     for path, table in tables.items():
         node_tables.join(graph, graph.types.node(None), table, path)

@@ -13,12 +13,14 @@ from rich.filesize import decimal
 
 from fanin import Client
 from fanin.errors import InvalidArgument, Unavailable, quote, require_choice
-from fanin_kernels import cache, cgroups, devices, extension, nvrtc
-from fanin_kernels.cpu import INSTRUCTION_SETS, host_instruction_set
-from fanin_kernels.cuda import CudaTarget
+from fanin_kernels import cgroups
 from fanin_kernels.errors import KernelUnavailable
+from fanin_kernels.targets import devices
+from fanin_kernels.targets.cpu import INSTRUCTION_SETS, host_instruction_set
+from fanin_kernels.targets.cuda import CudaTarget
+from fanin_kernels.toolchain import cache, extension, nvrtc
 from fanin_service import self_check
-from fanin_service.api.health import Health
+from fanin_service.api.server.health import Health
 from fanin_service.cli import common_calls, diagnosis, output
 from fanin_service.cli.recording import CpuRecorder, CudaRecorder, Recorder
 from fanin_service.engine import Engine

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fanin_kernels import nvrtc
-from fanin_kernels.card import HostCard
-from fanin_kernels.cpu import INSTRUCTION_SETS, CpuTarget
-from fanin_kernels.cuda import CudaTarget
-from fanin_kernels.target import Target
+from fanin_kernels.targets.card import HostCard
+from fanin_kernels.targets.cpu import INSTRUCTION_SETS, CpuTarget
+from fanin_kernels.targets.cuda import CudaTarget
+from fanin_kernels.targets.target import Target
+from fanin_kernels.toolchain import nvrtc
 
 
 class Recorder(Target):

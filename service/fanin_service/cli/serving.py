@@ -64,6 +64,7 @@ def serve(
         str | None, _option("COORDINATOR", "Let workers join here. Keep it on a private network.", metavar="HOST:PORT")
     ] = None,
     worker_timeout: Annotated[float, _seconds("WORKER_TIMEOUT", "For a silent worker.")] = Settings.worker_timeout,
+    adaptive: Annotated[bool, _option("ADAPTIVE", "Keep other orders of edges that are walked often.")] = True,
     tls_cert: Annotated[Path | None, _option("TLS_CERT", "A PEM certificate chain, for both ports.")] = None,
     tls_key: Annotated[Path | None, _option("TLS_KEY", "Its private key.")] = None,
     log_level: Annotated[Level, _option("LOG_LEVEL", "info logs every request.")] = Level.info,
@@ -89,6 +90,7 @@ def serve(
         workers=workers,
         coordinator=coordinator,
         worker_timeout=worker_timeout,
+        adaptive=adaptive,
         tls_cert=tls_cert,
         tls_key=tls_key,
         log_level=log_level,
@@ -99,11 +101,11 @@ def serve(
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # so would torch, of every worker that comes or goes
-    from fanin_service.api import server
+    from fanin_service.api import serve
 
     _keep_to_cpu_quota()
     # Everything is closed by now, and Python's own exit would wait for a kernel that outlasted the drain.
-    os._exit(server.serve(settings))
+    os._exit(serve.serve(settings))
 
 
 def worker(

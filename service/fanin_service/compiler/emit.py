@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from fanin.ir import dtypes, postorder
-from fanin_kernels.target import Functor
+from fanin_kernels.targets.target import Functor
 from fanin_service.compiler.layout import Layout
 from fanin_service.compiler.terms import (
     C_TYPES,

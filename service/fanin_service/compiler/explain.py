@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 
-from fanin.commands import Document
 from fanin.ir import Kind, Node, dtypes, postorder
-from fanin_kernels.stage import stage_source
-from fanin_kernels.target import Target
+from fanin.protocol.commands import Document
+from fanin_kernels.launch.stage import stage_source
+from fanin_kernels.targets.target import Target
 from fanin_service.compiler.lowering import tensor_args
 from fanin_service.compiler.plan import Plan, Stage, Step, inputs_of, results_of
 from fanin_service.compiler.terms import Role

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fanin.ir import Kind, Node, dtypes, postorder
-from fanin_kernels import softmax_sweep
+from fanin_kernels.launch import softmax_sweep
 from fanin_kernels.limits import MAX_OPERANDS
 from fanin_service.compiler.layout import MAX_TERMS, is_small, lay_out
 from fanin_service.compiler.lowering import REDUCTIONS, Body, Use, can_inline, computes_integers, tensor_args

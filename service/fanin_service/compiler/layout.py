@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fanin.ir import postorder
 from fanin.ir.node import Shape
 from fanin.ir.rules import broadcast, pad
-from fanin_kernels.geometry import Geometry
 from fanin_kernels.limits import MAX_OPERANDS, MAX_SCALARS
+from fanin_kernels.targets.geometry import Geometry
 from fanin_service.compiler.lowering import Use
 from fanin_service.compiler.terms import Form, Term
 

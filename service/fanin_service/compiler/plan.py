@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fanin.errors import ResourceExhausted
 from fanin.ir import Kind, Node, postorder, wire
 from fanin_kernels.limits import MAX_ROW_WIDTH
-from fanin_kernels.target import Functor
+from fanin_kernels.targets.target import Functor
 from fanin_service.compiler import emit, fuser
 from fanin_service.compiler.fuser import Group, Leaning
 from fanin_service.compiler.layout import lay_out

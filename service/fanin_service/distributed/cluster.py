@@ -10,16 +10,16 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from typing import Any
 
-from fanin.commands import Document
 from fanin.errors import FaninError, ResourceExhausted, Unavailable, quote
+from fanin.protocol.commands import Document
 from fanin.version import __version__
-from fanin_kernels import extension
+from fanin_kernels.toolchain import extension
 from fanin_service import calls
 from fanin_service.distributed import holdings
 from fanin_service.distributed.group import LOST_TOUCH, Group, Job, Member, Order
 from fanin_service.distributed.lobby import PULSE_SECONDS, Address, Lobby, Seat
 from fanin_service.distributed.processes import LocalWorker
-from fanin_service.store.graph import StoredGraph
+from fanin_service.store.model.graph import StoredGraph
 
 _START_SECONDS = 20  # that a worker is given to come back, beyond the timeout
 _STALL_TIMEOUTS = 60  # a worker that has a pulse but does not answer is given this many

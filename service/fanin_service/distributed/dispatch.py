@@ -6,18 +6,18 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from fanin.builder import frame_of
-from fanin.commands import Document, Frame
 from fanin.ir import Node, wire
 from fanin.ir.rules import parts_of
-from fanin_service.compiler.cutting import Cut, Need
+from fanin.protocol.commands import Document, Frame
+from fanin.protocol.descriptions import frame_of
+from fanin_service.compiler.sharding import Cut, Need
 from fanin_service.distributed import holdings
 from fanin_service.distributed.group import Group, Order
 from fanin_service.distributed.holdings import Shards
 from fanin_service.distributed.links import Rows
 from fanin_service.runtime.bindings import Bindings
 from fanin_service.runtime.plan_cache import bytes_of, plans
-from fanin_service.store.graph import StoredGraph
+from fanin_service.store.model.graph import StoredGraph
 
 
 class Dispatch:

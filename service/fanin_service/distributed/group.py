@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fanin import arrays
-from fanin.commands import Document
 from fanin.errors import ERROR_OF_CODE
+from fanin.protocol.commands import Document
 from fanin_service.distributed import lobby
 from fanin_service.distributed.links import COORDINATOR, Broken, Link, Rows, breaking, gloo_group
 from fanin_service.distributed.lobby import Address, Introduction, Seat
-from fanin_service.store.placement import Placement
+from fanin_service.store.model.placement import Placement
 
 if TYPE_CHECKING:
     from fanin_service.distributed.holdings import Shards

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fanin.commands import Document, Frame
+from fanin.graphs.partitions.layout import Layout
 from fanin.ir.build import SIDES
-from fanin.partitions.layout import Layout
-from fanin_kernels import adjacency
+from fanin.protocol.commands import Document, Frame
+from fanin_kernels.structure import adjacency
 from fanin_service.distributed.group import Group, Order
 from fanin_service.distributed.links import Rows
-from fanin_service.store import growth
-from fanin_service.store.graph import StoredGraph, sorted_side_of
-from fanin_service.store.placement import Placement
+from fanin_service.store.model import growth
+from fanin_service.store.model.graph import StoredGraph, sorted_side_of
+from fanin_service.store.model.placement import Placement
 
 
 class Shards:

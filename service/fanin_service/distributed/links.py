@@ -12,9 +12,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from fanin.commands import Document
+from fanin.protocol.commands import Document
 from fanin_kernels import host_memory
-from fanin_service.store.gather import as_bytes
+from fanin_service.store.model.gather import as_bytes
 
 COORDINATOR = 0  # its rank. A worker's is its own rank among the workers, plus 1
 FOR_EVER = timedelta(days=3650)

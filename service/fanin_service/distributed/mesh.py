@@ -10,10 +10,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from fanin_kernels import host_memory
-from fanin_kernels.target import Target
+from fanin_kernels.targets.target import Target
 from fanin_service.distributed.links import Broken, breaking, gloo_group, is_on_host
 from fanin_service.distributed.lobby import Seat
-from fanin_service.store.gather import as_bytes
+from fanin_service.store.model.gather import as_bytes
 
 _FINISHED = -1
 

@@ -4,16 +4,17 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from fanin import commands
-from fanin.commands import Distribute, Document, LoadPart, Undistribute
 from fanin.errors import FaninError, Unavailable
+from fanin.protocol import commands
+from fanin.protocol.commands import Distribute, Document, LoadPart, Undistribute
 from fanin_service.distributed import holdings
 from fanin_service.distributed.group import Job
-from fanin_service.store import cuts, footprint
-from fanin_service.store.arrivals import Arrivals
-from fanin_service.store.catalog import Catalog
-from fanin_service.store.graph import StoredGraph
-from fanin_service.store.lease import Builder, Lease
+from fanin_service.store.model import footprint
+from fanin_service.store.model.graph import StoredGraph
+from fanin_service.store.mutate import vertex_cuts
+from fanin_service.store.mutate.part_uploads import Arrivals
+from fanin_service.store.residency.catalog import Catalog
+from fanin_service.store.residency.lease import Builder, Lease
 
 _RETRY_SECONDS = 1
 
@@ -25,7 +26,7 @@ class Moves:
 
     def distribute(self, lease: Lease, command: Distribute) -> Document:
         def moved(graph: StoredGraph) -> StoredGraph:
-            shelved = functools.partial(cuts.distributed, graph, command, self._catalog.shelf)
+            shelved = functools.partial(vertex_cuts.distributed, graph, command, self._catalog.shelf)
             return self._held(self._build(shelved, graph.nbytes))
 
         self._await_workers()
@@ -33,11 +34,11 @@ class Moves:
 
     def undistribute(self, lease: Lease, command: Undistribute) -> Document:
         def moved(graph: StoredGraph) -> StoredGraph:
-            return self._build(lambda: cuts.gathered(graph, self._catalog.target), graph.nbytes)
+            return self._build(lambda: vertex_cuts.gathered(graph, self._catalog.target), graph.nbytes)
 
         if not (graph := lease.get(command.graph)).placement:
             return graph.description
-        lease.reserve(footprint.of_description(self._catalog.target, cuts.on_one_device(graph)))
+        lease.reserve(footprint.of_description(self._catalog.target, vertex_cuts.on_one_device(graph)))
         return lease.move(command.graph, moved)
 
     def load_part(self, lease: Lease, command: LoadPart) -> Document:

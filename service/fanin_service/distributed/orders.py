@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fanin.builder import frame_of
-from fanin.commands import Binding, Document, Frame
 from fanin.errors import FaninError, ResourceExhausted
 from fanin.ir import Node, wire
 from fanin.ir.rules import parts_of
+from fanin.protocol.commands import Binding, Document, Frame
+from fanin.protocol.descriptions import frame_of
 from fanin_service import failures
 from fanin_service.compiler.fuser import Leaning
 from fanin_service.distributed.links import FOR_EVER, Link, Rows, breaking
@@ -20,7 +20,7 @@ from fanin_service.distributed.shard import Shard
 from fanin_service.distributed.steps import ShardBindings
 from fanin_service.runtime.plan_cache import bytes_of, plans
 from fanin_service.runtime.runner import checks_of, prepared
-from fanin_service.store import footprint
+from fanin_service.store.model import footprint
 
 
 class Orders:

@@ -9,8 +9,8 @@ import time
 import torch
 
 from fanin.errors import InvalidArgument
-from fanin_kernels.devices import gpu_count
-from fanin_kernels.target import Target
+from fanin_kernels.targets.devices import gpu_count
+from fanin_kernels.targets.target import Target
 from fanin_service.distributed.lobby import Address
 
 MAX_WORKERS = 1024

@@ -10,16 +10,16 @@ from typing import Any
 from torch import Tensor
 
 from fanin import arrays
-from fanin.commands import Binding, Run
 from fanin.ir import Kind, Node, make, postorder
 from fanin.ir.rules import parts_of
-from fanin_kernels.devices import select_target
-from fanin_kernels.neighbourhood import Draw
-from fanin_kernels.target import Target
+from fanin.protocol.commands import Binding, Run
+from fanin_kernels.structure.neighbourhood import Draw
+from fanin_kernels.targets.devices import select_target
+from fanin_kernels.targets.target import Target
 from fanin_service import calls
-from fanin_service.compiler import cutting
-from fanin_service.compiler.cutting import Cut, Unsupported
+from fanin_service.compiler import sharding
 from fanin_service.compiler.fuser import Leaning
+from fanin_service.compiler.sharding import Cut, Unsupported
 from fanin_service.distributed.dispatch import Dispatch
 from fanin_service.distributed.group import Job
 from fanin_service.runtime import steps, workspace
@@ -27,10 +27,10 @@ from fanin_service.runtime.bindings import Bindings, members_of
 from fanin_service.runtime.plan_cache import by_program, bytes_of, plans
 from fanin_service.runtime.receptive import ReceptiveField
 from fanin_service.runtime.runner import Runner, Sampling, checks_of, prepared, selection_of
-from fanin_service.runtime.scheduler import Scheduler
-from fanin_service.store import ids, search
-from fanin_service.store.lease import Lease
-from fanin_service.store.placement import not_yet
+from fanin_service.sampling import search
+from fanin_service.store.model import ids
+from fanin_service.store.model.placement import not_yet
+from fanin_service.store.residency.lease import Lease
 
 _LISTING = frozenset(["input", "endpoints", "positions", "cast", "align"])
 _LISTING_IN_ORDER = _LISTING | {"edge_order", "degree", "lookup"}  # as `adj_tensors` does
@@ -39,22 +39,19 @@ _NOT_SELECTED = "the receptive field of the selected rows is too much of the gra
 Program = tuple[Node, ...]
 
 
-class DistributedRunner(Runner):
-    """Leaves graphs on the device to `Runner`."""
+class DistributedRunner:
+    """The backend of runs on distributed graphs. `local` computes receptive fields, on the coordinator."""
 
-    def __init__(self, target: Target, scheduler: Scheduler | None, on_workers: Callable[[Job], Any]) -> None:
-        super().__init__(target, scheduler)
-        self._on_workers = on_workers
+    def __init__(self, local: Runner, on_workers: Callable[[Job], Any]) -> None:
+        self._local, self._on_workers, self.target = local, on_workers, local.target
 
-    def _compute(
-        self, lease: Lease, run: Run, bound: Bindings, returned: int, sampling: Sampling | None = None
+    def compute(
+        self, lease: Lease, run: Run, bound: Bindings, returned: int, sampling: Sampling | None
     ) -> list[Tensor]:
-        if not bound.is_distributed:
-            return super()._compute(lease, run, bound, returned, sampling)
         calls.may_block()
         checks_of(run.outputs).verify(bound)
         if selected := self._selected(lease, run, bound, sampling):
-            results = self._execute(lease, *selected[:2], returned, None)
+            results = self._local.execute(lease, *selected[:2], returned, None)
         elif cut := _cut_for(run.outputs, bound):
             results = self._dispatch(cut, run.outputs, bound, returned)
         else:
@@ -62,9 +59,7 @@ class DistributedRunner(Runner):
         homes = [self._home(node, bound) for node in run.outputs[returned:]]
         return [*results[:returned], *(home.put(x) for home, x in zip(homes, results[returned:], strict=True))]
 
-    def _planned(self, lease: Lease, run: Run, bound: Bindings) -> tuple[list[str], Program, Bindings]:
-        if not bound.is_distributed:
-            return super()._planned(lease, run, bound)
+    def planned(self, lease: Lease, run: Run, bound: Bindings) -> tuple[list[str], Program, Bindings]:
         if selected := self._selected(lease, run, bound, None):
             return [selected[2], "on the coordinator"], *selected[:2]
         selection = selection_of(run.outputs, len(run.bindings))
@@ -91,7 +86,7 @@ class DistributedRunner(Runner):
         draws = sampling and search.draws(*sampling, selection.hops)
         if not draws and (not selection.hops or _graphs(selection.outputs)):  # the workers could not do it for less
             draws = [Draw()] * selection.hops
-        field = ReceptiveField(selection, bound, draws, self.on_host(lease))
+        field = ReceptiveField(selection, bound, draws, self._local.on_host(lease))
         return (selection.outputs, field.bind(), field.summary()) if field.is_complete else None
 
     def _from_shelf(self, program: Program, bound: Bindings, returned: int) -> list[Tensor]:
@@ -151,7 +146,7 @@ def _cut(program: Program, distributed: tuple[Node, ...]) -> Cut | str | None:
     if touched <= (_LISTING_IN_ORDER if "edge_order" in touched else _LISTING):
         return None
     try:
-        return cutting.cut(program, (*walked, *distributed)[0])
+        return sharding.cut(program, (*walked, *distributed)[0])
     except Unsupported as what:
         return str(what)
 

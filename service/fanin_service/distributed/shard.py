@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from fanin.commands import Document, Frame
 from fanin.ir.build import SIDES
+from fanin.protocol.commands import Document, Frame
 from fanin_service.distributed.mesh import Mesh
-from fanin_service.store.graph import StoredGraph, new_identity
-from fanin_service.store.parts import frame_in
-from fanin_service.store.relation import Relation
+from fanin_service.store.disk.parts import frame_in
+from fanin_service.store.model.derived import Derived
+from fanin_service.store.model.graph import StoredGraph, new_identity
+from fanin_service.store.model.relation import Relation
 
 State = Sequence[Tensor]
 Fold = Callable[[State, State], State]
@@ -75,11 +76,12 @@ class Shard:
             for entry in outline["node_types"]
         }
         self.fields: dict[int, Tensor] = {}  # by the coordinator's token
+        self.derived = Derived()
 
     @property
     def nbytes(self) -> int:
         tensors = [*self._ids.values(), *self.fields.values(), *(each.rows for each in self.replicas.values())]
-        return self.graph.nbytes + sum(x.nbytes for x in tensors)
+        return self.graph.nbytes + self.derived.nbytes + sum(x.nbytes for x in tensors)
 
     def ids(self, frames: Sequence[Frame]) -> Tensor:
         """Its rows' positions among those of the whole graph's frames, end to end."""

@@ -7,21 +7,21 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from fanin.builder import frame_of
-from fanin.commands import Binding, GraphRef
 from fanin.ir import Node
 from fanin.ir.rules import parts_of
+from fanin.protocol.commands import Binding, GraphRef
+from fanin.protocol.descriptions import frame_of
 from fanin_service.distributed.mesh import Mesh
 from fanin_service.distributed.shard import Fold, Shard, State
 from fanin_service.runtime.bindings import Bindings
 from fanin_service.runtime.steps import empty, step
-from fanin_service.store.gather import as_bytes
-from fanin_service.store.graph import StoredGraph
+from fanin_service.store.model.gather import as_bytes
+from fanin_service.store.model.graph import StoredGraph
 
 
 class ShardBindings(Bindings):
     def __init__(self, mesh: Mesh, shard: Shard, bindings: Sequence[Binding]) -> None:
-        super().__init__(mesh.target, cast(Any, None), bindings)
+        super().__init__(mesh.target, cast(Any, None), bindings, shard.derived)
         self.mesh, self.shard = mesh, shard
 
     def _resolve(self, ref: GraphRef) -> StoredGraph:

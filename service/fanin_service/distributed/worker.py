@@ -18,8 +18,9 @@ import torch
 
 from fanin.errors import Unavailable
 from fanin.version import __version__
-from fanin_kernels import extension, host_memory
-from fanin_kernels.target import Target
+from fanin_kernels import host_memory
+from fanin_kernels.targets.target import Target
+from fanin_kernels.toolchain import extension
 from fanin_service.distributed import lobby
 from fanin_service.distributed.links import COORDINATOR, Link, gloo_group
 from fanin_service.distributed.lobby import PULSE_SECONDS, Address, Introduction, Seat, Ticket

@@ -9,18 +9,21 @@ import torch
 from torch import Tensor
 
 from fanin import arrays
-from fanin.builder import frame_of
-from fanin.commands import MAX_COUNT, Binding, FieldRef, GraphRef, check_count
 from fanin.errors import Conflict, InvalidArgument
 from fanin.ir import Node
 from fanin.ir.rules import parts_of
-from fanin_kernels.target import Target
-from fanin_service.store.field import Field
-from fanin_service.store.gather import Gather
-from fanin_service.store.graph import StoredGraph
-from fanin_service.store.ingest import members
-from fanin_service.store.lease import Lease
-from fanin_service.store.program import Program
+from fanin.protocol.commands import MAX_COUNT, Binding, FieldRef, GraphRef, check_count
+from fanin.protocol.descriptions import frame_of
+from fanin_kernels.targets.target import Target
+from fanin_service.store.model.derived import Derived
+from fanin_service.store.model.field import Field
+from fanin_service.store.model.gather import Gather
+from fanin_service.store.model.graph import StoredGraph
+from fanin_service.store.model.ingest import members
+from fanin_service.store.model.program import Program
+from fanin_service.store.residency.lease import Lease
+
+Slot = Binding | Callable[..., Gather]  # the last gives a selection's rows
 
 
 class Bindings:
@@ -30,8 +33,8 @@ class Bindings:
     is_selection = False  # whether the last of them are a receptive field's
     _vouched: Container[int] = ()  # the slots of ids that we numbered ourselves
 
-    def __init__(self, target: Target, lease: Lease, bindings: Sequence[Binding]) -> None:
-        self.target = target
+    def __init__(self, target: Target, lease: Lease, bindings: Sequence[Slot], derived: Derived | None = None) -> None:
+        self.target, self.derived = target, derived or lease.derived
         self._lease, self._bindings = lease, bindings
         self.is_distributed = False  # whether a graph that has been looked up is
         self._graphs: dict[str, StoredGraph] = {}
@@ -44,6 +47,11 @@ class Bindings:
         if graph is None:
             graph = self._graph_at[node] = self._resolve(self._bound(node, GraphRef, "a graph"))
         return graph
+
+    def owner_of(self, relation: Node) -> str:
+        """The id of the graph whose edges these are, if they are a graph's."""
+        stored = relation.args[0] if relation.op == "bundle" else relation
+        return self.graph(stored.args[0]).id if stored.op == "relation" else ""
 
     def count(self, domain: Node) -> int:
         count = self._counts.get(domain)
@@ -68,13 +76,13 @@ class Bindings:
     def shape(self, node: Node) -> tuple[int, ...]:
         return node.shape if node.domain is None else (self.count(node.domain), *node.shape)
 
-    def extended(self, more: Sequence[Binding] = (), target: Target | None = None) -> "Bindings":
+    def extended(self, more: Sequence[Slot] = (), target: Target | None = None) -> "Bindings":
         """With further slots or on another target, on the same versions of the graphs."""
-        longer = Bindings(target or self.target, self._lease, [*self._bindings, *more])
+        longer = Bindings(target or self.target, self._lease, [*self._bindings, *more], self.derived)
         longer._graphs = self._graphs
         return longer
 
-    def selecting(self, more: Sequence[Binding], vouched: Container[int], counts: Mapping[Node, int]) -> "Bindings":
+    def selecting(self, more: Sequence[Slot], vouched: Container[int], counts: Mapping[Node, int]) -> "Bindings":
         """`extended` by a receptive field. It may `vouch` for some slots, and override the `counts` of some domains."""
         longer = self.extended(more)
         longer.is_selection, longer._vouched, longer._counts = True, vouched, dict(counts)

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fanin.commands import Document
 from fanin.ir.rules import EdgeType
+from fanin.protocol.commands import Document
 from fanin_service import calls
 from fanin_service.runtime.scheduler import Pause, Scheduler
-from fanin_service.store import growth
-from fanin_service.store.graph import StoredGraph
-from fanin_service.store.growth import AnyRelation
+from fanin_service.store.model import growth
+from fanin_service.store.model.graph import StoredGraph
+from fanin_service.store.model.growth import AnyRelation
 
 _SLICE = 2**18  # ids between pauses
 _BINS = 65

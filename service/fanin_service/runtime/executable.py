@@ -11,8 +11,8 @@ from torch import Tensor
 
 from fanin.ir import Node, postorder
 from fanin_kernels import cgroups
-from fanin_kernels.stage import stage_source
-from fanin_kernels.target import Target
+from fanin_kernels.launch.stage import stage_source
+from fanin_kernels.targets.target import Target
 from fanin_service.compiler.fuser import Leaning
 from fanin_service.compiler.plan import Stage, inputs_of, make_plan
 from fanin_service.runtime import products as products  # adds its steps to the table

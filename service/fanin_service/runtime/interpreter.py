@@ -15,7 +15,7 @@ from fanin_service.runtime import steps
 from fanin_service.runtime.bindings import Bindings
 from fanin_service.runtime.exactness import exact_form, settled
 from fanin_service.runtime.executable import Checks
-from fanin_service.store.relation import Relation
+from fanin_service.store.model.relation import Relation
 
 
 def interpret(program: Sequence[Node], bound: Bindings) -> list[Tensor]:

@@ -6,14 +6,15 @@ from typing import Any
 from torch import Tensor
 
 from fanin.ir import Node, dtypes
-from fanin_kernels import edge_copies, softmax_sweep
-from fanin_kernels.stage import StageKernel
-from fanin_kernels.target import Target
+from fanin_kernels.launch import softmax_sweep
+from fanin_kernels.launch.stage import StageKernel
+from fanin_kernels.structure import edge_copies
+from fanin_kernels.targets.target import Target
 from fanin_service.compiler.plan import Stage
 from fanin_service.compiler.terms import Role
-from fanin_service.runtime import steps
+from fanin_service.runtime import orders, steps
 from fanin_service.runtime.bindings import Bindings
-from fanin_service.store.relation import Relation
+from fanin_service.store.model.relation import Relation
 
 
 class Launcher:
@@ -33,25 +34,28 @@ class Launcher:
         if stage.relation is None:
             self._kernel.over_rows(bound.count(stage.rows), reads, writes, stage.scalars)
         else:
-            self._over_edges(values[stage.relation], reads, writes)
+            self._over_edges(bound, stage.relation, values[stage.relation], reads, writes)
 
-    def _over_edges(self, relation: Relation, reads: list[Tensor], writes: list[Tensor]) -> None:
+    def _over_edges(
+        self, bound: Bindings, edges: Node, relation: Relation, reads: list[Tensor], writes: list[Tensor]
+    ) -> None:
         target, stage, side = self._target, self._stage, self._stage.side
         num_rows = relation.counts[side]
         if softmax_sweep.serves(target, stage.functor, num_rows, relation.num_edges) and not relation.is_sorted(side):
             softmax_sweep.softmax(target, relation.endpoints(side), num_rows, reads[0], writes[0])
             return
-        rows, in_walk_order = relation.adjacency(side), False
+        rows, in_walk_order, by_length = relation.adjacency(side), False, None
         is_scattered = rows.num_edges >= target.copies_from_edges and rows.edge_ids.numel()
+        derived, owner = bound.derived, bound.owner_of(edges)
         if not self._kernel.goes_abreast(rows.num_edges):
-            rows = relation.walk(side, self._neighbour_bytes, self._edge_bytes)
+            rows = orders.by_community(derived, owner, relation, side, self._neighbour_bytes, self._edge_bytes) or rows
         if self._weights and is_scattered:
-            copies = {
-                i: copy for i in self._weights if (copy := rows.edge_copies.of(reads[i], rows.edge_ids)) is not None
-            }
-            if in_walk_order := len(copies) == len(self._weights):
-                reads = [copies.get(i, given) for i, given in enumerate(reads)]
-        self._kernel.over_edges(rows, reads, writes, stage.scalars, in_walk_order)
+            copies = {i: orders.in_walking_order(derived, owner, rows, reads[i]) for i in self._weights}
+            if in_walk_order := all(copy is not None for copy in copies.values()):
+                reads = [given if (copy := copies.get(i)) is None else copy for i, given in enumerate(reads)]
+        if self._kernel.gains_abreast(rows, in_walk_order):
+            by_length = orders.by_length(derived, owner, relation, rows, self._kernel)
+        self._kernel.over_edges(by_length or rows, reads, writes, stage.scalars, in_walk_order, by_length is not None)
 
 
 def _row_bytes(stage: Stage, role: Role) -> int:

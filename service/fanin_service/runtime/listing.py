@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fanin.ir import Node
 from fanin_service.runtime.bindings import Bindings
-from fanin_service.store import growth
+from fanin_service.store.model import growth
 
 _MOST_OUTPUTS = 3  # sources, destinations and ids
 

@@ -7,12 +7,12 @@ from torch import Tensor
 
 from fanin.errors import InvalidArgument
 from fanin.ir import Node, dtypes
-from fanin_kernels import sparse, typed_matmul
-from fanin_kernels.sparse import Matrix
-from fanin_kernels.target import Target
+from fanin_kernels.launch import sparse, typed_matmul
+from fanin_kernels.launch.sparse import Matrix
+from fanin_kernels.targets.target import Target
 from fanin_service.runtime.bindings import Bindings
 from fanin_service.runtime.steps import empty, step
-from fanin_service.store.relation import Relation
+from fanin_service.store.model.relation import Relation
 
 TYPED = frozenset(["typed_matmul", "typed_outer"])
 _SPARSE = frozenset(["sampled_product", "sample"])

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 
 from fanin import arrays
-from fanin.commands import Binding
 from fanin.ir import Node
 from fanin.ir.build import SIDES, other_side
 from fanin.ir.rules import parts_of
-from fanin_kernels import neighbourhood
-from fanin_kernels.neighbourhood import NO_NODES, Draw
+from fanin_kernels.structure import neighbourhood
+from fanin_kernels.structure.neighbourhood import NO_NODES, Draw
 from fanin_service.compiler.selection import Edges, Need, Nodes, Selection, Space
-from fanin_service.runtime.bindings import Bindings, members_of
-from fanin_service.store import growth, ids, search
-from fanin_service.store.growth import AnyRelation
+from fanin_service.runtime.bindings import Bindings, Slot, members_of
+from fanin_service.sampling import search
+from fanin_service.store.model import growth, ids
+from fanin_service.store.model.growth import AnyRelation
 
 # Finding and copying a row or an edge costs about twice what a full pass spends on it.
 WORTHWHILE_SHARE = 1 / 3
@@ -164,7 +164,7 @@ class ReceptiveField:
             totals[domain] += neighbourhood.degrees(growth.levels(self._edges(part), side), nodes[position])
         return _joined(list(totals.values()))
 
-    def _binding(self, need: Need) -> Binding:
+    def _binding(self, need: Need) -> Slot:
         match need:
             case Need("count", space):
                 return len(self._ids(space))

@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 
 from fanin.ir import Node, functions, postorder
-from fanin_kernels import transfers
-from fanin_kernels.card import Card
+from fanin_kernels.targets import transfers
+from fanin_kernels.targets.card import Card
 from fanin_service.runtime.bindings import Bindings
 from fanin_service.runtime.executable import Executable
 from fanin_service.runtime.plan_cache import bytes_of, plans
 from fanin_service.runtime.staging import Shipment
-from fanin_service.store.program import Program
+from fanin_service.store.model.program import Program
 
 MOST_ROWS = 2**14  # nodes and edges of a field. Past that, launches are a small part of an answer's time
 MOST_WORKSPACE = 2**23  # bytes
@@ -85,6 +85,11 @@ class Replays:
     def __init__(self, card: Card) -> None:
         self._card = card
         self._known: weakref.WeakKeyDictionary[Program, dict[Hashable, _Replay | _Seen]] = weakref.WeakKeyDictionary()
+
+    @property
+    def nbytes(self) -> int:
+        kept = [each for shapes in list(self._known.values()) for each in list(shapes.values())]
+        return sum(each.nbytes for each in kept if isinstance(each, _Replay))
 
     def run(self, program: Program, executable: Executable, bound: Bindings) -> list[Tensor]:
         """`bound` is a padded field's. A shape is captured the second time that it comes."""

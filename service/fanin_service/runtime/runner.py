@@ -4,18 +4,18 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from torch import Tensor
 
 from fanin import arrays
-from fanin.commands import Document, GraphRef, Run
 from fanin.errors import require_choice
 from fanin.ir import Node, postorder
+from fanin.protocol.commands import Document, GraphRef, Run
 from fanin_kernels import cgroups
-from fanin_kernels.cpu import CpuTarget
-from fanin_kernels.target import Target
+from fanin_kernels.targets.cpu import CpuTarget
+from fanin_kernels.targets.target import Target
 from fanin_service import calls
 from fanin_service.compiler import explain
 from fanin_service.compiler.fuser import Leaning
@@ -29,10 +29,12 @@ from fanin_service.runtime.receptive import ReceptiveField
 from fanin_service.runtime.scheduler import Pause, Scheduler, is_light, is_small
 from fanin_service.runtime.staging import Shipment
 from fanin_service.runtime.writes import Writes
-from fanin_service.store import footprint, growth, parts, search
-from fanin_service.store.field import Field
-from fanin_service.store.lease import Lease
-from fanin_service.store.program import Program
+from fanin_service.sampling import search
+from fanin_service.store.disk import parts
+from fanin_service.store.model import footprint, growth
+from fanin_service.store.model.field import Field
+from fanin_service.store.model.program import Program
+from fanin_service.store.residency.lease import Lease
 
 _FEW_BINDINGS = 32
 
@@ -64,14 +66,25 @@ def selection_of(program: tuple[Node, ...], slots: int) -> Selection | None:
     return selection if selection.roots else None
 
 
+class Backend(Protocol):
+    """What computes a run: a `Runner` on its own device, or the workers."""
+
+    def compute(
+        self, lease: Lease, run: Run, bound: Bindings, returned: int, sampling: Sampling | None
+    ) -> list[Tensor]: ...
+
+    def planned(self, lease: Lease, run: Run, bound: Bindings) -> tuple[list[str], tuple[Node, ...], Bindings]: ...
+
+
 class Runner:
     """With a scheduler it serves remote callers, whose arrays are its own and whose results go to the host."""
 
     def __init__(self, target: Target, scheduler: Scheduler | None) -> None:
         self.target, self.scheduler = target, scheduler
+        self.distributed: Backend = self  # for the graphs that are on workers
         self._on_host = isinstance(target, CpuTarget)
         self._have_run: weakref.WeakSet[Executable] = weakref.WeakSet()
-        self._replays = replay.Replays(target.card) if scheduler and target.card and target.card.captures else None
+        self.replays = replay.Replays(target.card) if scheduler and target.card and target.card.captures else None
 
     def __call__(
         self, lease: Lease, run: Run, sampling: Sampling | None = None, deployed: Program | None = None
@@ -95,9 +108,9 @@ class Runner:
     def describe_plan(self, lease: Lease, run: Run) -> Document:
         bound = Bindings(self.target, lease, run.bindings)
         bound.check_references()
-        notes, program, bound = self._planned(lease, _exact_run(run), bound)
+        notes, program, bound = self._backend(bound).planned(lease, _exact_run(run), bound)
         plan = make_plan(program, checks_of(program).leaning(bound))
-        return {"notes": notes, **explain.as_document(plan, bound.count)}
+        return {"notes": [*notes, *_derived_for(program, bound)], **explain.as_document(plan, bound.count)}
 
     def on_host(self, lease: Lease) -> search.Reserve:
         """For the edges that a search finds. The host's memory is the device's only on a CPU."""
@@ -107,14 +120,17 @@ class Runner:
         self, lease: Lease, run: Run, bound: Bindings, returned: int, sampling: Sampling | None = None
     ) -> list[Tensor]:
         if (exact := exactness.exact_form(run.outputs)) is None:
-            return self._compute(lease, run, bound, returned, sampling)
+            return self._backend(bound).compute(lease, run, bound, returned, sampling)
         if any(exact.paired):
             calls.may_block()
         returned += sum(exact.paired[:returned])
-        results = self._compute(lease, Run(exact.outputs, run.bindings), bound, returned, sampling)
+        results = self._backend(bound).compute(lease, Run(exact.outputs, run.bindings), bound, returned, sampling)
         return exactness.settled(exact, results)
 
-    def _compute(
+    def _backend(self, bound: Bindings) -> Backend:
+        return self.distributed if bound.is_distributed else self
+
+    def compute(
         self, lease: Lease, run: Run, bound: Bindings, returned: int, sampling: Sampling | None = None
     ) -> list[Tensor]:
         program, checks = run.outputs, checks_of(run.outputs)
@@ -126,7 +142,7 @@ class Runner:
             field = ReceptiveField(selection, bound, draws, self.on_host(lease))
             if field.is_complete:
                 replayed = self._replayed(lease, selection, field, bound)
-                return replayed or self._execute(lease, selection.outputs, field.bind(), returned, None)
+                return replayed or self.execute(lease, selection.outputs, field.bind(), returned, None)
 
         if not lease.is_limited and not self.scheduler:
             return self._run_here(program, checks, bound)
@@ -141,9 +157,9 @@ class Runner:
         if self.scheduler and listing.lists_inputs(program):
             return self._pass_through(lease, run, bound, returned, uploaded)
         if self._on_host:
-            return self._execute(lease, program, bound, returned, checks.inputs(bound))
+            return self.execute(lease, program, bound, returned, checks.inputs(bound))
         checks.verify(bound)
-        return self._execute(lease, program, bound, returned, None, uploaded)
+        return self.execute(lease, program, bound, returned, None, uploaded)
 
     def _run_here(self, program: tuple[Node, ...], checks: Checks, bound: Bindings) -> list[Tensor]:
         inputs = checks.inputs(bound)
@@ -162,7 +178,7 @@ class Runner:
         self, lease: Lease, selection: Selection, field: ReceptiveField, bound: Bindings
     ) -> list[Tensor] | None:
         """A deployed program's few rows, if a CUDA graph can give them."""
-        program, replays, scheduler = bound.deployed, self._replays, self.scheduler
+        program, replays, scheduler = bound.deployed, self.replays, self.scheduler
         if not (program and replays and scheduler) or field.num_nodes + field.num_edges > replay.MOST_ROWS:
             return None
         padded, count = field.padded().bind(), bound.count(selection.outputs[0].rows)
@@ -187,7 +203,7 @@ class Runner:
             with lease.borrowing(size), calls.timed("merge"):
                 self.scheduler.build(merge, size) if self.scheduler else merge()
 
-    def _execute(
+    def execute(
         self,
         lease: Lease,
         program: tuple[Node, ...],
@@ -247,15 +263,15 @@ class Runner:
     def _explain(self, lease: Lease, run: Run, bound: Bindings) -> str:
         calls.may_block()
         require_choice("explain: 'form'", run.explain, ["text", "dot", "source"])
-        heading, program, bound = self._planned(lease, _exact_run(run), bound)
+        heading, program, bound = self._backend(bound).planned(lease, _exact_run(run), bound)
         plan = make_plan(program, checks_of(program).leaning(bound))
         if run.explain == "source":
             return explain.as_source(plan, self.target)
         if run.explain == "dot":
             return explain.as_dot(plan, bound.count)
-        return "\n".join([*heading, explain.as_text(plan, bound.count)])
+        return "\n".join([*heading, explain.as_text(plan, bound.count), *_derived_for(program, bound)])
 
-    def _planned(self, lease: Lease, run: Run, bound: Bindings) -> tuple[list[str], tuple[Node, ...], Bindings]:
+    def planned(self, lease: Lease, run: Run, bound: Bindings) -> tuple[list[str], tuple[Node, ...], Bindings]:
         """The program that would run, with a word on why."""
         program, selection, heading = run.outputs, selection_of(run.outputs, len(run.bindings)), []
         if selection and not selection.outputs:
@@ -266,6 +282,12 @@ class Runner:
             if field.is_complete:
                 program, bound = selection.outputs, field.bind()
         return heading, program, bound
+
+
+def _derived_for(program: tuple[Node, ...], bound: Bindings) -> list[str]:
+    graphs = {bound.owner_of(node) for node in postorder(program) if node.op == "relation"}
+    kinds = [f"{kind} ({size:,} bytes)" for each in graphs for kind, size in bound.derived.by_kind(each).items()]
+    return [f"kept for this graph's walks: {', '.join(kinds)}"] if kinds else []
 
 
 def _exact_run(run: Run) -> Run:

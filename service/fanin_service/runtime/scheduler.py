@@ -18,8 +18,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from fanin_kernels.cuda import CudaTarget
-from fanin_kernels.target import Target
+from fanin_kernels.targets.cuda import CudaTarget
+from fanin_kernels.targets.target import Target
 from fanin_service import calls
 
 Result = TypeVar("Result")

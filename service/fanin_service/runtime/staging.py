@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 
 from fanin.ir import Node, postorder
-from fanin_kernels import adjacency
-from fanin_kernels.adjacency import Adjacency, Side
-from fanin_kernels.target import Placed, Target
+from fanin_kernels.structure import adjacency
+from fanin_kernels.structure.adjacency import Adjacency, Side
+from fanin_kernels.targets.target import Placed, Target
 from fanin_service.compiler.plan import Plan, Stage, Step, inputs_of
 from fanin_service.compiler.selection import is_stack
 from fanin_service.runtime import steps
 from fanin_service.runtime.bindings import Bindings
-from fanin_service.store.gather import Gather
-from fanin_service.store.relation import Planned, Relation
+from fanin_service.store.model.gather import Gather
+from fanin_service.store.model.relation import Planned, Relation
 
 _FROM_IDS = ("pairs", "index")
 _BY_TYPE = ("typed_matmul", "typed_outer")

@@ -7,7 +7,6 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,13 +14,13 @@ from fanin import arrays
 from fanin.errors import InvalidArgument
 from fanin.ir import Node, dtypes, functions
 from fanin.ir.build import SIDES
-from fanin_kernels.target import Target
+from fanin_kernels.targets.target import Target
 from fanin_service.compiler.selection import is_stack
-from fanin_service.runtime import reuse
+from fanin_service.runtime import relations
 from fanin_service.runtime.bindings import Bindings, members_of
-from fanin_service.store import ids
-from fanin_service.store.gather import WORDS
-from fanin_service.store.relation import Relation
+from fanin_service.store.model import ids
+from fanin_service.store.model.gather import WORDS
+from fanin_service.store.model.relation import Relation
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -84,7 +83,7 @@ def _relation(bound: Bindings, node: Node) -> Relation:
 
 @step
 def _bundle(bound: Bindings, node: Node, *parts: Relation) -> Relation:
-    return bound.graph(node.args[0].args[0]).bundle(tuple(part.attrs["etype"] for part in node.args))
+    return relations.bundle(bound, node)
 
 
 @step
@@ -104,13 +103,13 @@ def _pairs(bound: Bindings, node: Node, *ends: Tensor) -> Relation:
 
 @step
 def _index(bound: Bindings, node: Node, index: Tensor) -> Relation:
-    target, count, given = bound.target, bound.count(node.end("dst")), node.args[0]
+    count, given = bound.count(node.end("dst")), node.args[0]
     if is_stack(node):
-        return bound.graph(node.end("dst").args[0]).stack(target, count, len(given.args))
+        return relations.stack(bound, node.end("dst"), len(given.args))
     if bound.is_vouched(given):
         return relation_between(bound, node, [index])
     is_stored = viewed(given).op == "input" and bound.is_field(viewed(given))
-    return reuse.relation_of(target, index, count, lambda: relation_between(bound, node, [index]), is_stored)
+    return relations.of_ids(bound, index, count, lambda: relation_between(bound, node, [index]), is_stored)
 
 
 def relation_between(bound: Bindings, node: Node, ends: Sequence[Tensor]) -> Relation:
@@ -130,11 +129,14 @@ def relation_between(bound: Bindings, node: Node, ends: Sequence[Tensor]) -> Rel
 def _segments(bound: Bindings, node: Node, bounds: Tensor) -> Relation:
     target, total, count = bound.target, bound.count(node.rows), bound.count(node.end("dst"))
     if len(bounds) <= _FEW_SEGMENTS:
-        relation = target.captured(_few_runs(target, target.stream(), node, arrays.to_numpy(bounds).tobytes(), total))
+        few = arrays.to_numpy(bounds)
+        relation = relations.of_lengths(
+            bound, (node, few.tobytes(), total), lambda: _runs(target, node, few.copy(), total)
+        )
     else:
         key = node.attrs["offsets"], total
-        relation = reuse.relation_of(
-            target, bounds, key, lambda: _runs(target, node, ids.readable(target, bounds), total)
+        relation = relations.of_ids(
+            bound, bounds, key, lambda: _runs(target, node, ids.readable(target, bounds), total)
         )
     if relation.counts["dst"] != count:
         raise InvalidArgument(f"{node.attrs['label']} gives {relation.counts['dst']} segments, but {count} are needed")
@@ -146,20 +148,12 @@ def _runs(target: Target, node: Node, bounds: ids.Ids, total: int) -> Relation:
     return Relation.from_offsets(target, check(bounds, total, node.attrs["label"], members_of(node.rows)), total)
 
 
-# A model passes the same lengths at every step, and scheduling them costs as much as a small product.
-@functools.lru_cache(16)
-def _few_runs(target: Target, stream: Hashable, node: Node, bounds: bytes, total: int) -> Relation:
-    return _runs(target, node, np.frombuffer(bounds, node.args[0].dtype), total)
-
-
 @step
 def _whole(bound: Bindings, node: Node) -> Relation:
-    return bound.target.captured(_one_run(bound.target, bound.target.stream(), bound.count(node.rows)))
+    def build() -> Relation:
+        return Relation.from_offsets(bound.target, torch.tensor([0, total], dtype=torch.int32, device="cpu"), total)
 
-
-@functools.lru_cache(16)
-def _one_run(target: Target, stream: Hashable, total: int) -> Relation:
-    return Relation.from_offsets(target, torch.tensor([0, total], dtype=torch.int32, device="cpu"), total)
+    return relations.of_lengths(bound, total := bound.count(node.rows), build)
 
 
 @step

@@ -6,11 +6,11 @@ from collections import Counter
 from typing import NamedTuple
 
 from fanin.ir import Kind, Node
-from fanin_kernels import softmax_sweep, typed_matmul
+from fanin_kernels.launch import softmax_sweep, typed_matmul
 from fanin_service.compiler.plan import Plan, Stage, inputs_of, results_of
-from fanin_service.runtime import products, steps
+from fanin_service.runtime import products, relations, steps
 from fanin_service.runtime.bindings import Bindings
-from fanin_service.store import footprint
+from fanin_service.store.model import footprint
 
 _SHARED = steps.VIEWS | steps.BORROWED | {"detach"}
 _MADE_AND_LENT = frozenset(["endpoints", "edge_order"])  # by a relation that does not keep them
@@ -39,15 +39,11 @@ class Estimator:
         self._last: tuple[object, Needs | None] = None, None
 
     def __call__(self, bound: Bindings) -> Needs:
-        built = frozenset(node for node in self._bundles if _is_built(bound, node))
+        built = frozenset(node for node in self._bundles if relations.has_bundle(bound, node))
         key, (last_key, needs) = (built, *map(bound.count, self._domains)), self._last
         if needs is None or key != last_key:
             self._last = key, (needs := _simulate(self._plan, bound, built))
         return needs
-
-
-def _is_built(bound: Bindings, bundle: Node) -> bool:
-    return tuple(part.attrs["etype"] for part in bundle.args) in bound.graph(bundle.args[0].args[0]).bundles
 
 
 def _simulate(plan: Plan, bound: Bindings, built: frozenset[Node]) -> Needs:
@@ -71,7 +67,7 @@ def _simulate(plan: Plan, bound: Bindings, built: frozenset[Node]) -> Needs:
         peak = max(peak, live + _scratch(bound, step))
         moved += _read(bound, step)
         for node in frees:
-            if node in owner and node.op != "bundle":  # the graph keeps a bundle
+            if node in owner and node.op != "bundle":  # a bundle is kept
                 users[owner[node]] -= 1
                 live -= 0 if users[owner[node]] else size(owner[node])
     outputs, seen = tuple(nbytes(bound, node) for node in plan.outputs), set()

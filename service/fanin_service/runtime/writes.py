@@ -5,18 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from fanin import arrays, commands
-from fanin.builder import frame_of
-from fanin.commands import Document, FieldRef, Run
+from fanin import arrays
 from fanin.errors import Conflict, InvalidArgument, quote
 from fanin.ir import Node
+from fanin.protocol import commands
+from fanin.protocol.commands import Document, FieldRef, Run
+from fanin.protocol.descriptions import frame_of
 from fanin_service.runtime.bindings import Bindings, members_of
-from fanin_service.store import dependents, ids
-from fanin_service.store.changes import Change, FieldKey, Rows
-from fanin_service.store.field import Field
-from fanin_service.store.graph import StoredGraph
-from fanin_service.store.lease import Lease
-from fanin_service.store.memory import Shortfall
+from fanin_service.store.model import ids
+from fanin_service.store.model.field import Field
+from fanin_service.store.model.graph import StoredGraph
+from fanin_service.store.mutate import dependents
+from fanin_service.store.mutate.changes import Change, FieldKey, Rows
+from fanin_service.store.residency.lease import Lease
+from fanin_service.store.residency.memory import Shortfall
 
 
 class Writes:

@@ -5,14 +5,14 @@ from typing import Any
 import torch
 from torch import nn
 
-import fanin
-from fanin import Graph
 from fanin import functional as F
+from fanin.graphs.passing.vertex import VertexProgram
+from fanin.handles import Graph
 from fanin.nn.common import Activation, NeedsInEdges, ends, like
 from fanin.utils import expand_as_pair
 
 
-@fanin.vertex_program
+@VertexProgram
 def _attend(v: Any, slope: float, attn: Any, scaled: bool, get_attention: bool) -> Any:
     score = F.leaky_relu(v.innbs.left + v.right, slope)
     weights = v.softmax(score if attn is None else (score * attn).sum(-1, keepdims=True))

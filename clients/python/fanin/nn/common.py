@@ -6,13 +6,18 @@ from typing import Any
 
 import torch
 
-from fanin import Graph, InvalidArgument, Value, ops, torch_modes, values
-from fanin.builder import Builder
-from fanin.dynamo import opaque
+from fanin import ops
+from fanin.errors import InvalidArgument
 from fanin.fn import combine
-from fanin.graphs import require_graph
+from fanin.graphs.core import require_graph
+from fanin.handles import Graph
 from fanin.ir import Node, build, dtypes, make
-from fanin.recipes import remembered
+from fanin.lazy import values
+from fanin.lazy.builder import Builder
+from fanin.lazy.call_cache import remembered
+from fanin.lazy.values import Value
+from fanin.torch_hooks import torch_modes
+from fanin.torch_hooks.dynamo import opaque
 from fanin.utils import expand_as_pair
 
 Activation = Callable[[Any], Any] | None

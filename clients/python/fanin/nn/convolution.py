@@ -6,12 +6,16 @@ from typing import Any
 import torch
 from torch import nn
 
-import fanin
-from fanin import Graph, InvalidArgument, fn, ops, values
-from fanin.dynamo import opaque
-from fanin.errors import require_choice
+from fanin import fn, ops
+from fanin.errors import InvalidArgument, require_choice
+from fanin.graphs.passing.bucketing import Eager
+from fanin.graphs.passing.vertex import VertexProgram
+from fanin.handles import Graph
 from fanin.ir import make
+from fanin.lazy import values
+from fanin.lazy.values import Value
 from fanin.nn.common import Activation, NeedsInEdges, aggregate, degrees, ends, normalised_sum
+from fanin.torch_hooks.dynamo import opaque
 from fanin.utils import expand_as_pair
 
 _NORM_POWERS = {"none": (0, 0), "left": (-1, 0), "right": (0, -1), "both": (-0.5, -0.5)}
@@ -79,15 +83,15 @@ class EdgeWeightNorm(nn.Module):
             return edge_weight
         if self._norm == "right":
             return ops.e_div_v(graph, edge_weight, ops.copy_e_sum(graph, edge_weight) + self._eps)
-        is_lazy = isinstance(edge_weight, fanin.Value)
+        is_lazy = isinstance(edge_weight, Value)
         out = _normalised_at_both_ends(graph, edge_weight, self._eps, is_lazy)
         return out if is_lazy else out.torch() if isinstance(edge_weight, torch.Tensor) else out.numpy()
 
 
 @opaque
-def _normalised_at_both_ends(graph: Graph, edge_weight: Any, eps: float, allows_zero: bool) -> fanin.Value:
+def _normalised_at_both_ends(graph: Graph, edge_weight: Any, eps: float, allows_zero: bool) -> Value:
     """The weights are checked when it runs, so a deployed program checks those that were appended."""
-    weight = fanin.value(edge_weight)
+    weight = values.value(edge_weight)
     sent, received = _sum_of_out_edges(graph, weight=weight), ops.copy_e_sum(graph, weight)
     scale = ops.u_mul_v(graph, (sent + eps) ** -0.5, (received + eps) ** -0.5)
     refused = (weight < 0) | (scale == math.inf) if allows_zero else weight <= 0
@@ -95,7 +99,7 @@ def _normalised_at_both_ends(graph: Graph, edge_weight: Any, eps: float, allows_
     return values.combine("require", [weight * scale, ~refused], lambda *nodes: make("require", *nodes, label=problem))
 
 
-@fanin.vertex_program
+@VertexProgram
 def _sum_of_out_edges(v: Any) -> Any:
     return v.sum(v.outedges.weight)
 
@@ -171,7 +175,7 @@ class SAGEConv(nn.Module):
             if edge_weight is not None:
                 graph.edata["w"] = edge_weight
             graph.update_all(
-                fn.copy_u("h", "m") if edge_weight is None else fn.u_mul_e("h", "w", "m"), fanin.eager(last_state)
+                fn.copy_u("h", "m") if edge_weight is None else fn.u_mul_e("h", "w", "m"), Eager(last_state)
             )
             return graph.dstdata["out"]
 

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fanin import Graph, ops
+from fanin import ops
 from fanin.base import ALL
+from fanin.handles import Graph
 
 
 def edge_softmax(graph: Graph, logits: Any, eids: Any = ALL, norm_by: str = "dst") -> Any:

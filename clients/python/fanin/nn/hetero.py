@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from fanin import Graph, NotFound
+from fanin import NotFound
 from fanin.errors import quote, require_choice
+from fanin.handles import Graph
 from fanin.utils import expand_as_pair
 
 _ACROSS_RELATIONS: dict[str, Callable[[Any], Any]] = {

@@ -4,7 +4,8 @@ from typing import Any
 
 from torch import nn
 
-from fanin import Graph, readout_nodes
+from fanin.handles import Graph
+from fanin.ops.readout import readout_nodes
 
 
 class _Pooling(nn.Module):

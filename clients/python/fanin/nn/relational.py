@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from fanin import Graph, InvalidArgument, fn, ops
-from fanin.errors import require_choice
-from fanin.graphs import require_graph
+from fanin import fn, ops
+from fanin.errors import InvalidArgument, require_choice
+from fanin.graphs.core import require_graph
+from fanin.handles import Graph
 from fanin.nn.common import Activation, like
 
 

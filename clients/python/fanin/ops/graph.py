@@ -7,17 +7,18 @@ import numbers
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
-from fanin import bundles
 from fanin.base import is_all
-from fanin.builder import Builder
-from fanin.dynamo import opaque
 from fanin.errors import InvalidArgument, quote, require_choice
 from fanin.fn import ARITHMETIC, TARGETS, combine
-from fanin.graphs import Graph, require_graph
+from fanin.graphs import bundles
+from fanin.graphs.core import require_graph
+from fanin.handles import Graph
 from fanin.ir import Node, build, make
 from fanin.ir.rules import EdgeType, broadcast, parts_of
+from fanin.lazy.builder import Builder
+from fanin.lazy.call_cache import remembered
 from fanin.ops.operands import Operand, deliver, is_typed
-from fanin.recipes import remembered
+from fanin.torch_hooks.dynamo import opaque
 
 MESSAGES = (*ARITHMETIC, "copy_lhs", "copy_rhs")
 EDGE_OPERATIONS = (*MESSAGES, "dot")

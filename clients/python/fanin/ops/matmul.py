@@ -1,22 +1,20 @@
 """Matrix products in which each row picks its weight matrix by type. No matrix is copied per row."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fanin import values
-from fanin.builder import Builder
-from fanin.dynamo import opaque
+from fanin.client import Client
 from fanin.errors import InvalidArgument
 from fanin.ir import Node, build, make
+from fanin.lazy import values
+from fanin.lazy.builder import Builder
+from fanin.lazy.call_cache import remembered
 from fanin.ops.segment import indexed
-from fanin.recipes import remembered
-
-if TYPE_CHECKING:
-    from fanin.client import Client
+from fanin.torch_hooks.dynamo import opaque
 
 
 @opaque
 @remembered
-def segment_mm(a: Any, b: Any, seglen_a: Any, *, b_trans: bool = False, client: "Client | None" = None) -> Any:
+def segment_mm(a: Any, b: Any, seglen_a: Any, *, b_trans: bool = False, client: Client | None = None) -> Any:
     """Multiply each consecutive run of rows by its own matrix.
 
         out[run r] = a[run r] @ b[r]
@@ -45,7 +43,7 @@ def gather_mm(
     idx_c: Any = None,
     num_rows: int | None = None,
     b_trans: bool = False,
-    client: "Client | None" = None,
+    client: Client | None = None,
 ) -> Any:
     """Multiply chosen rows by chosen matrices.
 

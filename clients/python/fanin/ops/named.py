@@ -6,7 +6,7 @@ from typing import Any
 
 from fanin.errors import InvalidArgument
 from fanin.fn import ARITHMETIC, TARGETS
-from fanin.graphs import Graph
+from fanin.handles import Graph
 from fanin.ir.build import REDUCERS
 from fanin.ops.graph import gsddmm, gspmm
 

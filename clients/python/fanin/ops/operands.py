@@ -3,14 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fanin import bundles, values
-from fanin.builder import Builder, FieldName
-from fanin.commands import Frame
 from fanin.errors import InvalidArgument, quote
 from fanin.fn import TARGETS
-from fanin.graphs import Graph
+from fanin.graphs import bundles
+from fanin.handles import Graph
 from fanin.ir import Node, build
 from fanin.ir.rules import EdgeType, broadcast
+from fanin.lazy import values
+from fanin.lazy.builder import Builder, FieldName
+from fanin.protocol.commands import Frame
 
 
 class Operand:

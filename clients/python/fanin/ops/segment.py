@@ -3,18 +3,17 @@
 They run on `client`; without one, where their Value lives, or else embedded.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fanin import arrays, values
-from fanin.builder import Builder
-from fanin.dynamo import opaque
+from fanin import arrays
+from fanin.client import Client
 from fanin.errors import InvalidArgument
 from fanin.ir import Node, build, make
+from fanin.lazy import values
+from fanin.lazy.builder import Builder
+from fanin.lazy.call_cache import remembered
 from fanin.ops.graph import check_reduction
-from fanin.recipes import remembered
-
-if TYPE_CHECKING:
-    from fanin.client import Client
+from fanin.torch_hooks.dynamo import opaque
 
 
 @opaque
@@ -27,7 +26,7 @@ def segment_reduce(
     offsets: Any = None,
     empty: float = 0,
     return_arg: bool = False,
-    client: "Client | None" = None,
+    client: Client | None = None,
 ) -> Any:
     """Reduce consecutive runs of rows.
 
@@ -51,9 +50,7 @@ def segment_reduce(
 
 @opaque
 @remembered
-def segment_softmax(
-    seglen: Any = None, value: Any = None, *, offsets: Any = None, client: "Client | None" = None
-) -> Any:
+def segment_softmax(seglen: Any = None, value: Any = None, *, offsets: Any = None, client: Client | None = None) -> Any:
     """Softmax within consecutive runs of rows, given as for `segment_reduce`. A run that is all -inf gives 0."""
     builder = Builder(client)
     rows = builder.operand(value, "segment_softmax: 'value'")
@@ -63,7 +60,7 @@ def segment_softmax(
 
 @opaque
 @remembered
-def scatter_add(value: Any, index: Any, num_rows: int, *, client: "Client | None" = None) -> Any:
+def scatter_add(value: Any, index: Any, num_rows: int, *, client: Client | None = None) -> Any:
     """Add each row into the row that its index names. Reruns agree bit for bit.
 
     out[i] = sum(value[j] for each j with index[j] == i)

@@ -6,14 +6,15 @@ Each parallel edge takes part. A resulting graph stays on the engine, with its e
 from collections.abc import Sequence
 from typing import Any
 
-from fanin import values
-from fanin.builder import Builder
-from fanin.commands import DeriveGraph
-from fanin.dynamo import opaque
 from fanin.errors import InvalidArgument, quote
-from fanin.graphs import Graph, require_graph
+from fanin.graphs.core import require_graph
+from fanin.handles import Graph
 from fanin.ir import Node, build, make
-from fanin.transforms import deleted_on_failure, derive
+from fanin.lazy import values
+from fanin.lazy.builder import Builder
+from fanin.protocol.commands import DeriveGraph
+from fanin.torch_hooks.dynamo import opaque
+from fanin.transforms.derived import deleted_on_failure, derive
 
 
 @opaque

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from fanin.commands import Command, Document
+from fanin.protocol.commands import Command, Document
 
 
 class Transport(Protocol):

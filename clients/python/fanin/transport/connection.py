@@ -4,9 +4,9 @@ import json
 from dataclasses import dataclass
 from typing import Protocol
 
-from fanin.commands import Document
 from fanin.errors import ERROR_OF_CODE, DeadlineExceeded, FaninError, ResourceExhausted, Unavailable
-from fanin.transport.routes import Request
+from fanin.protocol.commands import Document
+from fanin.protocol.routes import Request
 
 TIMEOUT_HEADER = "fanin-timeout"
 PROBLEM_HEADER = "fanin-problem"  # Flight's, since its errors have no body

@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import flight
 
-from fanin import codec
-from fanin.codec.encoding import SLICE_BYTES
-from fanin.commands import Document
 from fanin.errors import FaninError, InvalidArgument
+from fanin.protocol import codec
+from fanin.protocol.codec.encoding import SLICE_BYTES
+from fanin.protocol.commands import Document
+from fanin.protocol.routes import Request
 from fanin.transport.connection import PROBLEM_HEADER, SIZE_HEADER, Endpoint, Interrupted, error_of
-from fanin.transport.routes import Request
 
 # By default gRPC waits up to two minutes before it tries a restarted service again.
 _OPTIONS = [("grpc.initial_reconnect_backoff_ms", 100), ("grpc.max_reconnect_backoff_ms", 200)]

@@ -5,11 +5,12 @@ import random
 import time
 from urllib.parse import urlsplit
 
-from fanin import arrays, commands
-from fanin.commands import Command, Document
+from fanin import arrays
 from fanin.errors import FaninError, InvalidArgument, Unavailable, quote
+from fanin.protocol import commands
+from fanin.protocol.commands import Command, Document
+from fanin.protocol.routes import request_for
 from fanin.transport.connection import Connection, Endpoint, Interrupted
-from fanin.transport.routes import request_for
 
 _FLIGHT_SCHEMES = ("grpc", "grpc+tcp", "grpc+tls")
 _SECURE_SCHEMES = ("https", "grpc+tls")

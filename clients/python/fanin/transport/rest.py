@@ -9,12 +9,12 @@ import numpy as np
 import urllib3
 from urllib3 import exceptions
 
-from fanin import codec
-from fanin.codec.encoding import SLICE_BYTES
-from fanin.commands import Document
 from fanin.errors import InvalidArgument, Unavailable, quote
+from fanin.protocol import codec
+from fanin.protocol.codec.encoding import SLICE_BYTES
+from fanin.protocol.commands import Document
+from fanin.protocol.routes import Request
 from fanin.transport.connection import TIMEOUT_HEADER, Endpoint, Interrupted, error_of
-from fanin.transport.routes import Request
 
 _KEPT_CONNECTIONS = 64
 _JOINED_BELOW = 2**16  # one write, where the copy costs less than the calls

@@ -7,12 +7,12 @@ from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 from starlette.concurrency import run_in_threadpool
 
-from fanin import commands
-from fanin.commands import Document
-from fanin_service.api.health import Health
-from fanin_service.api.metrics import Metrics
+from fanin.protocol import commands
+from fanin.protocol.commands import Document
+from fanin_service.api.server.health import Health
+from fanin_service.api.server.metrics import Metrics
 from fanin_service.engine import Engine
-from fanin_service.store.entry import Entry
+from fanin_service.store.residency.entry import Entry
 
 PATH, ACCESS_PATH = "/console/overview", "/console/access"
 PAGE, _LARGEST = 100, 4
@@ -43,21 +43,21 @@ def _stored(engine: Engine, chosen: str | None, after: str) -> Document:
     shown = next((entry for entry in named if chosen in (None, entry.name)), None)
     resident = [entry for entry in named if entry.graph and not entry.graph.placement]
     return {
-        "service": engine.send(commands.DescribeService()) | {"used_bytes": ledger and ledger.used},
-        "graphs": _in_brief(named[start : start + PAGE]),
+        "service": engine.send(commands.DescribeService()) | {"used_bytes": ledger and ledger.held},
+        "graphs": _in_brief(engine, named[start : start + PAGE]),
         "page": {
             "start": start,
             "previous": None if not start else named[start - PAGE - 1].name if start > PAGE else "",
             "next": named[start + PAGE - 1].name if start + PAGE < len(named) else None,
         },
-        "largest": _in_brief(heapq.nlargest(_LARGEST, resident, key=lambda entry: entry.description["bytes"])),
+        "largest": _in_brief(engine, heapq.nlargest(_LARGEST, resident, key=lambda entry: entry.description["bytes"])),
         "off_device": sum(entry.graph is None for entry in named),
-        "graph": shown and _without_batch_sizes(shown.describe()) | {"first_keys": _first_keys(shown)},
+        "graph": shown and _without_batch_sizes(engine.catalog.describe(shown)) | {"first_keys": _first_keys(shown)},
     }
 
 
-def _in_brief(entries: list[Entry]) -> list[Document]:
-    return [{name: graph[name] for name in _LISTED} for graph in map(Entry.describe, entries)]
+def _in_brief(engine: Engine, entries: list[Entry]) -> list[Document]:
+    return [{name: graph[name] for name in _LISTED} for graph in map(engine.catalog.describe, entries)]
 
 
 def _first_keys(entry: Entry) -> list[list[str]]:

@@ -14,11 +14,10 @@ from starlette.types import Message
 
 from fanin.errors import InvalidArgument, ResourceExhausted
 from fanin.transport.connection import PROBLEM_HEADER, SIZE_HEADER, TIMEOUT_HEADER
-from fanin_service.api import problems
-from fanin_service.api.flight import wire
-from fanin_service.api.gate import Gate
-from fanin_service.api.messages import REPLY_KEY, WARNINGS_HEADER
-from fanin_service.api.replies import STREAMED_FROM
+from fanin_service.api.server.gate import Gate
+from fanin_service.api.wire import flight_messages, problems
+from fanin_service.api.wire.messages import REPLY_KEY, WARNINGS_HEADER
+from fanin_service.api.wire.replies import STREAMED_FROM
 
 Reply = Literal["json", "batches", "arrow"]
 
@@ -86,7 +85,7 @@ class Bridge:
     def upload(self, first: dict[int, memoryview]) -> None:
         """The body is the rest of the call's FlightData."""
         self._uploading = True
-        self._queue(wire.as_ipc(first))
+        self._queue(flight_messages.as_ipc(first))
 
     async def call(self, route: Route, body: bytes = b"", *, reply: Reply = "json") -> bytes:
         """Returns the reply if it is JSON. Batches, or the slices of an Arrow stream, are written as they come."""
@@ -136,13 +135,13 @@ class Bridge:
         try:
             while self._uploading and not self._chunks:
                 if (encoded := await self.read()) is not None:
-                    self._queue(wire.as_ipc(wire.fields_of(encoded)))
+                    self._queue(flight_messages.as_ipc(flight_messages.fields_of(encoded)))
                     continue
                 self._uploading = False
                 if self._has_data:
                     # A stream that was cut looks like one that ended, until something is sent on it.
                     await self._context.send_initial_metadata(())
-                    self._chunks.append(wire.END_OF_STREAM)
+                    self._chunks.append(flight_messages.END_OF_STREAM)
         except Exception as error:
             if isinstance(error, InvalidArgument):
                 raise
@@ -171,9 +170,11 @@ class Bridge:
                 self._status, self._reply = 413, bytearray(problems.answer(ResourceExhausted(_TOO_LONG)).body)
                 raise ResourceExhausted(_TOO_LONG)
         elif self._form == "batches" and self._status == 204:
-            await self._unless_gone(self._context.write, next(wire.data_messages({})))
+            await self._unless_gone(self._context.write, next(flight_messages.data_messages({})))
         elif piece := message["body"]:
-            await self._unless_gone(self._context.write, wire.message({1: piece}) if self._form == "arrow" else piece)
+            await self._unless_gone(
+                self._context.write, flight_messages.message({1: piece}) if self._form == "arrow" else piece
+            )
 
     async def _unless_gone(self, send: Callable[[Any], Awaitable[None]], what: Any) -> None:
         if not self._gone.is_set():

@@ -11,13 +11,12 @@ import grpc
 import pyarrow as pa
 from pyarrow import flight
 
-from fanin.codec.columns import Column, schema_of
-from fanin.commands import Document
 from fanin.errors import FaninError, InvalidArgument, Unauthenticated
-from fanin_service.api import problems
-from fanin_service.api.flight import wire
+from fanin.protocol.codec.columns import Column, schema_of
+from fanin.protocol.commands import Document
 from fanin_service.api.flight.bridge import Bridge, Route
-from fanin_service.api.gate import Gate
+from fanin_service.api.server.gate import Gate
+from fanin_service.api.wire import flight_messages, problems
 
 Method = Callable[[Bridge, bytes], Awaitable[list[bytes]]]
 
@@ -87,12 +86,12 @@ def _handshake(gate: Gate) -> Callable[[Any, Any], Awaitable[None]]:
                 key = password or user
             elif not scheme and gate.keys.required:
                 first = await gate.unless_idle(bridge.read())
-                key = _text(wire.fields_of(first or b"").get(_PAYLOAD, b""))
+                key = _text(flight_messages.fields_of(first or b"").get(_PAYLOAD, b""))
         key = key if gate.keys.required else "none"
         bridge.metadata["authorization"] = f"Bearer {key}"
         await bridge.call(Route("GET", "/v1/info"))
         await context.send_initial_metadata([("authorization", f"Bearer {key.strip()}")])
-        await context.write(wire.message({_PAYLOAD: key.encode()}))
+        await context.write(flight_messages.message({_PAYLOAD: key.encode()}))
 
     return handle
 
@@ -103,11 +102,11 @@ async def _do_exchange(bridge: Bridge, first: bytes) -> list[bytes]:
 
 
 async def _do_put(bridge: Bridge, first: bytes) -> list[bytes]:
-    return [wire.message({1: await bridge.call(_begin_upload(bridge, first, "PUT"))})]
+    return [flight_messages.message({1: await bridge.call(_begin_upload(bridge, first, "PUT"))})]
 
 
 async def _do_get(bridge: Bridge, ticket: bytes) -> list[bytes]:
-    route = Route.parse(_text(wire.fields_of(ticket).get(1, b"")), "GET")
+    route = Route.parse(_text(flight_messages.fields_of(ticket).get(1, b"")), "GET")
     if route.method != "GET":
         raise InvalidArgument(f"do_get only reads, but the ticket names a {route.method}; use do_action")
     await bridge.call(route, reply="batches")
@@ -115,14 +114,14 @@ async def _do_get(bridge: Bridge, ticket: bytes) -> list[bytes]:
 
 
 async def _do_action(bridge: Bridge, action: bytes) -> list[bytes]:
-    fields = wire.fields_of(action)
+    fields = flight_messages.fields_of(action)
     route, wants_arrow = Route.parse(_text(fields.get(1, b"")), "POST"), "arrow" in bridge.metadata.get("accept", "")
     reply = await bridge.call(route, bytes(fields.get(2, b"")), reply="arrow" if wants_arrow else "json")
-    return [wire.message({1: reply})] if reply else []
+    return [flight_messages.message({1: reply})] if reply else []
 
 
 async def _list_actions(bridge: Bridge, empty: bytes) -> list[bytes]:
-    return [wire.message({1: name.encode(), 2: about.encode()}) for name, about in _ACTIONS.items()]
+    return [flight_messages.message({1: name.encode(), 2: about.encode()}) for name, about in _ACTIONS.items()]
 
 
 async def _list_flights(bridge: Bridge, criteria: bytes) -> list[bytes]:
@@ -134,7 +133,7 @@ async def _get_flight_info(bridge: Bridge, descriptor: bytes) -> list[bytes]:
 
 
 async def _get_schema(bridge: Bridge, descriptor: bytes) -> list[bytes]:
-    return [wire.message({1: (await _described(bridge, descriptor)).schema.serialize()})]
+    return [flight_messages.message({1: (await _described(bridge, descriptor)).schema.serialize()})]
 
 
 async def _described(bridge: Bridge, descriptor: bytes) -> flight.FlightInfo:
@@ -145,9 +144,9 @@ async def _described(bridge: Bridge, descriptor: bytes) -> flight.FlightInfo:
 
 
 def _begin_upload(bridge: Bridge, first: bytes, method: str) -> Route:
-    fields = wire.fields_of(first)
+    fields = flight_messages.fields_of(first)
     bridge.upload(fields)
-    return _route_of(fields.get(wire.DESCRIPTOR, b""), method)
+    return _route_of(fields.get(flight_messages.DESCRIPTOR, b""), method)
 
 
 def _route_of(encoded: bytes | memoryview, method: str) -> Route:

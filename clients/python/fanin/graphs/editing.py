@@ -1,0 +1,184 @@
+"""The methods that change a graph in place. Each is atomic, and durable if the engine has a data directory.
+
+In `data`, a field that is left out gets 0 in the new rows, and a new one gets 0 in the old rows.
+
+A call that is repeated with its `idempotency_key` changes nothing, so the SDK retries it after a broken connection.
+"""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fanin import arrays
+from fanin.errors import InvalidArgument, quote
+from fanin.graphs.core import GraphCore
+from fanin.graphs.field_views import require_storable
+from fanin.graphs.graph_types import Relation
+from fanin.graphs.homes import DELETED
+from fanin.protocol import commands, node_keys
+from fanin.protocol.commands import Frame
+from fanin.protocol.descriptions import count_of, fields_of
+
+Data = Mapping[str, Any] | None
+
+
+def add_nodes(
+    g: GraphCore, num: Any, data: Data = None, ntype: str | None = None, *, idempotency_key: str | None = None
+) -> None:
+    """Append nodes. `num` is how many, or on a keyed graph their keys; integer keys can also just count on."""
+    ntype = g.types.node(ntype)
+    is_count = isinstance(num, float) or (node_keys.is_one(num) and not isinstance(num, str))
+    count = arrays.as_count(num, "add_nodes: 'num'") if is_count else None
+    named = None if is_count else node_keys.listed(num, "'keys'")
+    stored, held = _grown(g, ntype, (count or 0) if named is None else len(named), data)
+    _send(g, commands.AddNodes(g.ref, ntype, count, named, stored, idempotency_key), held)
+
+
+def add_edges(
+    g: GraphCore,
+    u: Any,
+    v: Any,
+    data: Data = None,
+    etype: Relation = None,
+    *,
+    idempotency_key: str | None = None,
+) -> None:
+    """Append the edges `u[i] -> v[i]`. On a keyed graph, a new key adds its node."""
+    etype = g.types.relation(etype)
+    src, dst = node_keys.listed(u, "'src'"), node_keys.listed(v, "'dst'")
+    stored, held = _grown(g, etype, max(len(src), len(dst)), data)
+    g.home.before_new_edges(g, etype, src, dst)
+    _send(g, commands.AddEdges(g.ref, etype, src, dst, stored, idempotency_key), held)
+    for ntype in etype[::2] if g.is_keyed else ():  # new keys have added nodes
+        for name, x in _held(g, ntype).items():
+            if arrays.is_array(x) and (added := g.num_nodes(ntype) - len(x)) > 0:
+                _hold(g, {(ntype, name): arrays.with_filled_rows(x, added, 0, name)})
+
+
+def update_rows(
+    g: GraphCore,
+    field: str,
+    nodes: Any = None,
+    data: Any = None,
+    *,
+    positions: Any = None,
+    edges: Any = None,
+    ntype: str | None = None,
+    etype: Relation = None,
+    idempotency_key: str | None = None,
+) -> None:
+    """Set the rows of some nodes, `positions` or `edges`. Of a repeated row, the last counts."""
+    given = {"'nodes'": nodes, "'positions'": positions, "'edges'": edges}
+    if len(chosen := [(label, x) for label, x in given.items() if x is not None]) != 1:
+        raise InvalidArgument("update_rows: pass 'nodes' or 'positions', or for an edge field 'edges'")
+    frame: Frame = g.types.node(ntype) if edges is None else g.types.relation(etype)
+    (label, which), new, old = chosen[0], _arrays({field: data})[field], _held(g, frame).get(field)
+    rows = node_keys.listed(which, label)
+    if node_keys.is_one(which):
+        shape = fields_of(g.describe(), frame).get(field, {}).get("shape") if old is None else old.shape
+        new = new if shape is not None and new.ndim == len(shape) else new[None]
+    if old is None:
+        require_storable([(field, new)])
+        g.client.send(commands.UpdateRows(g.ref, frame, rows, {field: new}, idempotency_key, nodes is None))
+        return
+    at = arrays.as_ids(rows if nodes is None else g.positions(rows, label, g.types.node(ntype)), label)
+    if not arrays.is_array(old) or tuple(new.shape) != (len(at), *old.shape[1:]):
+        raise InvalidArgument(f"update_rows: the private field {quote(field)} needs an array, and a row for each id")
+    if len(outside := np.flatnonzero((at < 0) | (at >= len(old)))):
+        raise InvalidArgument(f"{label}[{outside[0]}] is {at[outside[0]]}, but there are {len(old)} rows")
+    _hold(g, {(frame, field): arrays.with_rows_set(old, at, new)})
+
+
+def remove_edges(g: GraphCore, eids: Any, etype: Relation = None, *, idempotency_key: str | None = None) -> None:
+    """Later ids shift down, so this costs the size of the relation and its fields."""
+    etype = g.types.relation(etype)
+    doomed, held = arrays.as_ids(node_keys.listed(eids, "'eids'"), "'eids'"), _held(g, etype)
+    kept = ~np.isin(np.arange(g.num_edges(etype) if held else 0), doomed)
+    left = {(etype, name): x[kept] for name, x in held.items()}
+    if _send(g, commands.RemoveEdges(g.ref, etype, doomed, idempotency_key), left):
+        g.home.pending.pop(etype, None)
+
+
+def load_node_data(
+    g: GraphCore,
+    path: str | os.PathLike[str],
+    key: str | int | None = None,
+    *,
+    columns: Sequence[str | int] | None = None,
+    ntype: str | None = None,
+    stack_as: str | None = None,
+    add_nodes: bool = False,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
+) -> None:
+    """Set node fields from a table, joined on its key. A node that it leaves out gets 0.
+
+    Args:
+        key: The column of keys; of positions, if the graph has no keys. By default a well-known name, or the first.
+        columns: Those to load. By default every numeric one, each as the field of its name.
+        stack_as: Make them the columns of this one field instead, in float32.
+        add_nodes: First add the nodes that a keyed graph lacks, such as those with no edges.
+        encoding, delimiter, header: Of a text file, as for `Client.load_graph`.
+    """
+    from fanin.graphs import node_tables  # pyarrow's readers are slow to import
+
+    ntype = g.types.node(ntype)
+    table = node_tables.read(path, key, columns, encoding=encoding, delimiter=delimiter, header=header)
+    if add_nodes and len(absent := node_tables.absent_keys(g, ntype, table)):
+        _add_nodes(g, absent, ntype=ntype)
+    node_tables.join(g, ntype, table, path, stack_as=stack_as)
+
+
+_add_nodes = add_nodes  # where an argument hides the name
+
+
+def _send(g: GraphCore, edit: commands.Edit, held: Mapping[Any, Any]) -> bool:
+    """Makes the change, with the private fields that follow it. False if it had been made already."""
+    g.home.before_edit(g)
+    if g.client.send(dataclasses.replace(edit, graph=g.ref))["repeated"]:
+        return False
+    _hold(g, held)
+    return True
+
+
+def _hold(g: GraphCore, fields: Mapping[Any, Any]) -> None:
+    if (private := g.home.private) is not None:
+        private.update(fields)
+
+
+def _grown(g: GraphCore, frame: Frame, added: int, data: Data) -> tuple[dict[str, Any], dict[Any, Any]]:
+    """The rows to store, and the handle's own fields, grown with their gradients."""
+    given = _arrays(data)
+    held = {name: x for name, x in _held(g, frame).items() if arrays.is_array(x)}
+    stored = g.home.to_store(given, held)
+    require_storable(stored.items())
+    grown = {}
+    for name in [name for name in held | given if name not in stored]:
+        if name not in given:
+            grown[frame, name] = arrays.with_filled_rows(held[name], added, 0, name)
+            continue
+        new, old = given[name], held.get(name)
+        if old is None:
+            old = arrays.to_torch(new).new_zeros(count_of(g.describe(), frame), *new.shape[1:])
+        if new.shape != (added, *old.shape[1:]):
+            raise InvalidArgument(
+                f"the field {quote(name)} has shape {tuple(new.shape)}, but it needs {(added, *old.shape[1:])}"
+            )
+        new = arrays.to_torch(new).to(old) if arrays.is_torch(old) else new
+        grown[frame, name] = arrays.join([old, new])
+    return stored, grown
+
+
+def _held(g: GraphCore, frame: Frame) -> dict[str, Any]:
+    private = g.home.private or {}
+    return {name: x for (owner, name), x in private.items() if owner == frame and x is not DELETED}
+
+
+def _arrays(data: Data) -> dict[str, arrays.Array]:
+    if not isinstance(data, Mapping | None):
+        raise InvalidArgument(f"'data' is {quote(data)}; pass a dict of fields")
+    return {name: arrays.as_array(x, f"the field {quote(name)}") for name, x in (data or {}).items()}

@@ -1,0 +1,101 @@
+"""A graph's node types and relations, by every name that a caller may give them.
+
+A block has each node type twice, as sources and as destinations. The engine knows those by two names, and callers
+by one, as in DGL. On any other graph the names are the same.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fanin.errors import InvalidArgument, NotFound, quote
+from fanin.ir.rules import EdgeType
+from fanin.protocol.commands import BIPARTITE, HOMOGENEOUS, Frame
+
+Relation = str | EdgeType | None  # a name, a triple, the triple joined by colons, or None for the only one
+
+_PREFIXES = {"src": "SRC/", "dst": "DST/"}
+_UNTYPED = {"src": BIPARTITE[0], "dst": BIPARTITE[2]}
+
+
+def block_type(ntype: str, side: str) -> str:
+    """The engine's name for one side of a block's node type."""
+    return _UNTYPED[side] if ntype == HOMOGENEOUS[0] else _PREFIXES[side] + ntype
+
+
+def block_relation(etype: EdgeType) -> EdgeType:
+    return block_type(etype[0], "src"), etype[1], block_type(etype[2], "dst")
+
+
+class Types:
+    """`nodes`, `relations` and `sides` hold the engine's names, and so does what a look-up returns."""
+
+    def __init__(
+        self, nodes: Sequence[str], relations: Sequence[EdgeType], is_block: bool = False, is_view: bool = False
+    ) -> None:
+        self.relations, self.is_block, self.is_view = list(relations), is_block, is_view
+        receivers = {dst for _, _, dst in relations}
+        if is_block:
+            receivers = {ntype for ntype in nodes if ntype == _UNTYPED["dst"] or ntype.startswith(_PREFIXES["dst"])}
+        self.is_unibipartite = receivers.isdisjoint(src for src, _, _ in relations)
+        self.sides = {
+            side: [ntype for ntype in nodes if not self.is_unibipartite or (ntype in receivers) == (side == "dst")]
+            for side in _PREFIXES
+        }
+        self.nodes = [*self.sides["src"], *self.sides["dst"]] if is_block else list(nodes)
+        self._nodes = {side: self._by_name(side) for side in (None, *self.sides)}
+        self._relations: dict[Any, list[EdgeType]] = {None: self.relations}
+        for etype in relations:
+            for key in {etype, self.name(etype), etype[1], ":".join(self.name(etype))}:
+                self._relations.setdefault(key, []).append(etype)
+
+    @property
+    def frames(self) -> list[Frame]:
+        return [*self.nodes, *self.relations]
+
+    def node(self, ntype: str | None = None, side: str | None = None) -> str:
+        """With no `side`, a block's type means its sources."""
+        return self._only(self._nodes[side], ntype, "node type")
+
+    def relation(self, etype: Relation = None) -> EdgeType:
+        return self._only(self._relations, etype, "relation")
+
+    def name(self, frame: Frame) -> Any:
+        """What callers know a node type or a relation as."""
+        if not self.is_block:
+            return frame
+        if not isinstance(frame, str):
+            return self.name(frame[0]), frame[1], self.name(frame[2])
+        return HOMOGENEOUS[0] if frame in _UNTYPED.values() else frame.partition("/")[2]
+
+    def names(self, frames: Sequence[Frame]) -> list[Any]:
+        return list(map(self.name, frames))
+
+    def key(self, frame: Frame) -> Frame:
+        """What results are keyed by: a node type, a relation's name, or its triple if the name is repeated."""
+        return self.name(frame) if isinstance(frame, str) or len(self._relations[frame[1]]) > 1 else frame[1]
+
+    def of_relations(self, relations: Sequence[EdgeType]) -> "Types":
+        """As in DGL, a single relation has its source's type first."""
+        ntypes = list(dict.fromkeys(ntype for etype in relations for ntype in etype[::2]))
+        return Types(ntypes if len(relations) == 1 else sorted(ntypes), relations, self.is_block, is_view=True)
+
+    def as_whole(self) -> "Types":
+        return Types(self.nodes, self.relations, self.is_block)
+
+    def as_block(self) -> "Types":
+        return Types(self.nodes, self.relations, is_block=True)
+
+    def _by_name(self, side: str | None) -> dict[Any, list[str]]:
+        own = self.sides[side] if side else self.nodes
+        named = own if self.is_block else self.nodes
+        return {None: own} | {key: [ntype] for ntype in reversed(named) for key in (ntype, self.name(ntype))}
+
+    def _only(self, by_key: dict[Any, list[Any]], wanted: Any, what: str) -> Any:
+        try:
+            matches = by_key[wanted]
+        except (KeyError, TypeError):
+            known = self.names(by_key[None])
+            raise NotFound(f"the graph has no {what} {quote(wanted)}; it has {quote(known)}") from None
+        if len(matches) != 1:
+            raise InvalidArgument(f"name one {what} of {quote(self.names(matches))}")
+        return matches[0]

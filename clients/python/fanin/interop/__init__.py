@@ -1,0 +1,1 @@
+"""Other libraries' graphs, and the rules that code written for them expects."""

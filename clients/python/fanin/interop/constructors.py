@@ -1,0 +1,138 @@
+"""DGL's constructors. Their graphs are embedded, and keep their fields as torch tensors, with autograd."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fanin import arrays
+from fanin.arrays import Array
+from fanin.client import Client
+from fanin.errors import InvalidArgument, quote, require_choice
+from fanin.graphs.graph_types import block_relation, block_type
+from fanin.graphs.host_graph import HostGraph
+from fanin.handles import Graph
+from fanin.interop.dgl_rules import as_dgl_graph
+from fanin.ir.rules import EdgeType
+from fanin.protocol.commands import BIPARTITE, EDGE_ARRAYS, HOMOGENEOUS, MAX_COUNT
+from fanin.torch_hooks.dynamo import opaque
+
+
+@opaque
+def graph(
+    data: Any,
+    *,
+    num_nodes: int | None = None,
+    idtype: Any = None,
+    device: Any = None,
+    row_sorted: bool = False,
+    col_sorted: bool = False,
+) -> Graph:
+    """A graph from `(src, dst)`, `("coo", (src, dst))`, `("csr" or "csc", (indptr, indices, edge_ids))` or a list
+    of `(u, v)`. Sorted edges are noticed without the last two arguments."""
+    return _made({HOMOGENEOUS: data}, {HOMOGENEOUS[0]: num_nodes}, idtype, device)
+
+
+@opaque
+def heterograph(
+    data_dict: Mapping[EdgeType, Any],
+    num_nodes_dict: Mapping[str, int] | None = None,
+    idtype: Any = None,
+    device: Any = None,
+) -> Graph:
+    """A graph from edges, as for `graph`, by `(src_type, relation, dst_type)`."""
+    return _made(_by_relation("heterograph", data_dict), _by_type("'num_nodes_dict'", num_nodes_dict), idtype, device)
+
+
+@opaque
+def create_block(
+    data_dict: Any, num_src_nodes: Any = None, num_dst_nodes: Any = None, idtype: Any = None, device: Any = None
+) -> Graph:
+    """A bipartite graph whose first sources are its destinations, which is what a layer takes of a sample.
+
+    Args:
+        data_dict: Edges as for `graph`, or as for `heterograph`. The counts are then dicts by node type.
+    """
+    counts = {"src": num_src_nodes, "dst": num_dst_nodes}
+    if not isinstance(data_dict, Mapping):
+        data_dict, counts = {HOMOGENEOUS: data_dict}, {side: {HOMOGENEOUS[0]: n} for side, n in counts.items()}
+    edges = {block_relation(etype): data for etype, data in _by_relation("create_block", data_dict).items()}
+    num_nodes = {
+        block_type(ntype, side): count
+        for side, given in counts.items()
+        for ntype, count in _by_type(f"'num_{side}_nodes'", given).items()
+    }
+    return _made(edges, num_nodes, idtype, device, is_block=True)
+
+
+@opaque
+def rand_graph(num_nodes: int, num_edges: int, idtype: Any = None, device: Any = None) -> Graph:
+    """Distinct edges, drawn uniformly. It follows `torch.manual_seed`."""
+    import torch
+
+    num_nodes, num_edges = arrays.as_count(num_nodes, "'num_nodes'"), arrays.as_count(num_edges, "'num_edges'")
+    if num_nodes > MAX_COUNT or num_edges > min(num_nodes**2, MAX_COUNT):
+        raise InvalidArgument(f"rand_graph: cannot draw {num_edges:,} distinct edges among {num_nodes:,} nodes")
+    codes = np.random.default_rng(int(torch.randint(2**62, ()))).choice(num_nodes**2, num_edges, replace=False)
+    return graph(divmod(codes, max(num_nodes, 1)), num_nodes=num_nodes, idtype=idtype, device=device)
+
+
+def _by_relation(name: str, given: Any) -> Mapping[EdgeType, Any]:
+    keys = list(given) if isinstance(given, Mapping) else []
+    if not keys or not all(isinstance(key, tuple) and list(map(type, key)) == [str] * 3 for key in keys):
+        raise InvalidArgument(f"{name}: 'data_dict' is {quote(given)}; pass edges by (src_type, relation, dst_type)")
+    return given
+
+
+def _by_type(label: str, given: Any) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping | None):
+        raise InvalidArgument(f"{label} is {quote(given)}; typed edges need a dict by node type")
+    return given or {}
+
+
+def _made(
+    given: Mapping[EdgeType, Any], counts: Mapping[str, Any], idtype: Any, device: Any, is_block: bool = False
+) -> Graph:
+    edges, needed = {}, dict[str, int]()
+    for etype, data in given.items():
+        edges[etype], shape = _edges(data)
+        for ntype, count in zip(etype[::2], shape, strict=False):
+            needed[ntype] = max(count, needed.get(ntype, 0))
+    num_nodes = {ntype: arrays.as_count(n, "'num_nodes'") for ntype, n in counts.items() if n is not None}
+    for etype, ends in edges.items():  # offsets count their nodes, which other relations may add to
+        for ntype, ids in zip(etype[::2], ends, strict=True):
+            if ntype in needed and len(ids):
+                needed[ntype] = max(needed[ntype], int(ids.max()) + 1)
+    tensors = [ids for ends in edges.values() for ids in ends if arrays.is_torch(ids)]
+    if idtype is None:
+        idtype = "int32" if tensors and all(arrays.dtype_of(ids) == "int32" for ids in tensors) else "int64"
+    if device is None:
+        device = tensors[0].device if tensors else "cpu"
+    found = HostGraph(edges, needed | num_nodes, arrays.id_dtype(idtype), is_block=is_block)
+    return as_dgl_graph(found, arrays.torch_device(device))
+
+
+def _edges(data: Any) -> tuple[tuple[Array, Array], tuple[int, ...]]:
+    """`(src, dst)`, and how many of each there are if the format says."""
+    if isinstance(data, list) and not any(map(arrays.is_array, data)):
+        pairs = arrays.as_array(data or np.empty((0, 2), np.int64), "'data'")
+        if pairs.shape[1:] != (2,):
+            raise InvalidArgument(f"'data' is {quote(data)}; a list holds (u, v) pairs, and a tuple is (src, dst)")
+        data = tuple(pairs.T)
+    if not (isinstance(data, tuple | list) or (arrays.is_array(data) and data.ndim)) or len(data) != 2:
+        raise InvalidArgument(f"'data' is {quote(data)}; pass (src, dst), or use from_scipy or from_networkx")
+    format, parts = data if isinstance(data[0], str) else ("coo", data)
+    require_choice("the format of 'data'", format, EDGE_ARRAYS)
+    if len(parts) not in ((2,) if format == "coo" else (2, 3)):
+        raise InvalidArgument(f"'data' has {len(parts)} arrays; {format} takes {', '.join(EDGE_ARRAYS[format])}")
+    first, second, *order = (arrays.as_ids(part, "'data'") for part in parts)
+    if format == "coo":
+        return (first, second), ()
+    matrix = Client.nearest(None).create_graph({BIPARTITE: (format, (first, second))})
+    src, dst = matrix.edges()
+    if order and len(order[0]):
+        by_id = np.argsort(edge_ids := arrays.to_numpy(order[0]))
+        if not np.array_equal(edge_ids[by_id], np.arange(len(src))):
+            raise InvalidArgument(f"the edge ids of 'data' must hold each of 0 to {len(src) - 1} once, or be empty")
+        src, dst = src[by_id], dst[by_id]
+    return (src, dst), (matrix.num_src_nodes(), matrix.num_dst_nodes())

@@ -1,0 +1,69 @@
+"""How a graph from DGL's constructors differs from any other. It is embedded, and these are all its special rules."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fanin import arrays
+from fanin.arrays import Array
+from fanin.client import Client
+from fanin.graphs import field_views, host_graph
+from fanin.graphs.homes import Private, PrivateFields, StoredFields
+from fanin.graphs.host_graph import HostGraph
+from fanin.handles import Graph
+from fanin.ir.rules import EdgeType
+from fanin.lazy.values import Value
+from fanin.protocol.commands import GraphRef
+
+
+class TorchFields(PrivateFields):
+    """Its fields are torch tensors in the handle, with autograd, and none is ever stored."""
+
+    _shared: GraphRef | None = None  # edges that another handle has too
+
+    def derived(self, fields: Private, device: Any) -> StoredFields:
+        return TorchFields(
+            {key: arrays.to_device(x, device) if isinstance(x, np.ndarray) else x for key, x in fields.items()}
+        )
+
+    def branched(self, edges: GraphRef) -> StoredFields:
+        branch = TorchFields(dict(self.private or {}))
+        self._shared = branch._shared = edges
+        return branch
+
+    def kept(self, data: Array | Value) -> Array:
+        return data.torch() if isinstance(data, Value) else arrays.to_torch(data)
+
+    def follows(self, reads_callers_arrays: bool) -> bool:
+        return True
+
+    def to_store(self, given: Mapping[str, Array], held: Mapping[str, Array]) -> dict[str, Array]:
+        return {}
+
+    def before_edit(self, g: Graph) -> None:
+        """An edit does not reach the results of `local_var`, `int` or `long`."""
+        if g.ref is self._shared:
+            g.ref = g.clone().ref
+
+    def before_new_edges(self, g: Graph, etype: EdgeType, src: Any, dst: Any) -> None:
+        """Edges add the nodes that they need."""
+        are_ids = all(isinstance(ends, np.ndarray) and len(ends) and ends.min() >= 0 for ends in (src, dst))
+        if are_ids and (len(src) == len(dst) or 1 in (len(src), len(dst))):
+            for ntype, ends in ((etype[0], src), (etype[2], dst)):
+                if (missing := int(ends.max()) + 1 - g.num_nodes(ntype)) > 0:
+                    g.add_nodes(missing, ntype=ntype)
+
+    def copied_to(self, g: Graph, device: Any) -> Graph:
+        return as_dgl_graph(host_graph.read(g), device)
+
+    def pickled(self, g: Graph) -> Any:
+        return as_dgl_graph, (host_graph.read(g), g.made_on)
+
+
+def as_dgl_graph(host: HostGraph, device: Any) -> Graph:
+    """Pickles name this function."""
+    graph = host_graph.upload(host, Graph, Client.nearest(device), {})
+    graph.made_on, graph.home = device, TorchFields({})
+    field_views.assign(graph, {key: arrays.to_device(x, device) for key, x in host.fields.items()})
+    return graph

@@ -1,0 +1,1 @@
+"""Lazy values, and the programs that are built from them and run."""

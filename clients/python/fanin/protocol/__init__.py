@@ -1,0 +1,1 @@
+"""The contract with the service: commands, their routes and their encoding."""

@@ -1,0 +1,1 @@
+"""Sampled blocks of a graph."""

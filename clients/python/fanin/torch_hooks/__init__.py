@@ -1,0 +1,1 @@
+"""How calls behave while torch traces, compiles or transforms them."""

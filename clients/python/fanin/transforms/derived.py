@@ -1,0 +1,200 @@
+"""New graphs from stored ones, made where they live. The originals are left as they are.
+
+Private fields are in the handle, so those are carried over here, with their gradients, and stay private.
+"""
+
+import contextlib
+import dataclasses
+import numbers
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fanin import arrays
+from fanin.base import ALL, EID
+from fanin.errors import FaninError, InvalidArgument, quote, require_choice
+from fanin.graphs import editing, host_graph
+from fanin.graphs.core import G, GraphCore, require_graph
+from fanin.graphs.field_views import FieldReader, Fields
+from fanin.graphs.graph_types import Relation
+from fanin.graphs.homes import DELETED
+from fanin.graphs.host_graph import FieldArrays
+from fanin.ir import build, dtypes
+from fanin.ir.rules import EdgeType
+from fanin.lazy import values
+from fanin.lazy.builder import Builder
+from fanin.protocol.commands import BIPARTITE, DeriveGraph, GraphPart
+from fanin.torch_hooks.dynamo import opaque
+
+
+def derive(command: DeriveGraph, graphs: Sequence[G]) -> G:
+    builder = Builder()
+    for graph in graphs:
+        builder.graph(require_graph(command.operation, "g", graph))  # also checks that they share an engine
+    first, parts = graphs[0], [GraphPart(g.ref, g.types.relations if g.is_view else None) for g in graphs]
+    result = first.first_handle(
+        first.client, first.client.send(dataclasses.replace(command, graphs=parts)), first.made_on
+    )
+    if first.home.own is not None:
+        result.home = first.home.derived({}, first.made_on)
+    result.id_dtype = first.id_dtype
+    return result
+
+
+@contextlib.contextmanager
+def deleted_on_failure(graph: G) -> Iterator[G]:
+    try:
+        yield graph
+    except BaseException:
+        with contextlib.suppress(FaninError):
+            graph.delete()
+        raise
+
+
+@opaque
+def reverse(g: G, copy_ndata: bool = True, copy_edata: bool = False) -> G:
+    """The graph with each edge turned round, under the same id. It shares the original's memory."""
+    _refuse_typed_block("reverse", g)
+    return turned_round(g, copy_ndata, copy_edata)
+
+
+def clone(g: G) -> G:
+    """An unnamed graph with the same edges and fields. They share memory until one of the two changes."""
+    twin = turned_round(turned_round(g))
+    twin.types = g.types.as_whole()
+    return twin
+
+
+def turned_round(g: G, copy_ndata: bool = True, copy_edata: bool = True) -> G:
+    command = DeriveGraph("reverse", ndata=None if copy_ndata else [], edata=None if copy_edata else [])
+    result, held = derive(command, [g]), _hidden(g) | _held(g, command)
+    return _holding(result, g, {(f if isinstance(f, str) else f[::-1], name): x for (f, name), x in held.items()})
+
+
+@opaque
+def add_self_loop(
+    g: G,
+    edge_feat_names: Sequence[str] | None = None,
+    fill_data: float | str = 1.0,
+    etype: Relation = None,
+) -> G:
+    """The graph with one more edge from each node to itself, after the existing edges.
+
+    Args:
+        edge_feat_names: The edge fields that get `fill_data`. The others get 0. By default, all.
+        fill_data: A number, or for floats the `sum`, `mean`, `max` or `min` of the field over the node's in-edges.
+    """
+    if not isinstance(fill_data, numbers.Real):
+        require_choice("add_self_loop: 'fill_data'", fill_data, build.REDUCERS)
+    etype = require_graph("add_self_loop", "g", g).types.relation(etype)
+    number: Any = 0 if isinstance(fill_data, str) else fill_data
+    number = int(number) if isinstance(number, numbers.Integral) else float(number)
+    command = DeriveGraph(
+        "add_self_loop", etype=etype, fill_data=number, filled=_names(edge_feat_names, "edge_feat_names")
+    )
+    with deleted_on_failure(derive(command, [g])) as result:
+        held = _held(g, command)
+        for (frame, name), x in held.items():
+            if frame == etype:
+                held[frame, name] = arrays.with_filled_rows(x, g.num_nodes(etype[0]), command.fill_for(name), name)
+        fields = Fields(_holding(result, g, _hidden(g) | held), [etype])
+        if isinstance(fill_data, str):
+            names = [name for name in fields if command.filled is None or name in command.filled]
+            fields.update({name: _with_aggregates(g, etype, name, fill_data) for name in names})
+        return result
+
+
+@opaque
+def add_nodes(g: G, num: Any, data: Any = None, ntype: str | None = None) -> G:
+    """A copy of the graph, after `Graph.add_nodes`."""
+    result = clone(require_graph("add_nodes", "g", g))
+    editing.add_nodes(result, num, data, ntype)
+    return result
+
+
+@opaque
+def add_edges(g: G, u: Any, v: Any, data: Any = None, etype: Relation = None) -> G:
+    """A copy of the graph, after `Graph.add_edges`."""
+    result = clone(require_graph("add_edges", "g", g))
+    editing.add_edges(result, u, v, data, etype)
+    return result
+
+
+@opaque
+def remove_edges(g: G, eids: Any, etype: Relation = None, store_ids: bool = False) -> G:
+    """A copy of the graph, after `Graph.remove_edges`. With `store_ids`, the field `EID` holds the old ids."""
+    result = clone(require_graph("remove_edges", "g", g))
+    for each in g.canonical_etypes if store_ids else ():
+        Fields(result, [g.types.relation(each)])[EID] = g.as_ids(np.arange(g.num_edges(each)))
+    editing.remove_edges(result, eids, etype)
+    return result
+
+
+def _with_aggregates(g: GraphCore, etype: EdgeType, name: str, reducer: str) -> Any:
+    builder = Builder()
+    relation = g.relation(builder, etype)
+    field = builder.operand(FieldReader(g).read(etype, name), f"the field {quote(name)}", relation.domain)
+    if field.dtype not in dtypes.FLOATS:
+        raise InvalidArgument(
+            f"add_self_loop: 'fill_data' is {reducer!r}, but the field {quote(name)} holds {field.dtype}"
+        )
+    return values.finish(builder, [build.join_rows([field, build.reduce(build.as_float(field), relation, reducer)])])[0]
+
+
+@opaque
+def batch(graphs: Sequence[G], ndata: Any = ALL, edata: Any = ALL) -> G:
+    """One graph that holds the given ones side by side. Their types must match, and so must their fields.
+
+    Args:
+        ndata: The node fields to take along: by default all, and with None, none. Likewise `edata`.
+    """
+    if not isinstance(graphs, list | tuple) or not graphs:
+        raise InvalidArgument(f"batch: 'graphs' is {quote(graphs)}; pass a list of one or more graphs")
+    for graph in graphs:
+        _refuse_typed_block("batch", graph)
+    nodes, edges = (None if given == ALL else _names(given or [], "ndata and edata") for given in (ndata, edata))
+    command = DeriveGraph("batch", ndata=nodes, edata=edges)
+    result, held = derive(command, graphs), [_held(graph, command) for graph in graphs]
+    fields = {}
+    for frame, name in dict.fromkeys(key for each in held for key in each):
+        # As in DGL, a graph with no rows for a field need not have it.
+        parts = {i: each.get((frame, name)) for i, each in enumerate(held) if FieldReader(graphs[i]).count(frame)}
+        parts = parts or {i: each[frame, name] for i, each in enumerate(held) if (frame, name) in each}
+        kinds = {"no such field" if x is None else arrays.row_type(x): i for i, x in reversed(parts.items())}
+        if len(kinds) > 1:
+            found = " and ".join(f"{kind} in graph {i}" for kind, i in sorted(kinds.items(), key=lambda pair: pair[1]))
+            raise InvalidArgument(f"batch: the graphs differ in the field {quote(name)}: {found}")
+        fields[frame, name] = arrays.join([x for x in parts.values() if x is not None])
+    return _holding(result, graphs[0], {key: DELETED for g in graphs for key in _hidden(g)} | fields)
+
+
+def _refuse_typed_block(name: str, g: GraphCore) -> None:
+    """The result is no block, so it would show the engine's names for the types."""
+    if require_graph(name, "g", g).is_block and g.types.relations != [BIPARTITE]:
+        raise InvalidArgument(f"{name}: the graph is a block; convert it with fanin.block_to_graph")
+
+
+def _names(given: Any, argument: str) -> list[str] | None:
+    if given is not None and not (isinstance(given, list | tuple) and all(isinstance(name, str) for name in given)):
+        raise InvalidArgument(f"{quote(given)} is no list of field names, which {argument} must be")
+    return None if given is None else list(given)
+
+
+def _held(g: GraphCore, command: DeriveGraph) -> FieldArrays:
+    frames, private = set(g.types.frames), (g.home.private or {}).items()
+    return host_graph.computed(
+        g, {key: x for key, x in private if x is not DELETED and key[0] in frames and command.keeps(*key)}
+    )
+
+
+def _hidden(g: GraphCore) -> dict[Any, Any]:
+    """The stored fields that a scope has deleted. The engine still copies them."""
+    return {key: x for key, x in (g.home.private or {}).items() if x is DELETED}
+
+
+def _holding(result: G, source: G, fields: dict[Any, Any]) -> G:
+    result.home = source.home.derived(fields, source.torch_device)
+    if result.home.own is not None:
+        result.made_on = source.torch_device
+    return result

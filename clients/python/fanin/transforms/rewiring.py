@@ -1,0 +1,196 @@
+"""DGL's transforms that work out a new edge list. The originals are left as they are.
+
+These run in this process: a stored graph is fetched, with the fields that are kept, and the result is stored beside it.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fanin import arrays
+from fanin.base import EID, ETYPE, NID, NTYPE
+from fanin.errors import InvalidArgument, NotFound, quote
+from fanin.graphs import host_graph
+from fanin.graphs.core import G, GraphCore, require_graph
+from fanin.graphs.graph_types import Relation
+from fanin.graphs.host_graph import HostGraph
+from fanin.graphs.structure import pair_codes
+from fanin.ir.rules import EdgeType
+from fanin.protocol.commands import HOMOGENEOUS, Frame
+from fanin.torch_hooks.dynamo import opaque
+
+
+@opaque
+def remove_self_loop(g: G, etype: Relation = None) -> G:
+    """The graph without its edges from a node to itself. Later ids shift down, and a batch stays one."""
+    relation = require_graph("remove_self_loop", "g", g).types.relation(etype)
+    _require_one_type("remove_self_loop", relation)
+    found = host_graph.read(g)
+    kept = np.flatnonzero(np.not_equal(*found.edges[relation]))
+    found.keep_edges(relation, kept)
+    found.shrink_batch(relation, kept)
+    return host_graph.like(g, found)
+
+
+@opaque
+def add_reverse_edges(
+    g: G,
+    readonly: None = None,
+    copy_ndata: bool = True,
+    copy_edata: bool = False,
+    ignore_bipartite: bool = False,
+    exclude_self: bool = True,
+) -> G:
+    """The graph with the reverse of each edge after the existing ones.
+
+    Args:
+        readonly: Has no effect, as in DGL.
+        copy_edata: Whether to keep edge fields. A reverse gets the row of its edge, whose id is in `EID`.
+        ignore_bipartite: Leave relations between two node types as they are, rather than refuse them.
+        exclude_self: Whether a self-loop stays single.
+    """
+    found = host_graph.read(require_graph("add_reverse_edges", "g", g), ndata=copy_ndata, edata=copy_edata)
+    for etype in found.edges:
+        if etype[0] == etype[2] or not ignore_bipartite:
+            if copy_edata:
+                found.fields[etype, EID] = np.arange(len(found.edges[etype][0]), dtype=found.id_dtype)
+            _add_reverses("add_reverse_edges", found, etype, exclude_self)
+    return host_graph.like(g, found)
+
+
+@opaque
+def to_bidirected(g: G, copy_ndata: bool = False) -> G:
+    """The graph with one edge each way between neighbours, sorted by source and destination, and no edge fields."""
+    found = host_graph.read(require_graph("to_bidirected", "g", g), ndata=copy_ndata, edata=False)
+    for etype in found.edges:
+        _add_reverses("to_bidirected", found, etype, exclude_self=True)
+        _merge_parallel(found, etype)
+    return host_graph.like(g, found)
+
+
+@opaque
+def to_simple(
+    g: GraphCore,
+    return_counts: str | None = "count",
+    writeback_mapping: bool = False,
+    copy_ndata: bool = True,
+    copy_edata: bool = False,
+) -> Any:
+    """The graph with parallel edges merged, sorted by source and destination.
+
+    Args:
+        return_counts: The edge field that says how many each edge stands for, or None.
+        writeback_mapping: Also return the new id of each old edge; with several relations, as a dict.
+        copy_edata: Whether to keep edge fields. A merged edge gets the row of its lowest id.
+    """
+    found = host_graph.read(require_graph("to_simple", "g", g), ndata=copy_ndata, edata=copy_edata)
+    new_ids = {}
+    for etype in found.edges:
+        merged = _merge_parallel(found, etype)
+        new_ids[g.types.name(etype)] = g.as_ids(merged)
+        if return_counts is not None:
+            found.fields[etype, return_counts] = np.bincount(merged).astype(g.id_dtype)
+    simple = host_graph.like(g, found)
+    if not writeback_mapping:
+        return simple
+    return simple, new_ids if len(new_ids) > 1 else new_ids.popitem()[1]
+
+
+@opaque
+def to_homogeneous(
+    G: GraphCore,
+    ndata: Sequence[str] | None = None,
+    edata: Sequence[str] | None = None,
+    store_type: bool = True,
+    return_count: bool = False,
+) -> Any:
+    """One graph of all the node types and relations, end to end. The fields `NID` and `EID` hold the old ids.
+
+    Args:
+        ndata: The node fields to take along, which every type must have. Likewise `edata`.
+        store_type: Whether the fields `NTYPE` and `ETYPE` hold each row's position in `ntypes` or `canonical_etypes`.
+        return_count: Also return the lists of how many nodes and edges each type has.
+    """
+    old = host_graph.read(require_graph("to_homogeneous", "G", G), ndata=bool(ndata), edata=bool(edata))
+    nodes, edges = list(old.num_nodes.values()), [len(src) for src, _ in old.edges.values()]
+    starts = dict(zip(old.num_nodes, np.cumsum([0, *nodes]), strict=False))
+    src, dst = (np.concatenate([ends[i] + starts[etype[2 * i]] for etype, ends in old.edges.items()]) for i in (0, 1))
+    new = HostGraph({HOMOGENEOUS: (src, dst)}, {HOMOGENEOUS[0]: sum(nodes)}, old.id_dtype)
+    kinds: list[tuple[Frame, list[Any], list[int], Any, str, str]] = [
+        (HOMOGENEOUS[0], list(old.num_nodes), nodes, ndata, NID, NTYPE),
+        (HOMOGENEOUS, list(old.edges), edges, edata, EID, ETYPE),
+    ]
+    for whole, frames, counts, names, id_field, type_field in kinds:
+        filled = [frame for frame, count in zip(frames, counts, strict=True) if count] or frames
+        new.set_fields(whole, {name: _joined_field(old, filled, name) for name in names or ()})
+        new.fields[whole, id_field] = np.concatenate([np.arange(count, dtype=old.id_dtype) for count in counts])
+        if store_type:
+            new.fields[whole, type_field] = np.arange(len(counts)).repeat(counts)
+    result = host_graph.like(G, new)
+    return (result, nodes, edges) if return_count else result
+
+
+@opaque
+def unbatch(g: G, node_split: Any = None, edge_split: Any = None) -> list[G]:
+    """The graphs that `fanin.batch` joined, with their fields.
+
+    Args:
+        node_split: The nodes of each graph, in place of `batch_num_nodes`; with several types, a dict by type.
+            Likewise `edge_split`.
+    """
+    types, whole = require_graph("unbatch", "g", g).types, host_graph.read(g)
+    sizes = {frame: g.batch_sizes(frame) for frame in types.frames}
+    totals = {frame: sum(each) for frame, each in sizes.items()}
+    for label, given, resolve in (("node_split", node_split, types.node), ("edge_split", edge_split, types.relation)):
+        for key, each in (given if isinstance(given, Mapping) else {} if given is None else {None: given}).items():
+            sizes[resolve(key)] = arrays.as_ids(each, f"unbatch: '{label}'").tolist()
+    count = len(sizes[types.nodes[0]])
+    for frame, each in sizes.items():
+        if len(each) != count or sum(each) != totals[frame] or min(each, default=0) < 0:
+            raise InvalidArgument(
+                f"unbatch: {quote(each)} does not share the {totals[frame]} rows of {quote(frame)} among {count} graphs"
+            )
+    starts = {frame: np.cumsum([0, *each]).tolist() for frame, each in sizes.items()}
+
+    def part(i: int) -> G:
+        spans = {frame: slice(*each[i : i + 2]) for frame, each in starts.items()}
+        edges = {
+            etype: (src[spans[etype]] - starts[etype[0]][i], dst[spans[etype]] - starts[etype[2]][i])
+            for etype, (src, dst) in whole.edges.items()
+        }
+        fields = {(frame, name): x[spans[frame]] for (frame, name), x in whole.fields.items()}
+        num_nodes = {ntype: sizes[ntype][i] for ntype in types.nodes}
+        return host_graph.like(g, HostGraph(edges, num_nodes, whole.id_dtype, fields, is_block=whole.is_block))
+
+    return list(map(part, range(count)))
+
+
+def _require_one_type(name: str, etype: EdgeType) -> None:
+    if etype[0] != etype[2]:
+        raise InvalidArgument(f"{name}: {quote(etype)} joins two node types; it needs a relation within one")
+
+
+def _add_reverses(name: str, found: HostGraph, etype: EdgeType, exclude_self: bool) -> None:
+    _require_one_type(name, etype)
+    src, dst = found.edges[etype]
+    back = np.flatnonzero(src != dst) if exclude_self else np.arange(len(src))
+    found.set_fields(etype, found.rows(etype, np.r_[: len(src), back]))
+    found.edges[etype], found.batch_sizes = (np.r_[src, dst[back]], np.r_[dst, src[back]]), {}
+
+
+def _merge_parallel(found: HostGraph, etype: EdgeType) -> np.ndarray:
+    """Returns the new id of each old edge."""
+    _, lowest, new_ids = np.unique(pair_codes(*found.edges[etype]), return_index=True, return_inverse=True)
+    found.keep_edges(etype, lowest)
+    found.batch_sizes = {}
+    return new_ids
+
+
+def _joined_field(old: HostGraph, frames: list[Frame], name: str) -> arrays.Array:
+    if missing := [frame for frame in frames if (frame, name) not in old.fields]:
+        raise NotFound(f"to_homogeneous: {quote(missing[0])} has no field {quote(name)}; every type needs it")
+    parts = [old.fields[frame, name] for frame in frames]
+    if len(kinds := {arrays.row_type(x) for x in parts}) > 1:
+        raise InvalidArgument(f"to_homogeneous: the field {quote(name)} has rows of {quote(sorted(kinds))}; use one")
+    return arrays.join(parts)

@@ -1,0 +1,1 @@
+"""A launcher for each kind of kernel."""

@@ -1,0 +1,1 @@
+"""The devices: how each allocates, copies, tiles and launches."""

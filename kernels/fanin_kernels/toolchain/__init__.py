@@ -1,0 +1,1 @@
+"""Compiling kernels and the extension, and caching what was compiled."""

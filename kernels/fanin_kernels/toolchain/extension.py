@@ -1,0 +1,76 @@
+"""The torch extension, built on first use against the installed torch."""
+
+import ctypes
+import functools
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fanin_kernels.limits import MAX_SCALARS, MAX_SIZES, MAX_TENSORS
+from fanin_kernels.toolchain import cache, host_compiler
+
+_STABLE_ABI_2_10 = "0x020a000000000000"
+_address = Tensor.data_ptr
+_loading = threading.Lock()
+
+
+@functools.cache
+def ops() -> Any:
+    """`torch.ops.fanin`."""
+    _library()
+    return torch.ops.fanin
+
+
+def launch(
+    kernel: int,
+    gpu: int,
+    grid: Sequence[int],
+    tensors: Sequence[Tensor],
+    sizes: Sequence[int],
+    scalars: Sequence[float],
+) -> None:
+    """Trusts that the tensors are contiguous, and on the kernel's device. `gpu` is 0 for the CPU."""
+    pack, run = _launcher(len(grid), len(tensors), len(sizes), len(scalars))
+    if error := run(pack(kernel, gpu, *grid, *map(_address, tensors), *sizes, *scalars)):
+        raise RuntimeError(error.decode(errors="replace"))
+
+
+@functools.cache
+def _launcher(*counts: int) -> tuple[Callable[..., bytes], Callable[[bytes], bytes | None]]:
+    """Packs the `Launch` of csrc/extension/launch.h."""
+    parts = zip(counts, (3, MAX_TENSORS, MAX_SIZES, MAX_SCALARS), "qQqd", strict=True)
+    layout = struct.Struct("=QQ" + "".join(f"{used}{code}{8 * (room - used)}x" for used, room, code in parts))
+    run = _library().fanin_launch
+    run.restype = ctypes.c_char_p
+    return layout.pack, run
+
+
+def _library() -> ctypes.CDLL:
+    with _loading:
+        return _load()
+
+
+@functools.cache
+def _load() -> ctypes.CDLL:
+    return cache.load(_build, _open)
+
+
+def _build() -> Path:
+    root = Path(torch.__file__).parent
+    return host_compiler.build_library(
+        '#include "extension/library.cpp"',
+        ["-O2", f"-DTORCH_TARGET_VERSION={_STABLE_ABI_2_10}", "-ltorch_cpu", "-ldl"],
+        cache.sources_digest(cache.CSRC, "common", "extension"),
+        [f"-I{cache.CSRC}", f"-I{root / 'include'}", f"-L{root / 'lib'}"],
+        notice="Fanin is compiling its torch extension, which it does only once.",
+    )
+
+
+def _open(path: str) -> ctypes.CDLL:
+    torch.ops.load_library(path)
+    return ctypes.CDLL(path)

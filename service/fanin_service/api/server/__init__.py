@@ -1,0 +1,1 @@
+"""What stands between a socket and a route: the gate, keys, admission and metrics."""

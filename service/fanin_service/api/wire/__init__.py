@@ -1,0 +1,1 @@
+"""Bodies and replies in each format."""

@@ -1,0 +1,87 @@
+"""Relations that are made from something else, and kept: bundles, and those of an index or of segment lengths.
+
+A model passes the same index at every step, and again in backward. Comparing ids costs far less than sorting them,
+and unlike torch's version counter it notices every kind of write.
+"""
+
+from collections.abc import Callable, Hashable
+
+import torch
+from torch import Tensor
+
+from fanin.ir import Node
+from fanin_kernels.structure import device_structure
+from fanin_kernels.structure.edge_copies import are_same
+from fanin_service.runtime.bindings import Bindings
+from fanin_service.store.model.derived import Kind
+from fanin_service.store.model.graph import StoredGraph
+from fanin_service.store.model.relation import Relation, settled_bytes
+
+OF_IDS, OF_LENGTHS = Kind("sorted indexes", 4), Kind("short lists of segments", 32)
+
+
+def bundle(bound: Bindings, node: Node) -> Relation:
+    graph, etypes = bound.graph(node.args[0].args[0]), tuple(part.attrs["etype"] for part in node.args)
+    return _of_graph(bound, graph, etypes, lambda: graph.bundle(etypes))
+
+
+def has_bundle(bound: Bindings, node: Node) -> bool:
+    graph, etypes = bound.graph(node.args[0].args[0]), tuple(part.attrs["etype"] for part in node.args)
+    return bound.derived.peek(graph.structure, _bundles(graph), etypes) is not None
+
+
+def stack(bound: Bindings, nodes: Node, copies: int) -> Relation:
+    """From some values of one type's nodes, end to end, to those nodes."""
+    target, count = bound.target, bound.count(nodes)
+
+    def build() -> Relation:
+        ids = torch.cat([device_structure.steps(target, count)] * copies)
+        return Relation.from_endpoints(target, {"dst": count}, {"dst": ids})
+
+    return _of_graph(bound, bound.graph(nodes.args[0]), (count, copies), build)
+
+
+def of_ids(
+    bound: Bindings, ids: Tensor, key: Hashable, build: Callable[[], Relation], is_stored: bool = False
+) -> Relation:
+    """What `build` gives. Besides `ids`, it may depend only on `key`. Stored ids never change, so are not compared."""
+    if ids.dtype not in (torch.int32, torch.int64):
+        return build()
+
+    def with_ids() -> tuple[tuple[Relation, Tensor | None], int]:
+        relation, copy = build(), None if is_stored else ids.clone()
+        return (relation, copy), _bytes_of(relation) + (0 if copy is None else copy.nbytes)
+
+    def is_current(kept: tuple[Relation, Tensor | None]) -> bool:
+        return kept[1] is None or are_same(kept[1], ids)
+
+    key = key, bound.target, bound.target.stream(), ids.dtype, ids.device, is_stored
+    return bound.derived.needed(ids, OF_IDS, key, with_ids, is_current=is_current)[0]
+
+
+def of_lengths(bound: Bindings, key: Hashable, build: Callable[[], Relation]) -> Relation:
+    """A model passes the same few lengths at every step, and scheduling them costs as much as a small product."""
+    target = bound.target
+
+    def sized() -> tuple[Relation, int]:
+        return (relation := build()), sum(tensor.nbytes for tensor in relation.adjacency("dst").held())
+
+    return target.captured(bound.derived.needed(target, OF_LENGTHS, (key, target.stream()), sized))
+
+
+def _of_graph(bound: Bindings, graph: StoredGraph, key: Hashable, build: Callable[[], Relation]) -> Relation:
+    def shared() -> tuple[Relation, int]:
+        (relation := build()).share()
+        return relation, _bytes_of(relation)
+
+    return bound.derived.needed(graph.structure, _bundles(graph), key, shared, graph.id)
+
+
+def _bundles(graph: StoredGraph) -> Kind:
+    # A node type has those that lead to it, those that leave it and a stack; and there are a few of all the relations.
+    return Kind("bundles of relations", 3 * len(graph.num_nodes) + 4)
+
+
+def _bytes_of(relation: Relation) -> int:
+    """Once it has both sides, since those are made as they are needed."""
+    return settled_bytes(relation.num_edges, [(count, False) for count in relation.counts.values()])

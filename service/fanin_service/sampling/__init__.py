@@ -1,0 +1,1 @@
+"""Finding and sampling the edges around some nodes."""

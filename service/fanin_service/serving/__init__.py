@@ -1,0 +1,1 @@
+"""Deployed programs: keeping them, and answering with them."""

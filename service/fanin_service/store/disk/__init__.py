@@ -1,0 +1,1 @@
+"""The data directory: manifests, parts and journals."""

@@ -1,0 +1,153 @@
+"""A graph off its device: its description, and a part for each relation, field, set of keys and program."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from fanin import arrays
+from fanin.ir.build import SIDES
+from fanin.protocol.codec.columns import CACHE_LINE
+from fanin.protocol.commands import CreateGraph, Document, Edges, Frame, GraphRef, is_distributed
+from fanin_kernels import host_memory
+from fanin_kernels.targets.target import Target
+from fanin_service.store.io.mapped import Shelf
+from fanin_service.store.io.spill import Part
+from fanin_service.store.model import footprint, growth
+from fanin_service.store.model.field import Field
+from fanin_service.store.model.graph import StoredGraph
+from fanin_service.store.model.idempotency import Receipts
+from fanin_service.store.model.ingest import build_graph
+from fanin_service.store.model.key_index import Keys
+from fanin_service.store.model.placement import Placement
+from fanin_service.store.model.program import Program
+
+_FRAME_BYTES = 2**10  # more than a file has around a field's rows
+
+
+class Key(NamedTuple):
+    kind: str  # "edges", "field", "keys", "program", "placement" or "receipts"
+    frame: Any = None
+    name: str = ""
+
+    @classmethod
+    def of_field(cls, entry: Document) -> "Key":
+        return cls("field", frame_in(entry), entry["name"])
+
+    @classmethod
+    def decode(cls, listed: Sequence[Any]) -> "Key":
+        kind, frame, name = listed
+        return cls(kind, tuple(frame) if isinstance(frame, list) else frame, name)
+
+
+def frame_in(entry: Document) -> Frame:
+    return entry["ntype"] if "ntype" in entry else tuple(entry["etype"])
+
+
+def keys_of(description: Document) -> Iterator[Key]:
+    yield from (Key("edges", frame_in(entry)) for entry in description["relations"])
+    yield from map(Key.of_field, description["fields"])
+    yield from (Key("keys", entry["ntype"]) for entry in description["node_types"] if entry["keyed"])
+    yield from (Key("program", None, entry["name"]) for entry in description["programs"])
+    if description["idempotency_keys"]:
+        yield Key("receipts")
+    if is_distributed(description):
+        yield from (Key("placement", frame_in(entry)) for entry in description["relations"])
+
+
+def extract(graph: StoredGraph, key: Key, scratch: Shelf | None = None) -> Document:
+    """One part, on the host. A field with changes is merged on `scratch`, if that is given, and not in memory."""
+    match key.kind:
+        case "edges":
+            return {side: growth.ends_of(graph.relations[key.frame], side) for side in SIDES}
+        case "field":
+            return {"data": graph.fields[key.frame, key.name].on_host(scratch)}
+        case "keys":
+            return {"keys": graph.keys[key.frame].all()}
+        case "program":
+            return graph.programs[key.name].encode()
+        case "placement" if graph.placement:
+            return {"edge_part": graph.placement.edge_part[key.frame]}
+    return {"receipts": graph.receipts.pairs()}
+
+
+def replay(description: Document, key: Key, saved: Part | None, deltas: Sequence[Document]) -> Document:
+    """A part as it was saved, with what it has gained since."""
+    if key.kind == "field":
+        return {"data": _replayed_field(description, key, saved, deltas)}
+    pieces = [*([saved.read()] if saved else []), *deltas]
+    return pieces[0] if len(pieces) == 1 else {name: _joined([each[name] for each in pieces]) for name in pieces[0]}
+
+
+def _replayed_field(description: Document, key: Key, saved: Part | None, deltas: Sequence[Document]) -> arrays.Array:
+    """A file is read into room for all the rows, and changed where it lies, so there is never a second copy."""
+    described = next(entry for entry in description["fields"] if Key.of_field(entry) == key)
+    shape, room = described["shape"], host_memory.buffer(footprint.of_part(described) + _FRAME_BYTES)
+    # A field that was deleted and made again starts from where it was last made.
+    made = [at for at, delta in enumerate(deltas) if delta.get("creates")]
+    if made or saved is None:
+        deltas = deltas[max(made, default=0) :]
+        first = arrays.to_carrier(deltas[0]["data"])[:0]
+    else:
+        first = arrays.to_carrier(saved.read(room)["data"])
+        if not deltas and len(first) == shape[0]:
+            return first
+    at = first.ctypes.data - np.frombuffer(room, np.uint8).ctypes.data
+    if first.size and 0 <= at <= _FRAME_BYTES:
+        data = np.ndarray(shape, first.dtype, room, at)
+    else:
+        data = np.ndarray(shape, first.dtype, room)
+        data[: len(first)] = first
+    data[len(first) :] = np.zeros((), first.dtype)
+    for delta in deltas:
+        data[delta["rows"]] = arrays.to_carrier(delta["data"])
+    return data
+
+
+def _joined(pieces: list[Any]) -> Any:
+    pieces = [piece for piece in pieces if len(piece)] or pieces
+    return [item for piece in pieces for item in piece] if isinstance(pieces[0], list) else np.concatenate(pieces)
+
+
+def assemble(target: Target, description: Document, read: Callable[[Key], Document]) -> StoredGraph:
+    """The graph, back on the device or on a shelf. CSC and CSR are built again, since they outweigh its edges."""
+
+    def edges(etype: Frame) -> Edges:
+        part = read(Key("edges", etype))
+        return Edges("coo", (part["src"], part["dst"]))
+
+    relations = {tuple(entry["etype"]): edges(frame_in(entry)) for entry in description["relations"]}
+    num_nodes = {entry["ntype"]: entry["num_nodes"] for entry in description["node_types"]}
+    structure = build_graph(target, CreateGraph(None, relations, num_nodes, block="block" in description))
+    del relations
+    frames, keep = [*description["node_types"], *description["relations"]], functools.partial(adopt, target)
+    ref = GraphRef(description["name"], description["id"])
+    placement = None
+    if isinstance(target, Shelf) and is_distributed(description):
+        edge_part = {etype: keep(read(Key("placement", etype))["edge_part"]).numpy() for etype in structure.relations}
+        placement = Placement(target, description["parts"], edge_part)
+    return dataclasses.replace(
+        structure,
+        placement=placement,
+        **{name: description[name] for name in ("name", "id", "version", "revision", "renumbered", "id_dtype")},
+        keys={key.frame: Keys.of(read(key)["keys"]) for key in keys_of(description) if key.kind == "keys"},
+        batch_sizes={frame_in(entry): entry["batch_sizes"] for entry in frames if "batch_sizes" in entry},
+        fields={
+            (frame_in(entry), entry["name"]): Field(keep(read(Key.of_field(entry))["data"]), entry["version"])
+            for entry in description["fields"]
+        },
+        programs={
+            entry["name"]: Program.decode(read(Key("program", None, entry["name"])), ref, entry["version"], keep)
+            for entry in description["programs"]
+        },
+        receipts=Receipts.of(read(Key("receipts"))["receipts"] if description["idempotency_keys"] else []),
+    )
+
+
+def adopt(target: Target, array: arrays.Array) -> Tensor:
+    """A host array that nobody will change, as a field. It is copied only if it would be slower where it lies."""
+    tensor = target.put(arrays.to_torch(array))
+    return tensor if tensor.is_contiguous() and tensor.data_ptr() % CACHE_LINE == 0 else target.copy(tensor)

@@ -1,0 +1,1 @@
+"""Checked files, scratch files and mapped memory."""

@@ -1,0 +1,1 @@
+"""One immutable version of a graph: its relations, fields, keys and programs."""

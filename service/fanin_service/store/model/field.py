@@ -1,0 +1,142 @@
+"""A stored tensor. Changed and appended rows wait in a few patches, until a full pass needs them merged."""
+
+import copy
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from fanin_kernels.targets.target import Target
+from fanin_service.store.model.gather import Gather, as_bytes
+from fanin_service.store.model.growth import SMALL_RUN
+
+_mirrors = WeakTensorKeyDictionary()  # of a GPU's fields of ids, which the host sorts by
+
+
+class _Patch(NamedTuple):
+    """On the host."""
+
+    rows: np.ndarray  # rising
+    data: np.ndarray  # each row's bytes
+
+    @classmethod
+    def latest(cls, rows: np.ndarray, data: np.ndarray) -> "_Patch":
+        """The last of each row."""
+        distinct, from_end = np.unique(rows[::-1], return_index=True)
+        return cls(distinct, data[len(rows) - 1 - from_end])
+
+    def find(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which of these rows it has, and where."""
+        at = np.minimum(self.rows.searchsorted(rows), len(self.rows) - 1)
+        hits = np.flatnonzero(self.rows[at] == rows)
+        return hits, at[hits]
+
+
+class Field:
+    """Its content never changes. A row that neither the base nor a patch has is 0."""
+
+    def __init__(self, tensor: Tensor, version: int) -> None:
+        self.version = version  # of the graph, when the field was assigned
+        self.shape, self.dtype = tuple(tensor.shape), tensor.dtype
+        # One attribute, so that other threads see a merge whole. The last is where to merge, or None if it is merged.
+        self._layers: tuple[Tensor, tuple[_Patch, ...], Target | None] = tensor, (), None
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    @property
+    def settled_bytes(self) -> int:
+        return self.shape[0] * self.row_bytes
+
+    @property
+    def nbytes(self) -> int:
+        """With the rows that only a merge will allocate."""
+        base, patches, _ = self._layers
+        return self.settled_bytes + sum(p.rows.nbytes + p.data.nbytes for p in patches if p.rows[0] < len(base))
+
+    @property
+    def base(self) -> Tensor:
+        """Which versions of a field share."""
+        return self._layers[0]
+
+    @property
+    def is_merged(self) -> bool:
+        return self._layers[2] is None
+
+    @property
+    def tensor(self) -> Tensor:
+        base, patches, target = self._layers
+        if target is None:
+            return base
+        merged = target.empty(self.shape, self.dtype)
+        self._fill(merged, base, patches, target)
+        target.share([merged])
+        self._layers = merged, (), None
+        return merged
+
+    def as_of(self, version: int) -> "Field":
+        same = copy.copy(self)
+        same.version = version
+        return same
+
+    def on_host(self, scratch: Target | None = None) -> Tensor:
+        """With no merge on the device. If one is due, it is made on `scratch`, or else in new memory."""
+        base, patches, target = self._layers
+        if target is None:
+            return base.cpu()
+        out = scratch.empty(self.shape, self.dtype) if scratch else torch.empty(self.shape, dtype=self.dtype)
+        return self._fill(out, base, patches)
+
+    def patched(
+        self, target: Target, count: int, rows: np.ndarray | None, data: Tensor | None, version: int
+    ) -> "Field":
+        """With `count` rows in all, and host `data` in some. Each patch is over twice the size of the next."""
+        base, patches, _ = self._layers
+        if rows is not None and data is not None and data.numel():
+            new = as_bytes(data).numpy()
+            while patches and len(patches[-1].rows) <= max(2 * len(rows), SMALL_RUN):
+                (old_rows, old), patches = patches[-1], patches[:-1]
+                rows, new = np.concatenate([old_rows, rows]), np.concatenate([old, new])
+            patches = (*patches, _Patch.latest(rows, new))
+        result = Field(base, version)
+        result.shape, result._layers = (count, *self.shape[1:]), (base, patches, target)
+        return result
+
+    def take(self, target: Target, rows: np.ndarray) -> Tensor:
+        """Some rows, at a cost that follows their number."""
+        return self.gather(rows).onto(target)
+
+    def gather(self, rows: np.ndarray, mirrored_from: Target | None = None) -> Gather:
+        """How to read some rows: from the device, or from a copy of that target's field which the host keeps."""
+        base, patches, _ = self._layers
+        if mirrored_from:
+            if base not in _mirrors:
+                (_mirrors[base],) = mirrored_from.fetch([base])
+            base = _mirrors[base]
+        if not patches and len(base) == self.shape[0]:
+            return Gather(base, torch.from_numpy(rows))
+        found = [(patch, *patch.find(rows)) for patch in patches]
+        places = functools.reduce(np.union1d, (hits for _, hits, _ in found), np.flatnonzero(rows >= len(base)))
+        data = np.zeros((len(places), self.row_bytes), np.uint8)
+        for patch, hits, at in found:
+            data[places.searchsorted(hits)] = patch.data[at]
+        return Gather(base, *map(torch.from_numpy, (np.minimum(rows, len(base) - 1), places, data)))
+
+    @staticmethod
+    def _fill(out: Tensor, base: Tensor, patches: tuple[_Patch, ...], target: Target | None = None) -> Tensor:
+        if out.numel():
+            out[: len(base)].copy_(base)
+            as_bytes(out)[len(base) :].zero_()
+            for patch in patches:
+                _put_rows(out, patch.rows.astype(np.int64), patch.data, target)
+        return out
+
+
+def _put_rows(out: Tensor, rows: np.ndarray, data: np.ndarray, target: Target | None) -> None:
+    index, new = (target.put(torch.from_numpy(x)) if target else torch.from_numpy(x) for x in (rows, data))
+    as_bytes(out).index_copy_(0, index, new)

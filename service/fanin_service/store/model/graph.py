@@ -1,0 +1,180 @@
+"""One version of a stored graph. A write makes a new version, so a request sees a single one throughout."""
+
+import dataclasses
+import secrets
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+
+from fanin import arrays
+from fanin.errors import Conflict, NotFound, quote
+from fanin.ir.rules import EdgeType
+from fanin.protocol.commands import UNNAMED_PREFIX, Document, FieldRef, Frame, GraphRef
+from fanin_kernels.targets.target import Target
+from fanin_service.store.model import growth
+from fanin_service.store.model.field import Field
+from fanin_service.store.model.growth import AnyRelation
+from fanin_service.store.model.idempotency import Receipts
+from fanin_service.store.model.key_index import Keys
+from fanin_service.store.model.placement import Placement
+from fanin_service.store.model.program import Program
+from fanin_service.store.model.relation import Relation
+
+_OBJECT_BYTES = 5_000  # on the host, of a graph, its description and its place in the catalog
+
+
+def new_identity(name: str | None) -> tuple[str, str]:
+    """A new graph's name and id."""
+    graph_id = secrets.token_hex(12)
+    return name or UNNAMED_PREFIX + graph_id, graph_id
+
+
+def sorted_side_of(in_order: Callable[[str], bool]) -> str:
+    """The side to write edge results from: `src` if the edges are in order of source alone, else `dst`."""
+    return "src" if in_order("src") and not in_order("dst") else "dst"
+
+
+class Structure:
+    """Stands for a graph's nodes and edges, as the source of derived data. Versions with the same ones share it."""
+
+
+@dataclass(frozen=True)
+class StoredGraph:
+    name: str
+    id: str
+    device: str
+    id_dtype: str
+    num_nodes: Mapping[str, int]  # by type, sorted
+    relations: Mapping[EdgeType, AnyRelation]  # sorted
+    keys: Mapping[str, Keys] = dataclasses.field(default_factory=dict)  # of the node types that have them
+    fields: Mapping[tuple[Frame, str], Field] = dataclasses.field(default_factory=dict)
+    version: int = 1
+    batch_sizes: Mapping[Frame, list[int]] = dataclasses.field(default_factory=dict)
+    structure: Structure = dataclasses.field(default_factory=Structure)
+    programs: Mapping[str, Program] = dataclasses.field(default_factory=dict)
+    receipts: Receipts = dataclasses.field(default_factory=Receipts)
+    revision: int = 0  # the version of the last append, update or removal
+    renumbered: int = 0  # and of the last removal
+    placement: Placement | None = None  # if it is distributed, and so lies on a shelf and not on the device
+    is_block: bool = False  # one layer of a sample
+
+    @cached_property
+    def ref(self) -> GraphRef:
+        return GraphRef(self.name, self.id)
+
+    def relation(self, etype: EdgeType) -> Relation:
+        """With any appended edges merged in."""
+        return growth.whole(self.edges(etype))
+
+    def edges(self, etype: EdgeType) -> AnyRelation:
+        if etype not in self.relations:
+            raise NotFound(f"the graph has no relation {quote(etype)}; it has {quote(list(self.relations))}")
+        return self.relations[etype]
+
+    def bundle(self, etypes: tuple[EdgeType, ...]) -> Relation:
+        """Several relations as one, between their node types end to end in order of first appearance."""
+        starts: dict[str, dict[str, int]] = {"src": {}, "dst": {}}
+        counts, parts = {"src": 0, "dst": 0}, []
+        for etype in etypes:
+            relation, ntypes = self.relation(etype), {"src": etype[0], "dst": etype[2]}
+            for side, ntype in ntypes.items():
+                if ntype not in starts[side]:
+                    starts[side][ntype] = counts[side]
+                    counts[side] += relation.counts[side]
+            parts.append((relation, {side: starts[side][ntype] for side, ntype in ntypes.items()}))
+        return Relation.joined(counts, parts)
+
+    def share(self, target: Target) -> None:
+        """Comes before other requests can find it, since on a GPU they run on other streams."""
+        for relation in self.relations.values():
+            growth.layers(relation)[0].share()
+        weights = [x for program in self.programs.values() for x in program.bindings if isinstance(x, torch.Tensor)]
+        target.share([*weights, *(field.base for field in self.fields.values())])
+
+    def count(self, frame: Frame) -> int:
+        if not isinstance(frame, str):
+            return self.edges(frame).num_edges
+        if frame not in self.num_nodes:
+            raise NotFound(f"the graph has no node type {quote(frame)}; it has {quote(list(self.num_nodes))}")
+        return self.num_nodes[frame]
+
+    def field(self, ref: FieldRef) -> Field:
+        found = self.fields.get((ref.frame, ref.name))
+        if ref.version is not None and (found is None or found.version != ref.version):
+            raise Conflict(
+                f"the field {quote(ref.name)} was {'reassigned' if found else 'deleted'} after this value "
+                "was made from it; read the field again"
+            )
+        if found is None:
+            names = [name for frame, name in self.fields if frame == ref.frame]
+            raise NotFound(f"there is no field {quote(ref.name)}; there are {quote(names)}")
+        return found
+
+    @property
+    def settled_bytes(self) -> int:
+        """What it takes when it has just been loaded: with every change merged in, and nothing derived."""
+        parts = (self.relations, self.fields, self.keys)
+        weights = sum(program.nbytes for program in self.programs.values())
+        return _OBJECT_BYTES + weights + sum(each.settled_bytes for kind in parts for each in kind.values())
+
+    @property
+    def nbytes(self) -> int:
+        """What it takes now, and once its waiting changes are merged."""
+        parts = (self.relations, self.fields, self.keys, self.programs)
+        return _OBJECT_BYTES + self.receipts.nbytes + sum(each.nbytes for kind in parts for each in kind.values())
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether loading it afresh would neither merge nor free anything."""
+        merged = [*map(growth.is_whole, self.relations.values()), *(f.is_merged for f in self.fields.values())]
+        return all(merged) and self.nbytes == self.settled_bytes + self.receipts.nbytes
+
+    @cached_property
+    def sorted_side(self) -> str:
+        if self.placement:  # finding out would sort it
+            return "dst"
+        bases = [growth.layers(relation)[0] for relation in self.relations.values()]
+        return sorted_side_of(lambda side: all(base.is_sorted(side) for base in bases))
+
+    @cached_property
+    def description(self) -> Document:
+        def batch(frame: Frame) -> Document:
+            return {"batch_sizes": self.batch_sizes[frame]} if self.batch_sizes else {}
+
+        fields = [
+            {
+                "name": name,
+                **({"ntype": frame} if isinstance(frame, str) else {"etype": list(frame)}),
+                "dtype": arrays.dtype_of(field),
+                "shape": list(field.shape),
+                "version": field.version,
+            }
+            for (frame, name), field in self.fields.items()
+        ]
+        return {
+            "name": self.name,
+            "id": self.id,
+            "version": self.version,
+            "revision": self.revision,
+            "renumbered": self.renumbered,
+            "num_nodes": sum(self.num_nodes.values()),
+            "num_edges": sum(relation.num_edges for relation in self.relations.values()),
+            "node_types": [
+                {"ntype": ntype, "num_nodes": count, "keyed": ntype in self.keys, **batch(ntype)}
+                for ntype, count in self.num_nodes.items()
+            ],
+            "relations": [
+                {"etype": list(etype), "num_edges": r.num_edges, **batch(etype)} for etype, r in self.relations.items()
+            ],
+            "fields": fields,
+            "id_dtype": self.id_dtype,
+            "keyed": bool(self.keys),
+            "programs": [program.describe(name) for name, program in self.programs.items()],
+            "idempotency_keys": len(self.receipts),
+            "device": self.device,
+            "bytes": self.settled_bytes,
+            **({"block": True} if self.is_block else {}),
+            **({"parts": self.placement.parts, "device": "workers"} if self.placement else {}),
+        }

@@ -1,0 +1,1 @@
+"""Changes to a stored graph, and graphs made from stored ones."""

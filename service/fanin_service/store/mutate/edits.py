@@ -1,0 +1,167 @@
+"""From a caller's append, update or removal to a Change. Everything is checked here, before anything is written."""
+
+import dataclasses
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fanin import arrays
+from fanin.errors import Conflict, InvalidArgument, quote
+from fanin.ir import dtypes
+from fanin.protocol import codec, commands
+from fanin.protocol.commands import AddEdges, AddNodes, Edit, Frame, RemoveEdges, UpdateRows
+from fanin.protocol.node_keys import KeyList
+from fanin_kernels import host_memory
+from fanin_service.store.model import ids
+from fanin_service.store.model.graph import StoredGraph
+from fanin_service.store.model.ingest import members
+from fanin_service.store.model.key_index import Keys
+from fanin_service.store.mutate.changes import Change, FieldKey, Rows
+
+_MAX_KEY_LENGTH = 200
+
+
+def change_for(graph: StoredGraph, edit: Edit) -> Change | None:
+    """None if its idempotency key shows that it has been made."""
+    key, receipt = edit.idempotency_key, None
+    if key is not None:
+        if not isinstance(key, str) or not 0 < len(key) <= _MAX_KEY_LENGTH:
+            raise InvalidArgument(f"'idempotency_key' is {quote(key)}; pass 1 to {_MAX_KEY_LENGTH} characters")
+        receipt = key, _digest(edit)
+        if graph.receipts.has(*receipt):
+            return None
+        if graph.receipts.has(key):
+            raise Conflict(f"the idempotency key {quote(key)} was used for another request; use a new one")
+    match edit:
+        case AddNodes():
+            change = _add_nodes(graph, edit)
+        case AddEdges():
+            change = _add_edges(graph, edit)
+        case UpdateRows():
+            at = positions(graph, edit.frame, edit.rows, "'rows'", edit.by_position)
+            change = Change(rows=_rows(graph, edit.frame, at, edit.data))
+        case RemoveEdges():
+            change = Change(removed_edges={edit.etype: positions(graph, edit.etype, edit.edge_ids, "'edge_ids'")})
+    return dataclasses.replace(change, receipt=receipt)
+
+
+def positions(graph: StoredGraph, frame: Frame, given: Any, label: str, by_position: bool = False) -> np.ndarray:
+    """Of edges, or of nodes, which are named by key if their type has keys. As int32."""
+    count = graph.count(frame)
+    if isinstance(frame, str) and frame in graph.keys and not by_position:
+        return graph.keys[frame].positions(given, label).astype(np.int32)
+    return ids.checked_on_host(given, count, label, members(frame))
+
+
+def _add_nodes(graph: StoredGraph, edit: AddNodes) -> Change:
+    before, known, count = graph.count(edit.ntype), graph.keys.get(edit.ntype), edit.count
+    added: dict[str, KeyList] = {}
+    if edit.keys is not None:
+        if known is None:
+            raise InvalidArgument(f"the {members(edit.ntype)} have no keys; pass how many to add")
+        added[edit.ntype] = new = known.conformed(edit.keys, "'keys'")
+        if count not in (None, len(new)) or len(_distinct(new)) != len(new):
+            raise InvalidArgument(f"'keys' has {len(_distinct(new))} distinct entries; pass one for each new node")
+        if len(taken := np.flatnonzero(known.find(new) >= 0)):
+            raise Conflict(f"'keys'[{taken[0]}] is {quote(_listed(new)[taken[0]])}, which is a node's key already")
+        count = len(new)
+    elif count is None:
+        count = next((len(rows) for rows in edit.data.values() if rows.ndim), None)
+    count = arrays.as_count(count, "the number of nodes to add")
+    commands.check_count(before + count, "the number of nodes")
+    if known is not None and edit.keys is None:
+        if known.are_text or known.largest + count >= 2**63:
+            raise InvalidArgument(f"the {members(edit.ntype)} are named by keys; pass the new ones' keys")
+        host_memory.require(Keys.bytes_for(count), "the new nodes' keys")
+        added[edit.ntype] = np.arange(count, dtype=np.int64) + (known.largest + 1 if count else 0)
+    rows = _rows(graph, edit.ntype, range(before, before + count), edit.data)
+    return Change({edit.ntype: count}, added if count else {}, rows=rows)
+
+
+def _add_edges(graph: StoredGraph, edit: AddEdges) -> Change:
+    before, ntypes = graph.count(edit.etype), {"src": edit.etype[0], "dst": edit.etype[2]}
+    ends: dict[str, np.ndarray] = {}
+    fresh: dict[str, dict[Any, int]] = {}  # by node type: the position of each new key
+    for side, given in (("src", edit.src), ("dst", edit.dst)):
+        ntype, label = ntypes[side], f"'{side}'"
+        if (known := graph.keys.get(ntype)) is None:
+            ends[side] = positions(graph, ntype, given, label)
+            continue
+        found, new = known.find(keys := known.conformed(given, label)), fresh.setdefault(ntype, {})
+        missing, listed = np.flatnonzero(found < 0), _listed(keys)
+        found[missing] = [new.setdefault(listed[at], len(known) + len(new)) for at in missing.tolist()]
+        commands.check_count(len(known) + len(new), "the number of nodes")
+        ends[side] = found.astype(np.int32)
+    if len(ends["src"]) != len(ends["dst"]):  # as in DGL, a lone node is an end of every edge
+        if 1 not in (lengths := [len(each) for each in ends.values()]) or 0 in lengths:
+            raise InvalidArgument(f"'src' has {lengths[0]} ids, but 'dst' has {lengths[1]}; pass one of each per edge")
+        ends = {side: np.resize(each, max(lengths)) for side, each in ends.items()}
+    commands.check_count(after := before + len(ends["dst"]), "the number of edges")
+    added = {ntype: graph.keys[ntype].conformed(list(new), "the new keys") for ntype, new in fresh.items() if new}
+    if any(len(_distinct(keys)) != len(keys) for keys in added.values()):
+        raise InvalidArgument("'src' and 'dst' name nodes by different kinds of key; use strings or integers")
+    rows = _rows(graph, edit.etype, range(before, after), edit.data)
+    return Change({ntype: len(keys) for ntype, keys in added.items()}, added, {edit.etype: ends}, rows)
+
+
+def _rows(graph: StoredGraph, frame: Frame, at: np.ndarray | range, data: Mapping[str, Any]) -> dict[FieldKey, Rows]:
+    rows: dict[FieldKey, Rows] = {}
+    for name, given in data.items():
+        commands.check_name(name, "field")
+        label, old = f"the field {quote(name)}", graph.fields.get((frame, name))
+        array = arrays.as_array(given, label)
+        if array.shape[:1] != (len(at),) or (old and tuple(array.shape[1:]) != old.shape[1:] and len(at)):
+            wanted = (len(at), *old.shape[1:]) if old else f"{len(at)} rows"
+            raise InvalidArgument(f"{label} has shape {tuple(array.shape)}, but it needs {wanted}")
+        tensor = arrays.to_torch(array).detach().cpu()
+        if old:
+            tensor = _converted(tensor, old.dtype, label).reshape(len(at), *old.shape[1:])
+        rows[frame, name] = Rows(np.arange(at.start, at.stop, dtype=np.int32) if isinstance(at, range) else at, tensor)
+    return rows
+
+
+def _converted(tensor: Tensor, dtype: torch.dtype, label: str) -> Tensor:
+    """Floats may round. No other number changes."""
+    if tensor.dtype == dtype:
+        return tensor
+    converted = tensor.to(dtype)
+    before, after = (arrays.to_numpy(x).ravel() for x in (tensor, converted))
+    if {arrays.dtype_of(tensor), arrays.dtype_of(converted)} <= set(dtypes.FLOATS):
+        changed = np.isinf(after) & np.isfinite(before)
+    else:
+        changed = before.astype(np.longdouble) != after.astype(np.longdouble)
+    if changed.any():
+        raise InvalidArgument(
+            f"{label} holds {arrays.dtype_of(converted)}, which cannot hold {before[changed.argmax()]}; "
+            "store the field in a 'dtype' that can"
+        )
+    return converted
+
+
+def _listed(keys: KeyList) -> list[Any]:
+    return keys if isinstance(keys, list) else keys.tolist()
+
+
+def _distinct(keys: KeyList) -> set[Any]:
+    return set(_listed(keys))
+
+
+def _digest(edit: Edit) -> str:
+    """The same for a request by any transport, and in any order of its fields."""
+
+    def plain(part: Any) -> Any:
+        if isinstance(part, Mapping):
+            return {name: plain(part[name]) for name in sorted(part)}
+        if arrays.is_array(part) and arrays.dtype_of(part) in dtypes.INTEGERS:  # JSON has no int32
+            return arrays.to_numpy(part).tolist()
+        return part
+
+    request = plain({name: x for name, x in vars(edit).items() if name != "graph"})
+    digest = hashlib.blake2b(type(edit).__name__.encode(), digest_size=12)
+    for piece in codec.encode(request).slices():
+        digest.update(piece)
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""Which graphs exist, where each is now, and who may use how much memory."""

@@ -1,0 +1,271 @@
+"""The graphs that an engine holds, by name. With a data directory, a write is on disk before it can be seen."""
+
+import contextlib
+import dataclasses
+import functools
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from fanin.errors import Conflict, NotFound, ResourceExhausted, quote
+from fanin.protocol.commands import Document, GraphRef, is_distributed, is_named
+from fanin_kernels.targets.target import Target
+from fanin_service import calls
+from fanin_service.store.disk import manifest, parts
+from fanin_service.store.disk.directory import DataDirectory, Unreadable, folder_name
+from fanin_service.store.disk.journal import Record
+from fanin_service.store.io.mapped import Shelf
+from fanin_service.store.io.spill import HostPart, Spill
+from fanin_service.store.model import footprint
+from fanin_service.store.model.derived import Derived
+from fanin_service.store.model.graph import StoredGraph
+from fanin_service.store.mutate.changes import Change
+from fanin_service.store.residency.entry import Entry, Saved, damaged, report_damage
+from fanin_service.store.residency.memory import Ledger
+from fanin_service.store.residency.writer import Writer
+
+
+class Catalog:
+    """Reads take no lock, since a graph's versions never change. Writes to one name take turns."""
+
+    def __init__(
+        self,
+        target: Target,
+        directory: DataDirectory | None,
+        memory_limit: int | None,
+        unnamed_ttl: float | None,
+        derived: Derived,
+    ) -> None:
+        self.derived = derived
+        self.target, self._directory, self._unnamed_ttl = target, directory, unnamed_ttl
+        self._spill = Spill(directory.scratch if directory else None)
+        self.shelf = Shelf(self._spill)
+        self.ledger = (
+            Ledger(target, memory_limit, derived, lambda entry: entry.save_off_device(self.shelf))
+            if memory_limit
+            else None
+        )
+        self._entries: dict[str, Entry] = {}
+        self._unreadable: dict[str, Unreadable] = {}  # by folder
+        self._locks: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        self._naming, self._writer = threading.RLock(), Writer(directory, self.shelf)
+        for found in directory.scan() if directory else ():
+            if isinstance(found, Unreadable):
+                self._unreadable[found.folder] = found
+                report_damage(found.name, found.problem)
+            else:
+                entry = self._entries[found.description["name"]] = self._new_entry(found.description["name"])
+                entry.rest(found.description, found.files)
+                entry.journal = found.journal
+                entry.recover()
+        self.seal_journals()
+
+    def close(self) -> None:
+        self._writer.is_closed = True
+        self.seal_journals()
+        self.derived.close()
+        self._entries = {}
+        self._spill.close()
+        if self._directory:
+            for lock in list(self._locks.values()):
+                with lock:  # lets a write in progress end while the directory is still ours
+                    pass
+            self._directory.close()
+
+    def seal_journals(self) -> None:
+        """Have each manifest say how long its journal is by now, so that a shorter one is known to be damaged."""
+        for entry in list(self._entries.values()):
+            if entry.journal and entry.journal.size > entry.journal.sealed:
+                with entry.lock:
+                    self._writer.seal(entry)
+
+    def find(self, ref: GraphRef) -> Entry:
+        entry = self._entries.get(ref.name)
+        if entry is None:
+            raise self._absent(ref.name)
+        if ref.id is not None and ref.id != entry.description["id"]:
+            raise Conflict(f"the graph {quote(ref.name)} was replaced; get the new one with client.graph(name)")
+        entry.touched = time.monotonic()
+        return entry
+
+    def home_of(self, description: Document) -> Target:
+        return self.shelf if is_distributed(description) else self.target
+
+    def all(self) -> list[Entry]:
+        return [entry for _, entry in sorted(self._entries.copy().items())]
+
+    def damage(self) -> list[Document]:
+        hurt = [(entry.name, entry.description.get("damage")) for entry in self.all()]
+        lost = [(found.name, found.problem) for found in self._unreadable.copy().values()]
+        return [{"name": name, "problem": problem} for name, problem in (*hurt, *lost) if problem]
+
+    def describe(self, entry: Entry) -> Document:
+        """With the bytes that have been derived from the graph."""
+        description, derived = entry.description, self.derived.bytes_of(entry.description["id"])
+        return description | {"bytes": description["bytes"] + derived} if derived else description
+
+    def description_of(self, name: str) -> Document | None:
+        entry = self._entries.get(name)
+        return entry.description if entry else None
+
+    def check_free(self, name: str) -> None:
+        if name in self._entries or (self._unreadable and folder_name(name) in self._unreadable):
+            raise Conflict(f"the graph {quote(name)} exists; pass replace=true to take its name")
+
+    def add(self, graph: StoredGraph, replace: bool) -> Entry:
+        entry = self._new_entry(graph.name)
+        self._check_loadable(graph.description)
+
+        def publish(saved: Saved) -> None:
+            entry.install(graph, saved)
+            self._retire(graph.name, entry)
+
+        with entry.lock:
+            if not replace:
+                self.check_free(graph.name)
+            self._writer.save(entry, graph.description, graph, set(), publish)
+        return entry
+
+    def remove(self, ref: GraphRef) -> None:
+        # The collector may drop an unnamed graph at any moment, so that must wait for no lock.
+        with self._lock_of(ref.name) if is_named(ref.name) else contextlib.nullcontext():
+            if not self._unreadable or folder_name(ref.name) not in self._unreadable:
+                self.find(ref)
+            if self._directory and is_named(ref.name):
+                with calls.timed("disk"):
+                    self._directory.delete(ref.name, lambda: self._retire(ref.name, None))
+            else:
+                self._retire(ref.name, None)
+
+    def update(self, ref: GraphRef, change_for: Callable[[StoredGraph], Change | None]) -> StoredGraph:
+        """Change a graph that a lease holds, from its latest version: wholly, or not at all."""
+        with self._lock_of(ref.name):
+            entry = self.find(ref)
+            before = entry.graph
+            assert before is not None
+            if (change := change_for(before)) is None:
+                return before
+            graph, replaced, deltas = change.apply(self.target, before), change.replaced(before), change.deltas(before)
+            self._check_loadable(graph.description, before.description)
+            if replaced or not self._writer.takes_record(entry):
+                publish = functools.partial(entry.install, graph)
+                changed = replaced | deltas.keys()
+                self._writer.save(entry, graph.description, graph, changed, publish, fold_journal=not replaced)
+            else:
+                self._writer.append(entry, Record(manifest.lasting(graph.description), deltas))
+                entry.install(graph, entry.saved)
+            return graph
+
+    def update_off_device(self, ref: GraphRef, change_for: Callable[[StoredGraph], Change | None]) -> Document:
+        """`update`, for a graph that is off the device and that no other request can load meanwhile."""
+        with self._lock_of(ref.name):
+            entry = self.find(ref)
+            before = entry.assembled(self.shelf)
+            if change := change_for(before):
+                graph = change.apply(self.shelf, before)
+
+                def publish(saved: Saved) -> None:
+                    entry.rest(graph.description, entry.completed(saved, graph, self.shelf))
+
+                changed = change.replaced(before) | change.deltas(before).keys()
+                self._writer.save(entry, graph.description, graph, changed, publish)
+            return entry.description
+
+    def move(self, ref: GraphRef, moved: Callable[[StoredGraph], StoredGraph]) -> Entry:
+        """Replace a graph that a lease holds by the same one under another placement, or none."""
+        with self._lock_of(ref.name):
+            entry = self.find(ref)
+            assert entry.graph is not None
+            graph = moved(entry.graph)
+            # Copies that an eviction left in host memory would now be a second shelf.
+            stale = {key for key, part in entry.saved.items() if key.kind == "placement" or isinstance(part, HostPart)}
+            self._writer.save(entry, graph.description, graph, stale, functools.partial(entry.install, graph))
+            return entry
+
+    def delete_part(self, ref: GraphRef, key: parts.Key) -> None:
+        """A field or a program. The graph can be off the device, so one that is too large or damaged is mended."""
+        with self._lock_of(ref.name):
+            entry, listing = self.find(ref), f"{key.kind}s"
+            entry.check_writable()
+            before = entry.description
+            siblings = [each for each in before[listing] if key.frame is None or parts.frame_in(each) == key.frame]
+            doomed = next((each for each in siblings if each["name"] == key.name), None)
+            if doomed is None:
+                names = [each["name"] for each in siblings]
+                raise NotFound(f"there is no {key.kind} {quote(key.name)}; there are {quote(names)}")
+            left, size = [each for each in before[listing] if each is not doomed], footprint.of_part(doomed)
+            after: Document = manifest.lasting(before) | {listing: left, "version": before["version"] + 1}
+            after["bytes"] = before["bytes"] - size
+
+            def publish(saved: Saved) -> None:
+                if entry.graph is None:
+                    entry.rest(after, saved)
+                    entry.check_files()
+                else:
+                    entry.install(_without(entry.graph, key), saved)
+
+            self._writer.save(entry, after, entry.graph, {key}, publish)
+        if self.ledger:
+            self.ledger.recount(entry)
+
+    def renew(self, names: Iterable[str]) -> None:
+        for entry in filter(None, map(self._entries.get, names)):
+            entry.touched = time.monotonic()
+
+    def expire(self) -> int:
+        """Delete the unnamed graphs that nobody has used or renewed in time. Returns how many."""
+        if self._unnamed_ttl is None:
+            return 0
+        busy, oldest = self.ledger.in_use() if self.ledger else set(), time.monotonic() - self._unnamed_ttl
+        idle = [entry for entry in self.all() if entry.touched < oldest and entry not in busy]
+        expired = [entry.name for entry in idle if not is_named(entry.name)]
+        for name in expired:
+            self._retire(name, None)
+        return len(expired)
+
+    def _check_loadable(self, description: Document, before: Document | None = None) -> None:
+        """A graph never grows past what could be loaded again."""
+        if not self.ledger or (size := footprint.of_description(self.target, description)) <= self.ledger.limit:
+            return
+        if before is None or size > footprint.of_description(self.target, before):
+            raise ResourceExhausted(
+                f"after this write the graph {quote(description['name'])} needs {size:,} bytes to be loaded, "
+                f"but the memory limit is {self.ledger.limit:,}; nothing was changed"
+            )
+
+    def _retire(self, name: str, successor: Entry | None) -> None:
+        old = self._entries.get(name)
+        if successor is None:
+            self._entries.pop(name, None)
+        else:
+            self._entries[name] = successor
+        if self._unreadable:
+            self._unreadable.pop(folder_name(name), None)
+        if old is not None:
+            old.gone = True
+            if self.ledger:
+                self.ledger.recount(old)
+
+    def _new_entry(self, name: str) -> Entry:
+        expires = self._unnamed_ttl is not None and not is_named(name)
+        return Entry(self._lock_of(name), {"expires_after": self._unnamed_ttl} if expires else {}, self.target)
+
+    def _lock_of(self, name: str) -> Any:
+        with self._naming:
+            return self._locks.setdefault(name, threading.RLock())
+
+    def _absent(self, name: str) -> Exception:
+        self._writer.check_open()
+        if found := self._unreadable.get(folder_name(name)):
+            return damaged(name, found.problem)
+        may_expire = self._unnamed_ttl and not is_named(name)
+        hint = "; an unnamed graph expires when its client falls silent" if may_expire else ""
+        return NotFound(f"there is no graph {quote(name)}{hint}")
+
+
+def _without(graph: StoredGraph, key: parts.Key) -> StoredGraph:
+    fields = {name: x for name, x in graph.fields.items() if parts.Key("field", *name) != key}
+    programs = {name: x for name, x in graph.programs.items() if parts.Key("program", None, name) != key}
+    return dataclasses.replace(graph, fields=fields, programs=programs, version=graph.version + 1)

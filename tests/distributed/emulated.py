@@ -1,8 +1,0 @@
-"""`fanin` on the CUDA emulator."""
-
-from fanin_service import cli, engine
-from tests import emulator
-
-if __name__ == "__main__":
-    engine.select_target = lambda name: emulator.shared_gpu()
-    cli.main()
