@@ -1,7 +1,7 @@
 """Computations that must give the same on workers as on one device. Each takes a graph, and gives tensors by name."""
 
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
 import fanin
 from fanin import fn, ops
@@ -39,6 +39,13 @@ def winners(g):
     return with_gradients(out, x, w)
 
 
+def statistics(g):
+    x, w = operands(g, 3, grad=True)
+    out = [ops.gspmm(g, "add", reducer, x, w, empty=-7) for reducer in ("var", "std", "logsumexp")]
+    near_one = tree_map(lambda each: 1 + each / 1000, w)
+    return with_gradients([*out, ops.copy_e_prod(g, near_one), ops.copy_u_mean(g, x)], x, w)
+
+
 def softmax(g):
     _, scores = operands(g, 2, grad=True)
     return with_gradients([ops.edge_softmax(g, scores, norm_by=side) for side in ("dst", "src")], scores)
@@ -69,7 +76,7 @@ def deployed_model(g):
     return [torch.as_tensor(g.run("model", nodes)) for nodes in (None, list(names[::2]), list(names[:2]))]
 
 
-ALL = [aggregation, winners, softmax, attention, deployed_model]
+ALL = [aggregation, winners, statistics, softmax, attention, deployed_model]
 
 
 def assert_same(compute, distributed, whole):

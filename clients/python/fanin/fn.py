@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from fanin.errors import InvalidArgument
 from fanin.ir import Node, build
-from fanin.ir.build import REDUCERS
+from fanin.ir.reducers import REDUCERS
 from fanin.ir.rules import broadcast
 from fanin.torch_hooks.traceable import Traceable
 
@@ -64,19 +65,18 @@ def _reducer(name: str) -> Callable[..., Reduce]:
     return builtin
 
 
-sum, mean, max, min = map(_reducer, REDUCERS)
-
-_BINARY = {
+_BUILTINS: dict[str, Callable[..., Any]] = {name: _reducer(name) for name in REDUCERS}
+_BUILTINS |= {
     f"{lhs}_{op}_{rhs}": _binary(lhs, op, rhs)
     for (lhs, rhs), op in itertools.product(itertools.permutations(TARGETS, 2), (*ARITHMETIC, "dot"))
 }
 
 
-def __getattr__(name: str) -> Callable[..., Message]:
-    if name not in _BINARY:
+def __getattr__(name: str) -> Callable[..., Any]:
+    if name not in _BUILTINS:
         raise AttributeError(f"fanin.fn has no built-in {name!r}")
-    return _BINARY[name]
+    return _BUILTINS[name]
 
 
 def __dir__() -> list[str]:
-    return ["copy_e", "copy_u", *REDUCERS, *_BINARY]
+    return ["copy_e", "copy_u", *_BUILTINS]

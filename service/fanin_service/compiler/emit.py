@@ -42,15 +42,14 @@ class _Sink:
 def emit(layout: Layout, double: bool, walks_edges: bool) -> tuple[Functor, tuple[float, ...]]:
     """The functor, and the constants to launch it with."""
     stage = _Stage(layout)
-    weights = {term: 2 if term.code.startswith(("Winner", SOFTMAX)) else 1 for term in stage.states}
     functor = Functor(
         source="\n".join(stage.lines(walks_edges)),
         geometry=layout.geometry,
         double=double,
         itemsizes=tuple(dtypes.itemsize(node.dtype) for node, _, _ in stage.operands),
         wide_fetches=sum(map(layout.is_wide, stage.fetched)),
-        wide_state=sum(weight for term, weight in weights.items() if layout.is_wide(term)),
-        narrow_state=sum(weight for term, weight in weights.items() if not layout.is_wide(term)),
+        wide_state=sum(term.words for term in stage.states if layout.is_wide(term)),
+        narrow_state=sum(term.words for term in stage.states if not layout.is_wide(term)),
         walks_edges=walks_edges,
         by_edge=any(role is Role.EDGE for _, role, _ in stage.operands),
         needs_edge_ids=stage.needs_edge_ids,

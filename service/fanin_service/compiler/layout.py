@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fanin.ir import postorder
+from fanin.ir.build import pad
 from fanin.ir.node import Shape
-from fanin.ir.rules import broadcast, pad
+from fanin.ir.rules import broadcast
 from fanin_kernels.limits import MAX_OPERANDS, MAX_SCALARS
 from fanin_kernels.targets.geometry import Geometry
 from fanin_service.compiler.lowering import Use

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fanin.ir import Kind, Node, build, dtypes, functions, postorder
+from fanin.ir.reducers import REDUCERS
 from fanin_service.compiler import terms
 from fanin_service.compiler.terms import Form, Level, Role, Term
 
@@ -137,51 +138,52 @@ def _constant(number: str, dtype: str) -> Term:
 
 
 def _reduction(node: Node, message: Term, winners: Container[Node]) -> Term | None:
-    shape, reducer, c_type = node.shape, node.attrs.get("reducer"), message.c_type
-    if reducer is not None:  # a softmax must see the scores that its weights will be taken from
-        message = terms.unrounded(message)
-    if reducer in functions.LINEAR_REDUCERS and c_type == terms.VALUE:
-        result = _sum(message, shape)
-        if result is None:
-            return None
-        if reducer == "mean":
-            result = terms.call("{0} / as_real(degree)", shape, result)
-        elif node.attrs["empty"] == terms.ZERO.code:
+    if "reducer" not in node.attrs:
+        return _softmax_total(node, message)
+    name, shape, c_type = node.attrs["reducer"], node.shape, message.c_type
+    reducer, message = REDUCERS[name], terms.unrounded(message)
+    if reducer.is_linear and c_type == terms.VALUE:
+        result = _sum(message, shape, reducer.finish)
+        if result is None or (name == "sum" and node.attrs["empty"] == terms.ZERO.code):
             return result
     elif message.level >= Level.AFTER:
         return None
-    elif reducer == "sum":
-        result = terms.call("{0}.total", shape, terms.state("IntegerSum", shape, message), c_type=c_type)
-    elif reducer is None:
-        state = terms.state(terms.SOFTMAX, shape, message)
-        if node.op == "softmax_scale":
-            return terms.call(_SCALE, shape, state)
-        # A peak must stay finite when it is stored in a narrower type than the kernel's.
-        return terms.call(
-            "op::maximum({0}.peak, {1})", shape, state, terms.constant(repr(float(np.finfo(node.dtype).min)))
-        )
     else:
-        tracked = build.winner(node.args[0], node.args[1], reducer, node.attrs["side"]) in winners
-        kind = f"{'Winner' if tracked else 'Extreme'}<{str(reducer == 'max').lower()}, {c_type}>"
-        state = terms.state(kind, shape, message)
+        kind = reducer.integer_state if c_type == terms.INTEGER else reducer.state
+        if reducer.winner_state and build.winner(node.args[0], node.args[1], name, node.attrs["side"]) in winners:
+            kind = reducer.winner_state
+        assert kind is not None
+        state = terms.state(kind.struct.format(c_type), shape, message, words=kind.words)
         if node.op == "winner":
             return terms.call("degree ? {0}.edge : splat_index(-1)", shape, state, c_type=terms.INDEX)
-        result = terms.call("{0}.best", shape, state, c_type=c_type)
+        result = terms.call(reducer.finish, shape, state, c_type=c_type)
     return terms.call("degree ? {0} : {1}", shape, result, _constant(node.attrs["empty"], node.dtype), c_type=c_type)
+
+
+def _softmax_total(node: Node, score: Term) -> Term | None:
+    """The score stays rounded, since it must be the one that the weights are taken from."""
+    if score.level >= Level.AFTER:
+        return None
+    state = terms.state(terms.SOFTMAX, node.shape, score, words=2)
+    if node.op == "softmax_scale":
+        return terms.call(_SCALE, node.shape, state)
+    # A peak must stay finite when it is stored in a narrower type than the kernel's.
+    lowest = terms.constant(repr(float(np.finfo(node.dtype).min)))
+    return terms.call("op::maximum({0}.peak, {1})", node.shape, state, lowest)
 
 
 _SCALE = "{0}.scale()"
 _MAX_FACTORS = 32
 
 
-def _sum(message: Term, shape: tuple[int, ...]) -> Term | None:
+def _sum(message: Term, shape: tuple[int, ...], finish: str) -> Term | None:
     if message.level < Level.AFTER:
-        return terms.call("{0}.total", shape, terms.state("Sum", shape, message))
+        return terms.call(finish, shape, terms.state("Sum", shape, message))
     weighed = _without_softmax(message)
     if weighed is None:
         return None
     softmax, rest = weighed
-    total = terms.call("{0}.total", shape, terms.state("Sum", shape, rest, softmax))
+    total = terms.call(finish, shape, terms.state("Sum", shape, rest, softmax))
     return terms.call(terms.MULTIPLY, shape, total, terms.call(_SCALE, softmax.shape, softmax))
 
 

@@ -8,10 +8,12 @@ Ids that a program can see, such as winners, are always the whole graph's.
 import contextlib
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from fanin.errors import InvalidArgument
 from fanin.ir import Kind, Node, build, dtypes, functions, make, postorder, rewrite
+from fanin.ir.reducers import REDUCERS
 from fanin.ir.rules import parts_of
 from fanin_service.compiler.selection import STORED, WITHIN_ROWS, is_stack
 
@@ -156,26 +158,19 @@ class Cut:
         local, own = self._counted_once(relation)
         if node.op == "degree":
             return self._degree(local, side)
-        message, reducer = own(_widened(args[0])), node.attrs["reducer"]
-        if reducer in functions.LINEAR_REDUCERS:
-            merged = self._merge("sum", build.reduce(message, local, "sum", side))
-        else:
-            best = build.reduce(message, local, reducer, side, -math.inf if reducer == "max" else math.inf)
-            if node.op == "winner":
-                edge = make("lookup", build.winner(message, local, reducer, side), own(self._ids(relation.rows)))
-                return self._merge(f"arg{reducer}", best, edge)
-            merged = self._merge(reducer, best)
-        if reducer == "mean":
-            count = build.cast(self._degree(local, side), merged.dtype)
-            merged = build.apply("div", merged, build.apply("maximum", count, 1))
-        if reducer in functions.EXTREMES or node.attrs["empty"] != "0.0":
+        name, shards = node.attrs["reducer"], _Shards(self, own(_widened(args[0])), local, side)
+        if node.op == "winner":
+            edge = make("lookup", build.winner(shards.message, local, name, side), own(self._ids(relation.rows)))
+            return self._merge(f"arg{name}", shards.own(name, -math.inf if name == "max" else math.inf), edge)
+        merged = REDUCERS[name].merge(shards)
+        if not REDUCERS[name].is_linear or node.attrs["empty"] != "0.0":
             has_edges = build.cast(self._degree(local, side), "bool")
             empty = make("constant", number=node.attrs["empty"], dtype=merged.dtype)
             merged = make("where", *build.with_rank([has_edges, merged, empty]))
         return build.cast(merged, node.dtype)
 
     def _degree(self, local: Node, side: str) -> Node:
-        return self._merge("sum", make("degree", local, side=side))
+        return self._merge("add", make("degree", local, side=side))
 
     def _softmax(self, node: Node, score: Node, relation: Node) -> Node:
         if not self.is_sharded(node.rows) or is_stack(node.args[1]):
@@ -207,7 +202,7 @@ class Cut:
         return self._summed(node.with_args([own(x), own(y), local]))
 
     def _summed(self, partial: Node) -> Node:
-        return build.cast(self._merge("sum", build.cast(partial, dtypes.accumulated_in(partial.dtype))), partial.dtype)
+        return build.cast(self._merge("add", build.cast(partial, dtypes.accumulated_in(partial.dtype))), partial.dtype)
 
     def _counted_once(self, relation: Node) -> tuple[Node, Callable[[Node], Node]]:
         """The relation without the replicas among its rows, and what drops them from a value of those rows."""
@@ -242,7 +237,7 @@ class Cut:
         if asked.op != "winner" or asked.args[1].op not in STORED or asked.args[1].rows is not rows:
             raise Unsupported("looking up ids other than winners")
         # Only the worker that has the winning edge finds it, and the others' -1 loses.
-        return self._merge("max", make("lookup", make("find", ids, self._ids(rows), past_end=False), table))
+        return self._merge("maximum", make("lookup", make("find", ids, self._ids(rows), past_end=False), table))
 
     def _in_union(self, node: Node, ids: Node, union: Node) -> Node:
         return node.with_args([ids, self._whole(node.args[1])])
@@ -282,6 +277,28 @@ class Cut:
 
     def _slot(self, kind: str, node: Node) -> int:
         return self.needs.setdefault(Need(kind, node), len(self.needs))
+
+
+@dataclass(frozen=True)
+class _Shards:
+    """What a reducer's `merge` builds with. See `reducers.Shards`."""
+
+    cut: Cut
+    message: Node
+    local: Node
+    side: str
+
+    def own(self, reducer: str, empty: float = 0) -> Node:
+        return build.reduce(self.message, self.local, reducer, self.side, empty)
+
+    def own_count(self) -> Node:
+        return build.cast(make("degree", self.local, side=self.side), self.message.dtype)
+
+    def count(self) -> Node:
+        return build.apply("maximum", build.cast(self.cut._degree(self.local, self.side), self.message.dtype), 1)
+
+    def fold(self, function: str, x: Node) -> Node:
+        return self.cut._merge(function, x)
 
 
 _RULES: dict[str, Callable[..., Node]] = {

@@ -50,6 +50,7 @@ class Term:
     role: Role | None = None
     axes: tuple[int, ...] = ()  # of a sum, counted from the end
     c_type: str = VALUE
+    words: int = 1  # the numbers that a state keeps for each column
 
     @property
     def source(self) -> Node:
@@ -123,8 +124,8 @@ def column_sum(x: Term, shape: Shape, axes: tuple[int, ...]) -> Term:
     return term(Form.SUM, (x,), shape, level_of((x,)), axes=axes)
 
 
-def state(kind: str, shape: Shape, *args: Term) -> Term:
-    return term(Form.STATE, args, shape, Level.AFTER, code=kind)
+def state(kind: str, shape: Shape, *args: Term, words: int = 1) -> Term:
+    return term(Form.STATE, args, shape, Level.AFTER, code=kind, words=words)
 
 
 ZERO, ONE = constant("0.0"), constant("1.0")

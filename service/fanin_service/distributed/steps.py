@@ -51,10 +51,8 @@ def _softmaxes(held: State, offered: State) -> State:
     return [torch.stack([peak, total.reciprocal().masked_fill_(total == 0, 0)], -2)]
 
 
+# Any other merger is one of torch's functions of two tensors.
 _FOLDS: dict[str, Fold] = {
-    "sum": lambda held, offered: [held[0] + offered[0]],
-    "max": lambda held, offered: [torch.maximum(held[0], offered[0])],
-    "min": lambda held, offered: [torch.minimum(held[0], offered[0])],
     "argmax": functools.partial(_winners, torch.gt),
     "argmin": functools.partial(_winners, torch.lt),
     "softmax": _softmaxes,
@@ -63,7 +61,10 @@ _FOLDS: dict[str, Fold] = {
 
 @step
 def _merge(bound: ShardBindings, node: Node, *state: Tensor) -> Tensor:
-    fold, serial = _FOLDS[node.attrs["merger"]], node.attrs["serial"]
+    merger, serial = node.attrs["merger"], node.attrs["serial"]
+    fold = _FOLDS.get(merger) or (lambda held, offered: [getattr(torch, merger)(held[0], offered[0])])
+    if node.args[-1].op == "degree":  # the rest are overwritten, but a worker's own degrees are read again
+        state = (state[-1].clone(),)
     if node.domain is None or parts_of(node.domain)[0].op != "nodes":
         with bound.mesh.exchange(serial):  # every worker folds in the same order, and so has the same bits
             by_worker: list[State] = list(zip(*(bound.mesh.everyones(x).unbind() for x in state), strict=True))

@@ -3,7 +3,7 @@
 It never serves a request. It is what the simplifier, the fuser and the kernels are tested against.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -50,7 +50,32 @@ def _edge_ids(like: Tensor) -> Tensor:
 
 def _reduce(bound: Bindings, node: Node, messages: Tensor, relation: Relation) -> Tensor:
     empty = (dtypes.as_int64 if node.dtype == "int64" else float)(node.attrs["empty"])
-    return _scatter(node, messages, relation, node.attrs["reducer"], empty)
+    if (reducer := node.attrs["reducer"]) not in _BY_DEFINITION:
+        return _scatter(node, messages, relation, reducer, empty)
+
+    def reduce(x: Tensor, how: str) -> Tensor:
+        return _scatter(node, x, relation, how, 0)
+
+    x = messages.to(torch.promote_types(messages.dtype, torch.float32))
+    out = _BY_DEFINITION[reducer](x, reduce, lambda rows: _at_edges(node, rows, relation))
+    return out.where(reduce(torch.ones_like(x), "max") > 0, empty).to(messages.dtype)
+
+
+def _variance(x: Tensor, reduce: Callable[..., Tensor], spread: Callable[..., Tensor]) -> Tensor:
+    return reduce((x - spread(reduce(x, "mean"))) ** 2, "mean")
+
+
+def _logsumexp(x: Tensor, reduce: Callable[..., Tensor], spread: Callable[..., Tensor]) -> Tensor:
+    peak = reduce(x, "max").nan_to_num(0, 0, 0)
+    return reduce((x - spread(peak)).exp(), "sum").log() + peak
+
+
+# The reducers that torch's scatter_reduce does not have.
+_BY_DEFINITION: dict[str, Callable[..., Tensor]] = {
+    "var": _variance,
+    "std": lambda *args: _variance(*args).sqrt(),
+    "logsumexp": _logsumexp,
+}
 
 
 def _winner(bound: Bindings, node: Node, messages: Tensor, relation: Relation) -> Tensor:

@@ -1,6 +1,5 @@
 """Each expression is evaluated with `lib` as DGL and as Fanin, and must give the same."""
 
-
 import pytest
 import torch
 

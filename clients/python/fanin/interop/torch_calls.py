@@ -180,9 +180,25 @@ CALLS["any"] = lambda x, dim=None, keepdim=False: (x != 0).reduce("max", dim, ke
 CALLS["all"] = lambda x, dim=None, keepdim=False: (x != 0).reduce("min", dim, keepdim) != 0
 
 
+def _is_across_messages(x: Value, dim: Any, name: str) -> bool:
+    is_one_axis = not isinstance(dim, tuple | list)
+    return bool(x.walk and x.walk.is_mailbox and is_one_axis and x.feature_axis(dim, f"{name}: 'dim'") == 0)
+
+
+def _across_messages(reducer: str, x: Value, keepdim: bool) -> Value:
+    return values.across_edges(x if keepdim else x.with_node(build.reshape(x.node, x.node.shape[1:])), reducer)
+
+
+@call("prod")
+def _prod(x: Value, dim: Any = None, keepdim: bool = False) -> Value:
+    if dim is None or not _is_across_messages(x, dim, "prod"):
+        raise InvalidArgument("prod: on a lazy Value, it works only along axis 1 of a mailbox")
+    return _across_messages("prod", x, keepdim)
+
+
 @call("softmax")
 def _softmax(x: Value, dim: int) -> Value:
-    if x.walk and x.walk.is_mailbox and x.feature_axis(dim, "softmax: 'dim'") == 0:
+    if _is_across_messages(x, dim, "softmax"):
         return values.across_edges(x, "softmax")
     weights = F.exp(x - x.reduce("max", dim, True).detach())
     return weights / weights.sum(dim, True)
@@ -190,6 +206,8 @@ def _softmax(x: Value, dim: int) -> Value:
 
 @call("logsumexp")
 def _logsumexp(x: Value, dim: int, keepdim: bool = False) -> Value:
+    if _is_across_messages(x, dim, "logsumexp"):
+        return _across_messages("logsumexp", x, keepdim)
     peak = x.reduce("max", dim, True).detach()
     peak = F.where(abs(peak) == math.inf, 0, peak)
     out = F.log(F.exp(x - peak).sum(dim, True)) + peak
@@ -215,7 +233,10 @@ CALLS |= {f"arg{name}": functools.partial(_position_of, name) for name in ("max"
 
 @call("var")
 def _var(x: Value, dim: int, unbiased: bool = True, keepdim: bool = False, correction: int | None = None) -> Value:
-    squares = ((x - x.mean(dim, True)) ** 2).sum(dim, keepdim)
+    if _is_across_messages(x, dim, "var"):
+        squares = _across_messages("var", x, keepdim) * x.shape[dim]
+    else:
+        squares = ((x - x.mean(dim, True)) ** 2).sum(dim, keepdim)
     over_rows = x.feature_axis(dim, "var: 'dim'") < 0  # then they are counted when it runs, since appends add more
     count = _full_like(x.astype("float64"), 1).sum(dim, keepdim).astype(squares.dtype) if over_rows else x.shape[dim]
     return squares / (count - (int(unbiased) if correction is None else correction))

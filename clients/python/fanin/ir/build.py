@@ -7,11 +7,9 @@ import numpy as np
 
 from fanin.ir import dtypes, functions
 from fanin.ir.node import Node, Shape, make
-from fanin.ir.rules import pad
 
 Operand = Node | float
 
-REDUCERS = (*functions.LINEAR_REDUCERS, *functions.EXTREMES)
 SIDES = ("src", "dst")
 
 
@@ -50,6 +48,10 @@ def expand(x: Node, domain: Node | None, shape: Shape) -> Node:
 
 def zeros_like(x: Node) -> Node:
     return expand(constant(0, x.dtype), x.domain, x.shape)
+
+
+def pad(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
 
 
 def with_rank(operands: Sequence[Node], rank: int | None = None) -> list[Node]:
@@ -116,7 +118,8 @@ def gather(x: Node, relation: Node, side: str = "dst") -> Node:
 
 
 def reduce(message: Node, relation: Node, reducer: str = "sum", side: str = "dst", empty: float = 0) -> Node:
-    return make("reduce", message, relation, side=side, reducer=reducer, empty=repr(float(empty)))
+    text = repr(int(empty) if _needs_int64(empty) else float(empty))
+    return make("reduce", message, relation, side=side, reducer=reducer, empty=text)
 
 
 def winner(message: Node, relation: Node, reducer: str, side: str = "dst") -> Node:

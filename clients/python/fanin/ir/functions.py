@@ -1,4 +1,4 @@
-"""The elementwise functions, by the names that torch and csrc/common/functions.h know them by, and the reducers."""
+"""The elementwise functions, by the names that torch and csrc/common/functions.h know them by."""
 
 UNARY = (
     *("neg", "abs", "sign", "floor", "relu", "sqrt", "rsqrt"),
@@ -15,6 +15,3 @@ ON_INTEGERS = frozenset([*BINARY, *COMPARISONS, "neg", "abs", "sign", "floor", "
 
 # Every op whose result at a position depends only on its arguments at that position.
 ELEMENTWISE = frozenset([*ARITY, "where", "cast", "softmax_weight"])
-
-LINEAR_REDUCERS = ("sum", "mean")
-EXTREMES = ("max", "min")  # each result is one edge's message

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from fanin.ir import build, dtypes, functions
 from fanin.ir.build import Operand, apply, where
 from fanin.ir.node import Kind, Node, make, postorder
+from fanin.ir.reducers import REDUCERS, Groups
 from fanin.ir.rules import resize
 
 
@@ -178,14 +179,8 @@ def _gather(node: Node, grad: Node, position: int) -> Node:
 
 @gradient_of("reduce")
 def _reduce(node: Node, grad: Node, position: int) -> Node:
-    (message, relation), side, reducer = node.args, node.attrs["side"], node.attrs["reducer"]
-    if reducer == "mean":
-        degree = build.cast(make("degree", relation, side=side), dtypes.accumulated_in(grad.dtype))
-        grad = apply("div", grad, apply("maximum", degree, 1))
-    spread = build.gather(grad, relation, side)
-    if reducer in functions.LINEAR_REDUCERS:
-        return spread
-    return where(make("won", build.winner(message, relation, reducer, side), relation, side=side), spread, 0)
+    message, relation = node.args
+    return REDUCERS[node.attrs["reducer"]].gradient(Groups(message, relation, node.attrs["side"]), grad)
 
 
 @gradient_of("softmax")

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 from fanin.errors import InvalidArgument
 from fanin.ir import dtypes, functions
+from fanin.ir.build import pad
 from fanin.ir.checks import are, are_ids, check, end_of, has_axis, is_float, is_float_or_int64, lives_on, rule, tensor
 from fanin.ir.node import TYPE_RULES, Kind, Node, Shape, Type, make
+from fanin.ir.reducers import REDUCERS
 
 EdgeType = tuple[str, str, str]
 
@@ -16,10 +18,6 @@ def broadcast(*shapes: Shape) -> Shape | None:
     rank = max(map(len, shapes))
     axes = [set(sizes) - {1} for sizes in zip(*(pad(shape, rank) for shape in shapes), strict=True)]
     return None if any(len(sizes) > 1 for sizes in axes) else tuple(max(sizes, default=1) for sizes in axes)
-
-
-def pad(shape: Shape, rank: int) -> Shape:
-    return (1,) * (rank - len(shape)) + shape
 
 
 def resize(shape: Shape, axis: int, size: int) -> Shape:
@@ -156,7 +154,7 @@ def _reduced(message: Node, relation: Node, side: str, dtype: str) -> Type:
 
 @rule
 def _reduce(message: Node, relation: Node, *, side: str, reducer: str, empty: str) -> Type:
-    if reducer == "mean":
+    if not REDUCERS[reducer].integer_state:
         is_float(message)
     return _reduced(message, relation, side, message.dtype)
 
@@ -164,7 +162,7 @@ def _reduce(message: Node, relation: Node, *, side: str, reducer: str, empty: st
 @rule
 def _winner(message: Node, relation: Node, *, side: str, reducer: str) -> Type:
     """The id of the edge that gives the max or min, or -1."""
-    check(reducer in functions.EXTREMES, f"{reducer} has no winner")
+    check(REDUCERS[reducer].winner_state, f"{reducer} has no winner")
     return _reduced(message, relation, side, "int32")
 
 

@@ -14,6 +14,7 @@ from fanin.graphs import bundles
 from fanin.graphs.core import require_graph
 from fanin.handles import Graph
 from fanin.ir import Node, build, make
+from fanin.ir.reducers import REDUCERS
 from fanin.ir.rules import EdgeType, broadcast, parts_of
 from fanin.lazy.builder import Builder
 from fanin.lazy.call_cache import remembered
@@ -42,7 +43,8 @@ def gspmm(
 
     Args:
         op: `add`, `sub`, `mul`, `div`, `copy_lhs` or `copy_rhs`. A copy ignores the other operand.
-        reduce_op: `sum`, `mean`, `max` or `min`.
+        reduce_op: `sum`, `mean`, `max`, `min`, `var`, `std`, `logsumexp` or `prod`. `var` and `std` divide by the
+            number of messages.
         lhs_data: One row per source node.
         rhs_data: One row per edge, in upload order. The rows broadcast as in NumPy.
         empty: What a node with no in-edges gets.
@@ -161,10 +163,10 @@ def _sharing_an_end(etypes: Sequence[EdgeType], side: str) -> Iterable[list[Edge
 
 
 def check_reduction(name: str, argument: str, reducer: str, empty: Any, return_arg: Any) -> None:
-    require_choice(f"{name}: '{argument}'", reducer, build.REDUCERS)
+    require_choice(f"{name}: '{argument}'", reducer, REDUCERS)
     if not isinstance(empty, float | int | numbers.Real) or (isinstance(empty, int) and abs(empty) > 2**1023):
         raise InvalidArgument(f"{name}: 'empty' is {quote(empty)}; pass a number")
-    if return_arg and reducer not in ("max", "min"):
+    if return_arg and not REDUCERS[reducer].winner_state:
         raise InvalidArgument(f"{name}: 'return_arg' needs max or min, but '{argument}' is {reducer!r}")
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from fanin.errors import InvalidArgument
 from fanin.fn import ARITHMETIC, TARGETS
 from fanin.handles import Graph
-from fanin.ir.build import REDUCERS
+from fanin.ir.reducers import REDUCERS
 from fanin.ops.graph import gsddmm, gspmm
 
 NAMED_FORMS: dict[str, Callable[..., Any]] = {}

@@ -21,6 +21,7 @@ from fanin.graphs.graph_types import Relation
 from fanin.graphs.homes import DELETED
 from fanin.graphs.host_graph import FieldArrays
 from fanin.ir import build, dtypes
+from fanin.ir.reducers import REDUCERS
 from fanin.ir.rules import EdgeType
 from fanin.lazy import values
 from fanin.lazy.builder import Builder
@@ -83,10 +84,10 @@ def add_self_loop(
 
     Args:
         edge_feat_names: The edge fields that get `fill_data`. The others get 0. By default, all.
-        fill_data: A number, or for floats the `sum`, `mean`, `max` or `min` of the field over the node's in-edges.
+        fill_data: A number, or for floats a reducer, such as `mean`, of the field over the node's in-edges.
     """
     if not isinstance(fill_data, numbers.Real):
-        require_choice("add_self_loop: 'fill_data'", fill_data, build.REDUCERS)
+        require_choice("add_self_loop: 'fill_data'", fill_data, REDUCERS)
     etype = require_graph("add_self_loop", "g", g).types.relation(etype)
     number: Any = 0 if isinstance(fill_data, str) else fill_data
     number = int(number) if isinstance(number, numbers.Integral) else float(number)

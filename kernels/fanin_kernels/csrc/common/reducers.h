@@ -29,6 +29,54 @@ struct IntegerSum {
   FANIN_INLINE void merge(const IntegerSum& other) { add(other.total); }
 };
 
+struct Product {
+  Value total;
+
+  FANIN_INLINE void start() { total = splat(1); }
+  FANIN_INLINE void add(Value x) { total *= x; }
+  FANIN_INLINE void merge(const Product& other) { add(other.total); }
+};
+
+// Welford's method, and Chan's to merge. Squares are taken about the mean, so a large mean cannot swamp them.
+struct Moments {
+  Value count, mean, squares;
+
+  FANIN_INLINE void start() { count = mean = squares = splat(0); }
+
+  FANIN_INLINE void add(Value x) {
+    const Value gap = x - mean;
+    count += 1;
+    mean += gap / count;
+    squares = mul_add(gap, x - mean, squares);
+  }
+
+  FANIN_INLINE void merge(const Moments& other) {
+    const Value gap = other.mean - mean, both = count + other.count;
+    const Value shift = gap * (both == 0 ? splat(0) : other.count / both);
+    squares = mul_add(gap * count, shift, squares + other.squares);
+    mean += shift;
+    count = both;
+  }
+
+  FANIN_INLINE Value variance() const { return squares / count; }
+};
+
+// The sum of the exponentials is mass * exp(peak).
+struct LogSumExp {
+  Value peak, mass;
+
+  FANIN_INLINE void start() { peak = splat(-infinity()), mass = splat(0); }
+  FANIN_INLINE void add(Value x) { merge({x, splat(1)}); }
+
+  FANIN_INLINE void merge(const LogSumExp& other) {
+    // Equal infinities have no difference.
+    const Value gap = other.peak == peak ? splat(1) : exp_nonpositive(-op::abs(other.peak - peak));
+    const auto higher = other.peak > peak;
+    mass = mul_add(higher ? mass : other.mass, gap, higher ? other.mass : mass);
+    peak = higher ? other.peak : peak;
+  }
+};
+
 template <bool kMax, class V>
 FANIN_INLINE V worst() {
   constexpr i64 kMost = ~u64{0} >> 1;

@@ -167,7 +167,7 @@ def _message(block: Block, message: fn.Message) -> Value:
     return values.apply_to(lambda lhs, rhs: fn.combine(message.op, (labels[0], lhs), (labels[1], rhs)), *operands)
 
 
-CROSS_REDUCERS = (*build.REDUCERS, "stack")
+CROSS_REDUCERS = ("sum", "mean", "max", "min", "stack")
 
 
 def across_relations(parts: Sequence[tuple[Block, Value]], reducer: Any) -> Value:

@@ -14,6 +14,7 @@ from fanin.graphs.passing.blocks import Block, Fields
 from fanin.graphs.passing.call import Call, LazyFields, mapped
 from fanin.graphs.passing.purity import surroundings
 from fanin.graphs.passing.tracing import trace
+from fanin.ir.reducers import REDUCERS
 from fanin.lazy import call_cache, values
 from fanin.lazy.builder import Builder, note
 from fanin.lazy.values import Value
@@ -61,21 +62,22 @@ class Vertex(_Attributes):
         self.innbs, self.inedges = per_edge("u", "dst"), per_edge("e", "dst")
         self.outnbs, self.outedges = per_edge("v", "src"), per_edge("e", "src")
 
-    def sum(self, x: Value) -> Value:
-        return _across("sum", x)
-
-    def mean(self, x: Value) -> Value:
-        return _across("mean", x)
-
-    def max(self, x: Value) -> Value:
-        return _across("max", x)
-
-    def min(self, x: Value) -> Value:
-        return _across("min", x)
-
     def softmax(self, x: Value) -> Value:
-        """Still one value per edge."""
+        """Normalise a value among the vertex's edges. The result still has one value per edge."""
         return _across("softmax", x)
+
+
+def _reduction(name: str) -> Callable[[Vertex, Value], Value]:
+    def method(self: Vertex, x: Value) -> Value:
+        return _across(name, x)
+
+    method.__name__, method.__qualname__ = name, f"Vertex.{name}"
+    method.__doc__ = f"{REDUCERS[name].meaning.capitalize()} of a value over the vertex's edges, or 0 if it has none."
+    return method
+
+
+for _name in REDUCERS:
+    setattr(Vertex, _name, _reduction(_name))
 
 
 def _across(how: str, x: Any) -> Value:
