@@ -36,6 +36,8 @@ class Model(nn.Module):
         self.across = fanin.nn.HeteroGraphConv({name: fanin.nn.SAGEConv(4, 4, "pool") for name in "rs"})
         self.stored = fanin.connect().create_graph((SRC, DST))
         self.stored.edata["w"] = np.arange(1, 8, dtype=np.float32)
+        self.relational, self.edge_types = fanin.nn.RelGraphConv(4, 4, 2), torch.tensor([0, 1, 1, 0, 1, 0, 0])
+        self.weights = np.arange(7, dtype=np.float32)
         self.index = torch.tensor([0, 1, 0, 1, 1])
 
     def forward(self, x):
@@ -75,6 +77,12 @@ class Model(nn.Module):
         g.update_all(self.message, lambda nodes: {"out": nodes.mailbox["m"].sum(1) * gate})
         return g.ndata.pop("out")
 
+    def typed_edges(self, g, h):
+        return self.relational(g, h, self.edge_types)
+
+    def arrays(self, g, h):
+        return ops.u_mul_e_sum(g, h, self.weights) + ops.scatter_add(h, [0, 1, 0, 1, 1], 5)
+
     def stored_fields(self, g, h):
         weights = fanin.nn.EdgeWeightNorm()(self.stored, self.stored.edata["w"] * 2)
         return ops.u_mul_e_sum(self.stored, h, weights).torch()
@@ -92,6 +100,8 @@ KINDS = [
     "vertex",
     "built_ins",
     "functions",
+    "typed_edges",
+    "arrays",
     "stored_fields",
     "new_graph",
 ]
@@ -186,7 +196,7 @@ def test_what_cannot_be_recorded_is_refused_by_name(url):
     traced = make_fx(lambda x: ops.copy_u(g, x))(x)
     g.add_edges([0], [0])
 
-    with pytest.raises(fanin.Conflict, match="changed size"):
+    with pytest.raises(fanin.Conflict, match="has been edited"):
         traced(x)
     with pytest.raises(fanin.InvalidArgument, match="a service cannot be exported"):
         make_fx(lambda x: ops.copy_u_sum(remote, x))(x)
@@ -201,7 +211,7 @@ def test_a_saved_export_works_here_and_says_why_not_elsewhere(tmp_path):
     model, x, saved = Model("operators"), inputs(), io.BytesIO()
     torch.export.save(torch.export.export(model, (x,)), saved)
     (tmp_path / "model.pt2").write_bytes(saved.getvalue())
-    load = "import sys, torch, fanin.torch_op; torch.export.load(sys.argv[1]).module()(torch.ones(5, 4))"
+    load = "import sys, torch, fanin.lazy.torch_op; torch.export.load(sys.argv[1]).module()(torch.ones(5, 4))"
 
     elsewhere = subprocess.run([sys.executable, "-c", load, tmp_path / "model.pt2"], capture_output=True, text=True)
 

@@ -162,3 +162,38 @@ def test_gradients_through_exact_ages(device):
     fanin.compute(latest, ops.copy_e_sum(g, ages * w))[1].sum().backward()
 
     assert_exact(w.grad, np.array(by_node(max, TIMES))[DST] - TIMES)
+
+
+def test_a_float_that_is_whole_does_not_round_an_integer(device):
+    g = timed(device)
+    slack = np.where(np.arange(NODES) % 5, np.arange(NODES), 0.5)
+    g.ndata["slack"] = slack
+    is_whole, t = slack[DST] % 1 == 0, g.edata["t"]
+    limit = ops.copy_v(g, g.ndata["born"] + g.ndata["slack"])
+    exactly, rounded = BORN[DST] + slack.astype(int)[DST], BORN[DST] + slack[DST]
+
+    assert_array_equal((t <= limit).numpy(), np.where(is_whole, exactly >= TIMES, rounded >= TIMES))
+    assert_array_equal((limit - t).numpy(), np.where(is_whole, exactly - TIMES, rounded - TIMES))
+    assert_array_equal((F.where(t > T0, t, np.nan) > T0 + 1).numpy(), TIMES > T0 + 1)
+    assert limit.numpy().dtype == np.float64
+
+
+def test_large_plain_integers_stay_exact(device):
+    g, never = timed(device), 2**63 - 1
+
+    assert_exact(F.where(g.edata["t"] > T0, T0 + 1, 3).numpy(), np.where(TIMES > T0, T0 + 1, 3))
+    assert_exact(ops.copy_e_min(g, TIMES, empty=never - 1), by_node(min, TIMES, never - 1))
+
+
+def test_some_rows_of_an_integer_field_can_be_written(device):
+    g = timed(device)
+
+    g.pull([0, 1], fn.copy_e("t", "m"), fn.max("m", "born"))
+
+    assert_exact(g.ndata["born"].numpy(), [*by_node(max, TIMES)[:2], *BORN[2:].tolist()])
+
+
+def test_vmap_keeps_large_members_exact():
+    times = torch.tensor([[1, 2], [T0 + 1, 5]])
+
+    assert_exact(torch.vmap(lambda t: ops.segment_reduce([2], t, "max"))(times), [2, T0 + 1])

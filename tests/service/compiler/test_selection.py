@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fanin
 from fanin import fn, nn, ops
 from fanin import functional as F
+from fanin.protocol import commands
 from fanin_kernels.targets.cpu import CpuTarget
 from fanin_service.engine import Engine
 
@@ -178,7 +179,7 @@ def test_work_follows_the_field_and_not_the_graph(work, tmp_path):
     target = Counting()
     client = fanin.Client(Engine(target, data_dir=tmp_path))
     g = sparse_graph(client, 100_000)
-    g = client.handle(client.send(fanin.commands.DeriveGraph("reverse", [fanin.commands.GraphPart(g.ref)], "g")), None)
+    g = client.handle(client.send(commands.DeriveGraph("reverse", [commands.GraphPart(g.ref)], "g")), None)
     target.numbers, stored = 0, {path: path.stat().st_size for path in tmp_path.rglob("*")}
 
     WORK[work](g)

@@ -13,7 +13,7 @@ from fanin.io.typed_fields import typed_values
 
 _FLOAT = f"{NUMBER}|[+-]?(?i:inf|infinity|nan)"
 _DECIMAL_COMMA = r"[+-]?\d*,\d+([eE][+-]?\d+)?"
-_CODE = r"[A-Za-z\d][A-Za-z\d /_-]*"
+_CODE = r"[A-Za-z\d][A-Za-z\d /_-]{3,}"  # anything shorter, such as 3x, is more likely a slip
 _FIX = "write numbers as 1234.5"
 
 

@@ -21,12 +21,16 @@ _CHOOSING = frozenset(
         *("as_parameter", "as_rows"),
     ]
 )
+# These stay exact beside a float64 operand, wherever that is a whole number.
+_WITH_FLOATS = frozenset(["add", "sub", "maximum", "minimum", "where", "neg", "abs", *functions.COMPARISONS])
+_MOVING = frozenset(["gather", "expand", "reshape", "permute", "slice", "align", "detach"])
 
 
 class _Twin(NamedTuple):
     node: Node  # the same value in int64, unless it overflowed
     bits: int  # that hold it
     is_promoted: bool = True  # and not made of constants alone
+    is_whole: Node | None = None  # if floats took part: where they were whole numbers, and so the twin is right
 
 
 class Exact(NamedTuple):
@@ -41,7 +45,7 @@ def exactly(program: Sequence[Node]) -> Exact | None:
     if not any(node.op == "promote" for node in postorder(program)):
         return None
     floats, twins = _with_twins(program)
-    paired = tuple(x in twins and twins[x].is_promoted and twins[x].bits > _EXACT_BITS for x in program)
+    paired = tuple(x in twins and _may_round(twins[x]) and twins[x].is_whole is None for x in program)
     each = [[near, twins[x].node] if both else [near] for x, near, both in zip(program, floats, paired, strict=True)]
     return Exact(tuple(node for nodes in each for node in nodes), paired)
 
@@ -51,7 +55,11 @@ def is_integer(x: Node) -> bool:
     if x.dtype != "float64":
         return x.dtype not in dtypes.FLOATS
     twin = _with_twins([x])[1].get(x)
-    return twin is not None and twin.is_promoted
+    return twin is not None and twin.is_promoted and twin.is_whole is None
+
+
+def _may_round(twin: _Twin) -> bool:
+    return twin.is_promoted and twin.bits > _EXACT_BITS
 
 
 def _with_twins(program: Sequence[Node]) -> tuple[tuple[Node, ...], dict[Node, _Twin]]:
@@ -65,19 +73,47 @@ def _with_twins(program: Sequence[Node]) -> tuple[tuple[Node, ...], dict[Node, _
             twins[node] = _Twin(build.constant(dtypes.as_int64(node.attrs["number"]), "int64"), bits, False)
         near = build.cast(args[0], node.dtype) if node.op == "cast" else node.with_args(args)
         floats = [x for x in node.args if x.kind is Kind.TENSOR and x.dtype == "float64"]
-        if not floats or not all(x in twins for x in floats):
+        op = node.attrs["reducer"] if node.op == "reduce" else node.op
+        found = {x: twins[x] for x in floats if x in twins}
+        if op in _WITH_FLOATS and any(map(_may_round, found.values())):
+            found = {x: found.get(x) or _if_whole(new) for x, new in zip(node.args, args, strict=True) if x in floats}
+        if not floats or not all(x in found for x in floats):
+            return near
+        is_mixed = any(twin.is_whole for twin in found.values())
+        if is_mixed and op not in _WITH_FLOATS and op not in _MOVING:
             return near
 
-        operands, op = [twins[x] for x in floats], node.attrs["reducer"] if node.op == "reduce" else node.op
+        operands = [found[x] for x in floats]
         bits = _bits_after(op, [twin.bits for twin in operands], node.attrs.get("empty", "0"))
-        integers = [twins[old].node if old in floats else new for old, new in zip(node.args, args, strict=True)]
+        integers = [found[old].node if old in found else new for old, new in zip(node.args, args, strict=True)]
+        is_promoted = any(twin.is_promoted for twin in operands)
+        is_whole = _where_whole(near, [twin.is_whole for twin in operands]) if is_mixed else None
         if bits and (op in _GROWING or op in _CHOOSING or op in _DIVISIONS):
-            twins[node] = _Twin(node.with_args(integers), bits, any(twin.is_promoted for twin in operands))
-        if bits <= _EXACT_BITS or not any(twin.is_promoted for twin in operands):
+            twins[node] = _Twin(node.with_args(integers), bits, is_promoted, is_whole)
+        if bits <= _EXACT_BITS or not is_promoted:
             return near
-        return _corrected(op, near, node, integers, bits == _OVERFLOWS)
+        corrected = _corrected(op, near, node, integers, bits == _OVERFLOWS)
+        return make("where", is_whole, corrected, near) if is_whole and corrected is not near else corrected
 
     return rewrite(program, rule), twins
+
+
+def _if_whole(x: Node) -> _Twin:
+    """A float64 may hold integers: an earlier result does, wherever that type was wide enough for it."""
+    is_whole = build.apply(
+        "logical_and", build.apply("eq", x, build.apply("floor", x)), build.apply("lt", build.apply("abs", x), 2.0**63)
+    )
+    return _Twin(build.cast(build.where(is_whole, x, 0), "int64"), 64, False, is_whole)
+
+
+def _where_whole(step: Node, of_operands: list[Node | None]) -> Node:
+    """Has the rows and the shape of the step's result."""
+    masks = [mask or build.constant(1, "bool") for mask in of_operands]
+    if step.op in _MOVING:
+        return step.with_args([*masks, *step.args[1:]])
+    if step.op == "where":
+        return build.expand(make("where", step.args[0], *masks), step.domain, step.shape)
+    return build.expand(build.apply("logical_and", masks[0], masks[-1]), step.domain, step.shape)
 
 
 def _corrected(op: str, near: Node, node: Node, integers: list[Node], may_overflow: bool) -> Node:

@@ -150,7 +150,13 @@ class _Transformable(_Program):
             for x, dim in zip(bindings, in_dims[3:], strict=True)
         ]
         results = [run(client, program.outputs, member, device) for member in zip(*members, strict=True)]
-        return tuple(map(torch.stack, zip(*results, strict=True))), (0,) * len(program.outputs)
+        return tuple(map(_stacked, zip(*results, strict=True))), (0,) * len(program.outputs)
+
+
+def _stacked(results: Sequence[Tensor]) -> Tensor:
+    """Whole numbers come as float64 or as int64, by their size, and torch would round the second."""
+    is_mixed = len({x.dtype for x in results}) > 1
+    return torch.stack([x.long() for x in results] if is_mixed else list(results))
 
 
 def _save(

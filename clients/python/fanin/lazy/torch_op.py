@@ -16,7 +16,7 @@ from fanin.errors import Conflict, InvalidArgument, NotFound
 from fanin.ir import Node
 from fanin.lazy.builder import Builder
 from fanin.protocol import commands
-from fanin.protocol.commands import Binding
+from fanin.protocol.commands import Binding, FieldRef, GraphRef
 from fanin.torch_hooks import torch_modes
 from fanin.transport.session import Session
 
@@ -29,6 +29,7 @@ class _Recorded(NamedTuple):
     others: tuple[Binding | None, ...]  # None where a tensor goes
     device: Any
     shapes: tuple[tuple[int, ...], ...]
+    edits: tuple[int, ...]  # of its graphs, since a trace holds as constants whatever else it read of them
 
     def bindings(self, tensors: Sequence[Tensor]) -> list[Binding]:
         given = iter(tensors)
@@ -54,10 +55,16 @@ def record(client: Session, outputs: tuple[Node, ...], bindings: Sequence[Bindin
     sizes.bindings = list(bindings)
     shapes = tuple((*([sizes.count(node.domain)] if node.domain else []), *node.shape) for node in outputs)
     others = [None if isinstance(x, Tensor) else x.copy() if arrays.is_array(x) else x for x in bindings]
-    key = (client, outputs, device, shapes, *(x.tobytes() if isinstance(x, np.ndarray) else x for x in others))
+    edits = _edits(client, others)
+    key = (client, outputs, device, shapes, edits, *(x.tobytes() if isinstance(x, np.ndarray) else x for x in others))
     name = _names.setdefault(key, secrets.token_hex(8))
-    _recorded.setdefault(name, _Recorded(client, outputs, tuple(others), device, shapes))
+    _recorded.setdefault(name, _Recorded(client, outputs, tuple(others), device, shapes, edits))
     return list(torch.ops.fanin.run(name, [x for x in bindings if isinstance(x, Tensor)]))
+
+
+def _edits(client: Session, bindings: Sequence[Binding | None]) -> tuple[int, ...]:
+    graphs = [x.graph if isinstance(x, FieldRef) else x for x in bindings if isinstance(x, FieldRef | GraphRef)]
+    return tuple(client.edits.get(ref.name, 0) for ref in graphs)
 
 
 def _named(name: str) -> _Recorded:
@@ -71,10 +78,12 @@ def _named(name: str) -> _Recorded:
 
 def _run(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     call = _named(name)
+    if _edits(call.client, call.others) != call.edits:
+        raise Conflict("the graph has been edited since the model was exported or traced; do that again")
     results = call.client.send(commands.Run(call.outputs, call.bindings(tensors)))["out"]
     for result, node, shape in zip(results, call.outputs, call.shapes, strict=True):
         if result.shape != shape:
-            raise Conflict("the graph has changed size since the model was exported or traced; do that again")
+            raise Conflict("an operand has changed size since the model was exported or traced; do that again")
         if arrays.dtype_of(result) != node.dtype:
             raise InvalidArgument(
                 "a result has integers that float64 would round, and a traced result cannot change its dtype; "

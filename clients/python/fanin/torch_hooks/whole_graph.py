@@ -11,6 +11,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch._dynamo.comptime import ComptimeContext, comptime
@@ -100,6 +101,8 @@ class _Packer:
         kind = type(x)
         if isinstance(x, Tensor):
             return "tensor", _position(self.tensors, x)
+        if isinstance(x, np.ndarray):
+            return self.pack(torch.from_numpy(x))
         if isinstance(x, (bool, int, float)):
             return "plain", guard_scalar(x)
         if kind in _PLAIN:
@@ -133,7 +136,7 @@ class _Packer:
         found: list[Any] = []
         comptime(_look_inside)
         scope, is_nested = getattr(_known, found[0]), found[1]
-        if _is_library(scope.get("__name__", "")):
+        if _is_library(scope.get("__name__", "")) and not is_nested:
             return "known", self.name(x)
         weights = {
             name: scope[name] for name in x.__code__.co_names if isinstance(scope.get(name), (Tensor, nn.Module))

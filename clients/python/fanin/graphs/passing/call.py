@@ -7,7 +7,7 @@ from fanin import arrays
 from fanin.errors import InvalidArgument, NotFound, quote
 from fanin.graphs.core import GraphCore
 from fanin.graphs.field_views import FieldReader, assign
-from fanin.ir import Node, build, make
+from fanin.ir import Node, build, integers, make
 from fanin.lazy import evaluation, values
 from fanin.lazy.builder import Builder, Expression, note
 from fanin.lazy.values import Value
@@ -130,6 +130,8 @@ def placed(name: str, rows: Value, ids: Value, domain: Expression, old: Value | 
     """A field with `rows` at the distinct `ids`, and elsewhere its old rows or 0."""
 
     def overwrite(new: Node, positions: Node, onto: Node, old: Node | None = None) -> Node:
+        if old and old.dtype == "int64" and integers.is_integer(new):
+            new = build.cast(new, "int64")
         old = old or build.expand(build.constant(0, new.dtype), onto, new.shape)
         if (old.shape, old.dtype) != (new.shape, new.dtype):
             raise InvalidArgument(
