@@ -9,8 +9,7 @@ from benchmarks.gpu.journal import Orders, Record
 from fanin import Client
 from fanin_kernels.targets.launch_table import LaunchTable
 from fanin_service.engine import Engine
-from tests.kernels import test_structure
-from tests.support import properties
+from tests.support import properties, structure
 
 
 def jobs(orders: Orders) -> Iterator[Job]:
@@ -19,7 +18,7 @@ def jobs(orders: Orders) -> Iterator[Job]:
     client = functools.cache(lambda: Client(Engine(target(LaunchTable()))))
 
     def by_community(blame: Blame) -> Record:
-        test_structure.test_visiting_rows_by_community_changes_no_bit_and_is_counted(target)
+        structure.check_order_by_community(target(structure.ON_DEVICE))
         return {}
 
     def case(check: Callable[[Client, int], None], seed: int, blame: Blame) -> Record:

@@ -78,7 +78,9 @@ class Engine:
         adaptive: bool | None = None,
     ) -> None:
         limit = None if memory_limit is None else parse_size(memory_limit, "'memory_limit'")
-        self.target, self.scheduler, self._durable = target, scheduler, data_dir is not None
+        self.target = target
+        self.scheduler = scheduler
+        self._durable = data_dir is not None
         devices, address = devices_for(target, workers), None if coordinator is None else Address.parse(coordinator)
         self._build = scheduler.build if scheduler else _build_here
         # An embedded GPU has only the caller's stream, and builds quickly enough on it.

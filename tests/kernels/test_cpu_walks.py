@@ -57,8 +57,7 @@ def test_rows_abreast_give_the_same_bits(clients, sorted_by, dtype):
 
     torch.testing.assert_close(everything(large, dtype), everything(small, dtype), rtol=0, atol=0, equal_nan=True)
 
-    (relation,) = large.client._transport.catalog.find(large.ref).graph.relations.values()
-    assert relation.adjacency("dst").rescheduled
+    assert "rows by length" in ops.copy_e_sum(large, fanin.value(np.ones(12_000))).explain()
 
 
 def test_rows_abreast_without_avx():
@@ -81,15 +80,15 @@ def test_a_copy_of_repeated_weights_follows_any_write(clients, width):
     random = np.random.default_rng(2)
     x, w = random.random((300, width), np.float32), random.random((12_000, 1), np.float32)
     ops.copy_u_sum(large, x)  # which makes any further schedule
-    before = large.client.info()["bytes"]
+    before = large.info()["bytes"]
 
     for call in range(8):
         if call == 5:
-            assert large.client.info()["bytes"] == before + 2 * w.nbytes
+            assert large.info()["bytes"] == before + 2 * w.nbytes
             w[1] += 1  # where no sample looks
         np.testing.assert_array_equal(ops.u_mul_e_sum(large, x, w), ops.u_mul_e_sum(small, x, w))
 
-    assert large.client.info()["bytes"] == before
+    assert large.info()["bytes"] == before
 
 
 class Tagged(torch.Tensor):
@@ -111,13 +110,13 @@ def test_a_copy_of_repeated_weights_follows_the_sign_of_a_zero(clients, kind):
 def test_weights_that_keep_changing_are_not_copied(clients):
     g, w = graphs(clients, None)[0], np.ones(12_000)
     ops.u_mul_e_sum(g, np.ones(300), w)
-    before = g.client.info()["bytes"]
+    before = g.info()["bytes"]
 
     for _ in range(5):
         w += 1
         ops.u_mul_e_sum(g, np.ones(300), w)
 
-    assert g.client.info()["bytes"] == before
+    assert g.info()["bytes"] == before
 
 
 @pytest.mark.parametrize("width", [3, 41, 200])
@@ -138,10 +137,10 @@ def test_a_graph_that_is_walked_only_a_few_times_gets_no_further_orders():
     target.abreast_from_edges = target.cluster_from_bytes = 0
     client, random = Client(Engine(target)), np.random.default_rng(0)
     client.create_graph(tuple(random.integers(300, size=(2, 1000))), num_nodes=300, name="sparse")
-    sizes = [client.info()["bytes"]]
+    sizes = [client.graph("sparse").info()["bytes"]]
 
     for width in [1] * 3 + [8] * 8:
         ops.copy_u_sum(client.graph("sparse"), np.ones((300, width)))
-        sizes.append(client.info()["bytes"])
+        sizes.append(client.graph("sparse").info()["bytes"])
 
     assert np.flatnonzero(np.diff(sizes)).tolist() == [2, 10]

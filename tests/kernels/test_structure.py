@@ -18,15 +18,12 @@ from fanin_kernels.targets.cpu import CpuTarget
 from fanin_kernels.targets.cuda import CudaTarget
 from fanin_kernels.targets.launch_table import LaunchTable
 from fanin_service.engine import Engine
-from fanin_service.runtime import reuse
 from fanin_service.store.model.relation import Relation
 from tests.support import emulator, properties
 from tests.support.machine import DEVICES
+from tests.support.structure import ON_DEVICE, by_community, check_order_by_community, skewed
 
 ON_HOST = LaunchTable(device_structure_from=2**31, cluster_from_bytes=2**62, sort_window=16)
-ON_DEVICE = LaunchTable(
-    device_structure_from=1, host_structure_below=0, cluster_from_bytes=1, cluster_from_degree=0, sort_window=16
-)
 
 
 @pytest.fixture(params=DEVICES[1:])
@@ -35,10 +32,6 @@ def gpu(request):
     if request.param == "emulated":
         return lambda table: emulator.shared_gpu(table=table)
     return lambda table: CudaTarget(torch.device("cuda", 0), table)
-
-
-def skewed(random, rows, edges):
-    return torch.tensor(rows * random.random(edges) ** 4, dtype=torch.int32)
 
 
 @pytest.mark.parametrize("in_order", [False, True])
@@ -178,19 +171,7 @@ def test_ids_checked_on_a_device_are_refused_in_the_same_words(gpu):
 
 
 def test_visiting_rows_by_community_changes_no_bit_and_is_counted(gpu):
-    random = np.random.default_rng(0)
-    edges, x = (skewed(random, 200, 3000), skewed(random, 200, 3000)), torch.randn(200, 12)
-    engine = Engine(gpu(ON_DEVICE))
-    g = Client(engine).create_graph(edges, num_nodes=200)
-    (relation,) = engine.catalog.find(g.ref).graph.relations.values()
-    before = relation.nbytes
-
-    rounds = [(ops.copy_u_sum(g, x), ops.edge_softmax(g, x[edges[0], 0])) for _ in range(3)]
-
-    rows = relation.adjacency("dst")
-    assert rows.num_slots and rows.clustered.items.tolist() != rows.items.tolist()
-    assert all(torch.equal(first, last) for first, last in zip(rounds[0], rounds[-1], strict=True))
-    assert relation.nbytes >= before + 2 * 200 * 16
+    check_order_by_community(gpu(ON_DEVICE))
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -208,8 +189,7 @@ def test_the_cpu_has_the_same_bits_in_either_order(threads, request):
     torch.set_num_threads(threads)
     last = [attend() for _ in range(2)][-1]
 
-    (relation,) = engine.catalog.find(g.ref).graph.relations.values()
-    assert all(relation.adjacency(side).clustered.num_slots for side in ("src", "dst"))
+    assert all(by_community(engine, g)[1][side].num_slots for side in ("src", "dst"))
     assert all(map(torch.equal, first, last))
 
 
@@ -244,17 +224,24 @@ def test_hidden_communities_are_found(gpu):
 
 def test_a_reused_index_notices_any_write_and_dies_with_its_tensor():
     index, x = torch.tensor([0, 0, 1]), torch.tensor([1.0, 2, 4])
-    assert_array_equal(ops.scatter_add(x, index, 2), [3, 4])
-    relation = weakref.ref(reuse._entries[id(index), None].relation)
-    assert_array_equal(ops.scatter_add(2 * x, index, 2), [6, 8])
-    assert relation() is reuse._entries[id(index), None].relation
+    client = Client(engine := Engine(CpuTarget()))
+    scatter_add = functools.partial(ops.scatter_add, client=client)
+
+    def kept():
+        (entry,) = (entry for entry in engine.catalog.derived._entries.values() if entry.value)
+        return entry.value[0]
+
+    assert_array_equal(scatter_add(x, index, 2), [3, 4])
+    relation = weakref.ref(kept())
+    assert_array_equal(scatter_add(2 * x, index, 2), [6, 8])
+    assert relation() is kept()
 
     index.numpy()[0] = 1
-    assert_array_equal(ops.scatter_add(x, index, 2), [2, 5])
+    assert_array_equal(scatter_add(x, index, 2), [2, 5])
     with pytest.raises(fanin.InvalidArgument, match="is 1, but there are 1 rows"):
-        ops.scatter_add(x, index, 1)
+        scatter_add(x, index, 1)
 
-    relation = weakref.ref(reuse._entries[id(index), None].relation)
+    relation = weakref.ref(kept())
     del index
     gc.collect()
     assert relation() is None

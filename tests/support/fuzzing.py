@@ -18,7 +18,7 @@ import fanin
 from fanin import functional as F
 from fanin import ops
 from fanin.ir.node import TYPE_RULES
-from fanin.protocol import codec
+from fanin.protocol import codec, commands
 from fanin.protocol.routes import request_for
 from fanin_service.cli.process import ServiceProcess
 from tests.support.traffic import as_arrow, as_npy
@@ -61,7 +61,7 @@ class Recorder:
         self._client, self.runs = fanin.connect(device="cpu"), []
 
     def send(self, command):
-        if isinstance(command, fanin.commands.Run):
+        if isinstance(command, commands.Run):
             self.runs.append(request_for(command).body)
         return self._client.send(command)
 

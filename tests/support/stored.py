@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from numpy.testing import assert_array_equal
 
-import fanin
 from fanin import ops
 from fanin.io.graphs import read_graph
+from fanin.protocol import commands
 from fanin_service.store.disk.directory import folder_name
 
 ODD_NAME = 'naïve graph: ..\\%2F"<b>'
@@ -29,8 +29,8 @@ def fill(client):
     shop.edges["buys"].data["count"] = np.uint8([1, 2, 255])
     for name, text in (("named", b"from,to,weight\nb,a,3\nc,a,4\n"), ("numbered", b"900,7\n7,12345678901234\n")):
         client.upload(read_graph(text).command(name, False))
-    parts = [fanin.commands.GraphPart(g.ref)] * 2
-    client.send(fanin.commands.DeriveGraph("batch", parts, name="batch", ndata=["half"], edata=[]))
+    parts = [commands.GraphPart(g.ref)] * 2
+    client.send(commands.DeriveGraph("batch", parts, name="batch", ndata=["half"], edata=[]))
     client.create_graph(([], []), num_nodes=(2, 5), name="empty")
 
 

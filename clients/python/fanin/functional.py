@@ -50,7 +50,8 @@ def where(condition: Any, a: Any, b: Any) -> Any:
 
     def body(condition: Operand, a: Operand, b: Operand) -> Node:
         if not isinstance(a, Node) and not isinstance(b, Node):
-            a = build.constant(a, "float32")
+            is_long = all(isinstance(x, int) for x in (a, b)) and max(abs(a), abs(b)) > 2**24
+            a = build.as_float(build.constant(a, "int64")) if is_long else build.constant(a, "float32")
         return build.where(condition if isinstance(condition, Node) else build.constant(condition, "bool"), a, b)
 
     return _call("where", [condition, a, b], body)

@@ -137,7 +137,7 @@ class _Service:
         while not self.health.draining:
             time.sleep(min(_CHORE_SECONDS, self._settings.unnamed_ttl / 4))
             try:
-                self._engine.moves.arrivals.expire()
+                self._engine.moves.uploads.expire()
                 if expired := self._engine.catalog.expire():
                     _log.info("%d unnamed graphs expired", expired)
             except Exception:

@@ -1,4 +1,4 @@
-"""What a group's workers hold: copies of what is on the coordinator's shelf, dropped when the original is."""
+"""What a group's workers hold: copies of what is in the coordinator's mapped files, dropped when the original is."""
 
 import weakref
 from collections.abc import Callable
@@ -30,11 +30,11 @@ class Shards:
             lambda side: all(adjacency.in_order(torch.from_numpy(each[SIDES.index(side)])) for each in ends.values())
         )
         self.layout = layout = placement.layout(group.size, graph.num_nodes, ends)
-        for frame, by_worker in layout.ids.items():  # as large as the graph, so they go on the shelf too
-            joined = placement.shelf.put(torch.from_numpy(np.concatenate(by_worker))).numpy()
+        for frame, by_worker in layout.ids.items():  # as large as the graph, so they go in mapped files too
+            joined = placement.mapped.put(torch.from_numpy(np.concatenate(by_worker))).numpy()
             layout.ids[frame] = np.split(joined, np.cumsum(list(map(len, by_worker)))[:-1])
         self.token, self._unwanted = next(group.tokens), group.unwanted
-        self._fields: dict[tuple[Frame, int], int] = {}  # tokens, by the id of the tensor on the shelf
+        self._fields: dict[tuple[Frame, int], int] = {}  # tokens, by the id of the tensor in mapped files
         group.ask(lambda rank: _shard_order(self.token, graph, layout, rank), leaves=[self.token])
         _when_gone(placement, group.unwanted.append, self.token)
 

@@ -12,7 +12,7 @@ from fanin_service.distributed.group import Job
 from fanin_service.store.model import footprint
 from fanin_service.store.model.graph import StoredGraph
 from fanin_service.store.mutate import vertex_cuts
-from fanin_service.store.mutate.part_uploads import Arrivals
+from fanin_service.store.mutate.part_uploads import PartUploads
 from fanin_service.store.residency.catalog import Catalog
 from fanin_service.store.residency.lease import Builder, Lease
 
@@ -22,12 +22,12 @@ _RETRY_SECONDS = 1
 class Moves:
     def __init__(self, catalog: Catalog, build: Builder, on_workers: Callable[[Job], Any]) -> None:
         self._catalog, self._build, self._on_workers = catalog, build, on_workers
-        self.arrivals = Arrivals(catalog.shelf)
+        self.uploads = PartUploads(catalog.mapped)
 
     def distribute(self, lease: Lease, command: Distribute) -> Document:
         def moved(graph: StoredGraph) -> StoredGraph:
-            shelved = functools.partial(vertex_cuts.distributed, graph, command, self._catalog.shelf)
-            return self._held(self._build(shelved, graph.nbytes))
+            map_out = functools.partial(vertex_cuts.distributed, graph, command, self._catalog.mapped)
+            return self._held(self._build(map_out, graph.nbytes))
 
         self._await_workers()
         return lease.move(command.graph, moved)
@@ -48,7 +48,7 @@ class Moves:
                 self._catalog.check_free(command.name)
         if command.part == 0:
             self._await_workers()
-        graph = self._build(lambda: self.arrivals.take(command), sum(s.ids.nbytes for s in command.shares.values()))
+        graph = self._build(lambda: self.uploads.take(command), sum(s.ids.nbytes for s in command.shares.values()))
         if graph is None:
             return {}
         try:
@@ -57,7 +57,7 @@ class Moves:
             if not isinstance(error, Unavailable) and error.retry_after is None:
                 raise
             # The workers failed or are busy. Nothing is stored yet, so this part alone can be sent again.
-            self.arrivals.put_back(command, graph)
+            self.uploads.put_back(command, graph)
             raise error.retried_after(_RETRY_SECONDS) from None
         return lease.add(graph, command.replace)
 

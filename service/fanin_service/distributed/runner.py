@@ -1,7 +1,7 @@
 """Where a program over a distributed graph runs.
 
-A few rows' receptive field is taken from the shelf to the coordinator's own device, as from any graph. Storing and
-reading back need only the shelf. Every pass over the graph is the workers'.
+A few rows' receptive field is taken from the mapped files to the coordinator's own device, as from any graph. Storing
+and reading back need only the mapped files. Every pass over the graph is the workers'.
 """
 
 from collections.abc import Callable, Sequence
@@ -55,7 +55,7 @@ class DistributedRunner:
         elif cut := _cut_for(run.outputs, bound):
             results = self._dispatch(cut, run.outputs, bound, returned)
         else:
-            results = self._from_shelf(run.outputs, bound, returned)
+            results = self._from_mapped(run.outputs, bound, returned)
         homes = [self._home(node, bound) for node in run.outputs[returned:]]
         return [*results[:returned], *(home.put(x) for home, x in zip(homes, results[returned:], strict=True))]
 
@@ -89,7 +89,7 @@ class DistributedRunner:
         field = ReceptiveField(selection, bound, draws, self._local.on_host(lease))
         return (selection.outputs, field.bind(), field.summary()) if field.is_complete else None
 
-    def _from_shelf(self, program: Program, bound: Bindings, returned: int) -> list[Tensor]:
+    def _from_mapped(self, program: Program, bound: Bindings, returned: int) -> list[Tensor]:
         host = bound.extended(target=select_target("cpu"))
         calls.hold(sum(workspace.nbytes(bound, node) for node in program[:returned]))
         inputs = checks_of(program).inputs(host)
@@ -108,7 +108,7 @@ class DistributedRunner:
             if need.kind == "input":
                 tensors[need] = host.tensor(need.node).cpu()
             elif need.kind == "segments":
-                (tensors[need],) = self._from_shelf((make("endpoints", need.node, side="dst"),), bound, 1)
+                (tensors[need],) = self._from_mapped((make("endpoints", need.node, side="dst"),), bound, 1)
         calls.hold(sum(workspace.nbytes(bound, node) for node in program[:returned]))
         homes = [
             host.target if i < returned else self._home(node, bound, host.target) for i, node in enumerate(program)
@@ -121,7 +121,7 @@ class DistributedRunner:
 
     def _home(self, stored: Node, bound: Bindings, otherwise: Target | None = None) -> Target:
         placement = bound.graph(stored.rows.args[0]).placement if stored.rows.op in ("nodes", "edges") else None
-        return placement.shelf if placement else otherwise or self.target
+        return placement.mapped if placement else otherwise or self.target
 
 
 def _cut_for(program: Program, bound: Bindings) -> Cut | None:

@@ -28,7 +28,7 @@ class Writes:
         nodes = run.outputs[max(0, len(run.outputs) - len(run.store)) :]
         _check(run.store, nodes, bound)
         self._graph = bound.graph(nodes[0].rows.args[0])
-        self._target = self._graph.placement.shelf if self._graph.placement else bound.target
+        self._target = self._graph.placement.mapped if self._graph.placement else bound.target
         self._keys = [(frame_of(node.rows), name) for node, name in zip(nodes, run.store, strict=True)]
         self._rows = [self._overwritten(key, node, run, bound) for key, node in zip(self._keys, nodes, strict=True)]
         self.outputs = [node if rows is None else node.args[1] for node, rows in zip(nodes, self._rows, strict=True)]

@@ -1,9 +1,8 @@
-"""Graphs and their fields, on a device and off it.
+"""Graphs and their fields, on a device and off it. Each folder imports only those below it.
 
-A version    `graph`, made of `relation`, `growth`, `field`, `keys`, `receipts`, `program` and `placement`
-Making one   `ingest` from an upload, `derive` from other graphs, `edits` and `changes` from the version before,
-             `cuts` and `arrivals` for the workers. `ids` has the checks that kernels rely on
-By name      `catalog` has an `entry` for each graph, and a request reaches them through a `lease`
-Memory       `memory` keeps to the limit, by the sizes in `footprint`. `spill` and `shelf` hold what is not resident
-Disk         `writer` puts `parts` in the `directory`, as `files`, a `manifest` and a `journal`
+residency   The catalog of graphs by name, the leases that requests hold, and the memory limit
+mutate      New versions: edits, and graphs derived from others
+disk        The data directory: manifests, parts and journals
+model       One version of a graph, which never changes, and the data derived from it
+io          Files, spilled tensors and mapped tensors
 """

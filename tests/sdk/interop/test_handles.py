@@ -11,6 +11,7 @@ import torch
 
 import fanin
 from fanin import fn, nn, ops
+from fanin.graphs import host_graph
 
 
 @pytest.fixture
@@ -87,7 +88,7 @@ def test_a_field_deleted_in_a_scope_stays_out_of_a_derived_graph(g):
 def test_a_stored_batch_stays_one_when_edges_are_removed(tmp_path):
     with fanin.connect(data_dir=tmp_path) as client:
         pair = fanin.batch([fanin.graph(([0, 1], [1, 0]))] * 2)
-        fanin.contents.stored(fanin.contents.read(pair), client, "pair").remove_edges([1])
+        host_graph.stored(host_graph.read(pair), fanin.Graph, client, "pair").remove_edges([1])
 
     with fanin.connect(data_dir=tmp_path) as client:
         assert client.graph("pair").batch_num_edges().tolist() == [1, 2]

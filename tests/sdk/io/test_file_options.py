@@ -156,12 +156,12 @@ def test_a_tu_data_set_is_a_batch(tmp_path):
 
 
 LARGE = """
-import re, sys, fanin.readers
+import re, sys, fanin.io.graphs
 def peak():
     return int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]) * 1024
-fanin.readers.read_graph(b"0,1")
+fanin.io.graphs.read_graph(b"0,1")
 before = peak()
-graph = fanin.readers.read_graph(sys.argv[1])
+graph = fanin.io.graphs.read_graph(sys.argv[1])
 print(len(graph.untyped()[0]), peak() - before)
 """
 

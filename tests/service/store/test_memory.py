@@ -14,7 +14,7 @@ import torch
 import fanin
 from fanin import functional as F
 from fanin import ops
-from fanin.protocol import codec
+from fanin.protocol import codec, commands
 from fanin_kernels import host_memory
 from fanin_kernels.targets.cpu import CpuTarget
 from fanin_kernels.targets.devices import select_target
@@ -39,7 +39,7 @@ def total(g):
 
 
 def places(client):
-    listed = client.send(fanin.commands.ListGraphs())["graphs"]
+    listed = client.send(commands.ListGraphs())["graphs"]
     return {g["name"]: g["device"] if g["device"] in ("host", "disk") else "device" for g in listed}
 
 

@@ -44,7 +44,7 @@ class Built(NamedTuple):
     results: list[Any]
 
 
-# While a recipe is being recorded: each program built, and None for each look at something besides the arguments.
+# While a call is being cached: each program built, and None for each look at something besides the arguments.
 notes: contextvars.ContextVar[list[Built | None] | None] = contextvars.ContextVar("notes", default=None)
 
 

@@ -1,6 +1,6 @@
 """Remembers the program that a call built, so that a call of the same form only binds its operands and runs.
 
-Building a program takes longer than most kernels do. A recipe holds no graph, array or result.
+Building a program takes longer than most kernels do. An entry holds no graph, array or result.
 """
 
 import functools
@@ -20,13 +20,13 @@ from fanin.transport.session import Session
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-MAX_RECIPES = 1024
+MAX_CALLS = 1024
 PLAIN = frozenset([str, bool, int, type(None)])
 
-_recipes: dict[Hashable, "_Recipe | None"] = {}
+_calls: dict[Hashable, "_CachedCall | None"] = {}
 
 
-class _Recipe(NamedTuple):
+class _CachedCall(NamedTuple):
     outputs: tuple[Node, ...]
     sources: tuple[int, ...]  # of each slot: a position among the call's leaves, and then among `counts`
     counts: tuple[int, ...]
@@ -45,7 +45,7 @@ def remembered(function: Function) -> Function:
 
 
 def call(name: Hashable, function: Callable[..., Any], args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
-    """`function(*args, **keywords)`. Calls with one `name` and arguments of one form share a recipe."""
+    """`function(*args, **keywords)`. Calls with one `name` and arguments of one form share an entry."""
     form: list[Any] = [name, *keywords]
     leaves: list[Binding] = []
     clients = _describe((*args, *keywords.values()) if keywords else args, form, leaves)
@@ -53,19 +53,19 @@ def call(name: Hashable, function: Callable[..., Any], args: tuple[Any, ...], ke
         return function(*args, **keywords)
     key = tuple(form)
     try:
-        recipe = _recipes.get(key)
+        cached = _calls.get(key)
     except TypeError:  # torch is tracing with symbolic sizes
         return function(*args, **keywords)
-    if recipe is None:
-        return function(*args, **keywords) if key in _recipes else _record(key, leaves, function, args, keywords)
-    leaves += recipe.counts
-    bindings, client = [leaves[source] for source in recipe.sources], clients[0] if clients else None
-    if recipe.lazy:
+    if cached is None:
+        return function(*args, **keywords) if key in _calls else _record(key, leaves, function, args, keywords)
+    leaves += cached.counts
+    bindings, client = [leaves[source] for source in cached.sources], clients[0] if clients else None
+    if cached.lazy:
         kept = tuple(bindings)
-        results: list[Any] = [Value(node, kept, client) for node in recipe.outputs]
+        results: list[Any] = [Value(node, kept, client) for node in cached.outputs]
     else:
-        results = evaluation.run(client, recipe.outputs, bindings)
-    return tuple(results) if recipe.is_tuple else results[0]
+        results = evaluation.run(client, cached.outputs, bindings)
+    return tuple(results) if cached.is_tuple else results[0]
 
 
 def _describe(arguments: Iterable[Any], form: list[Any], leaves: list[Binding]) -> list[Any] | None:
@@ -121,14 +121,14 @@ def _record(
         returned = function(*args, **keywords)
     finally:
         notes.reset(token)
-    if len(_recipes) >= MAX_RECIPES:
-        _recipes.clear()
+    if len(_calls) >= MAX_CALLS:
+        _calls.clear()
     borrows = any(map(arrays.is_array, (*args, *keywords.values())))
-    _recipes[key] = _recipe(made[0], leaves, returned, borrows) if len(made) == 1 and made[0] else None
+    _calls[key] = _cached(made[0], leaves, returned, borrows) if len(made) == 1 and made[0] else None
     return returned
 
 
-def _recipe(built: Built, leaves: list[Binding], returned: Any, borrows: bool) -> _Recipe | None:
+def _cached(built: Built, leaves: list[Binding], returned: Any, borrows: bool) -> _CachedCall | None:
     """None where running the program on the call's own leaves would not do all that the call did."""
     parts, lazy = returned if type(returned) is tuple else (returned,), isinstance(built.results[0], Value)
     if list(map(id, parts)) != list(map(id, built.results)) or (lazy and borrows):
@@ -138,4 +138,4 @@ def _recipe(built: Built, leaves: list[Binding], returned: Any, borrows: bool) -
     if not all(slot_key(binding) in keys for binding in built.bindings):
         return None
     sources = tuple(keys.index(slot_key(binding)) for binding in built.bindings)
-    return _Recipe(built.outputs, sources, counts, lazy, type(returned) is tuple)
+    return _CachedCall(built.outputs, sources, counts, lazy, type(returned) is tuple)

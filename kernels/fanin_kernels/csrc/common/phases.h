@@ -6,7 +6,7 @@
 
 namespace fanin {
 
-// The positions in Args, mirrored in fanin_kernels/stage.py.
+// The positions in Args, mirrored in launch/stage.py.
 enum TensorAt { kItemsAt, kCutsAt, kChunksAt, kNeighboursAt, kEdgeIdsAt, kOffsetsAt, kPartialsAt, kOperandsAt };
 enum SizeAt { kPhaseAt, kMergeStrideAt, kCountAt, kEdgesAt, kSpreadAt, kHeadTilesAt, kColumnTilesAt, kColumnsAt, kStridesAt };
 

@@ -22,7 +22,7 @@ struct TypedProduct {
   i64 k, p;
   bool merges;
 
-  // The positions are mirrored in fanin_kernels/typed_matmul.py.
+  // The positions are mirrored in launch/typed_matmul.py.
   FANIN_INLINE explicit TypedProduct(const Args& args)
       : items(tensor<Item>(args, 0)), cuts(tensor<Cut>(args, 1)), chunks(tensor<i32>(args, 2)),
         order(tensor<i32>(args, 3)), x(tensor<Stored>(args, 4)), y(tensor<Stored>(args, 5)),

@@ -94,7 +94,7 @@ inline int64_t load_cuda_kernel(int64_t device, Tensor image) {
   return reinterpret_cast<int64_t>(reinterpret_cast<CudaDevice*>(device)->load(image.data_ptr()));
 }
 
-// Mirrored in fanin_kernels/extension.py.
+// Mirrored in toolchain/extension.py.
 struct Launch {
   void* kernel;
   const CudaDevice* gpu;  // null on the CPU

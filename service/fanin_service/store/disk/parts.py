@@ -14,12 +14,12 @@ from fanin.protocol.codec.columns import CACHE_LINE
 from fanin.protocol.commands import CreateGraph, Document, Edges, Frame, GraphRef, is_distributed
 from fanin_kernels import host_memory
 from fanin_kernels.targets.target import Target
-from fanin_service.store.io.mapped import Shelf
+from fanin_service.store.io.mapped import MappedTarget
 from fanin_service.store.io.spill import Part
 from fanin_service.store.model import footprint, growth
 from fanin_service.store.model.field import Field
 from fanin_service.store.model.graph import StoredGraph
-from fanin_service.store.model.idempotency import Receipts
+from fanin_service.store.model.idempotency import IdempotencyKeys
 from fanin_service.store.model.ingest import build_graph
 from fanin_service.store.model.key_index import Keys
 from fanin_service.store.model.placement import Placement
@@ -58,7 +58,7 @@ def keys_of(description: Document) -> Iterator[Key]:
         yield from (Key("placement", frame_in(entry)) for entry in description["relations"])
 
 
-def extract(graph: StoredGraph, key: Key, scratch: Shelf | None = None) -> Document:
+def extract(graph: StoredGraph, key: Key, scratch: MappedTarget | None = None) -> Document:
     """One part, on the host. A field with changes is merged on `scratch`, if that is given, and not in memory."""
     match key.kind:
         case "edges":
@@ -71,7 +71,7 @@ def extract(graph: StoredGraph, key: Key, scratch: Shelf | None = None) -> Docum
             return graph.programs[key.name].encode()
         case "placement" if graph.placement:
             return {"edge_part": graph.placement.edge_part[key.frame]}
-    return {"receipts": graph.receipts.pairs()}
+    return {"receipts": graph.idempotency_keys.pairs()}
 
 
 def replay(description: Document, key: Key, saved: Part | None, deltas: Sequence[Document]) -> Document:
@@ -113,7 +113,7 @@ def _joined(pieces: list[Any]) -> Any:
 
 
 def assemble(target: Target, description: Document, read: Callable[[Key], Document]) -> StoredGraph:
-    """The graph, back on the device or on a shelf. CSC and CSR are built again, since they outweigh its edges."""
+    """The graph, on the device or in mapped files. CSC and CSR are built again, since they outweigh its edges."""
 
     def edges(etype: Frame) -> Edges:
         part = read(Key("edges", etype))
@@ -126,7 +126,7 @@ def assemble(target: Target, description: Document, read: Callable[[Key], Docume
     frames, keep = [*description["node_types"], *description["relations"]], functools.partial(adopt, target)
     ref = GraphRef(description["name"], description["id"])
     placement = None
-    if isinstance(target, Shelf) and is_distributed(description):
+    if isinstance(target, MappedTarget) and is_distributed(description):
         edge_part = {etype: keep(read(Key("placement", etype))["edge_part"]).numpy() for etype in structure.relations}
         placement = Placement(target, description["parts"], edge_part)
     return dataclasses.replace(
@@ -143,7 +143,9 @@ def assemble(target: Target, description: Document, read: Callable[[Key], Docume
             entry["name"]: Program.decode(read(Key("program", None, entry["name"])), ref, entry["version"], keep)
             for entry in description["programs"]
         },
-        receipts=Receipts.of(read(Key("receipts"))["receipts"] if description["idempotency_keys"] else []),
+        idempotency_keys=IdempotencyKeys.of(
+            read(Key("receipts"))["receipts"] if description["idempotency_keys"] else []
+        ),
     )
 
 

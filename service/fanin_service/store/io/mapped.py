@@ -16,7 +16,7 @@ from fanin_service.store.io.spill import Spill
 _MAPPED_FROM = 2**18  # bytes
 
 
-class Shelf(CpuTarget):
+class MappedTarget(CpuTarget):
     """Workers are loaded from it, again after a fault. Its files have no names, so each goes when its tensor does."""
 
     runs_kernels = False

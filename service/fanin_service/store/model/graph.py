@@ -16,7 +16,7 @@ from fanin_kernels.targets.target import Target
 from fanin_service.store.model import growth
 from fanin_service.store.model.field import Field
 from fanin_service.store.model.growth import AnyRelation
-from fanin_service.store.model.idempotency import Receipts
+from fanin_service.store.model.idempotency import IdempotencyKeys
 from fanin_service.store.model.key_index import Keys
 from fanin_service.store.model.placement import Placement
 from fanin_service.store.model.program import Program
@@ -54,10 +54,10 @@ class StoredGraph:
     batch_sizes: Mapping[Frame, list[int]] = dataclasses.field(default_factory=dict)
     structure: Structure = dataclasses.field(default_factory=Structure)
     programs: Mapping[str, Program] = dataclasses.field(default_factory=dict)
-    receipts: Receipts = dataclasses.field(default_factory=Receipts)
+    idempotency_keys: IdempotencyKeys = dataclasses.field(default_factory=IdempotencyKeys)
     revision: int = 0  # the version of the last append, update or removal
     renumbered: int = 0  # and of the last removal
-    placement: Placement | None = None  # if it is distributed, and so lies on a shelf and not on the device
+    placement: Placement | None = None  # if it is distributed, and so lies in mapped files and not on the device
     is_block: bool = False  # one layer of a sample
 
     @cached_property
@@ -123,13 +123,15 @@ class StoredGraph:
     def nbytes(self) -> int:
         """What it takes now, and once its waiting changes are merged."""
         parts = (self.relations, self.fields, self.keys, self.programs)
-        return _OBJECT_BYTES + self.receipts.nbytes + sum(each.nbytes for kind in parts for each in kind.values())
+        return (
+            _OBJECT_BYTES + self.idempotency_keys.nbytes + sum(each.nbytes for kind in parts for each in kind.values())
+        )
 
     @property
     def is_settled(self) -> bool:
         """Whether loading it afresh would neither merge nor free anything."""
         merged = [*map(growth.is_whole, self.relations.values()), *(f.is_merged for f in self.fields.values())]
-        return all(merged) and self.nbytes == self.settled_bytes + self.receipts.nbytes
+        return all(merged) and self.nbytes == self.settled_bytes + self.idempotency_keys.nbytes
 
     @cached_property
     def sorted_side(self) -> str:
@@ -172,7 +174,7 @@ class StoredGraph:
             "id_dtype": self.id_dtype,
             "keyed": bool(self.keys),
             "programs": [program.describe(name) for name, program in self.programs.items()],
-            "idempotency_keys": len(self.receipts),
+            "idempotency_keys": len(self.idempotency_keys),
             "device": self.device,
             "bytes": self.settled_bytes,
             **({"block": True} if self.is_block else {}),

@@ -7,7 +7,7 @@ from fanin_service.store.model.numbering import Numbering
 _BYTES_EACH = 400  # two strings and a pair, and their places in two lists and two dicts
 
 
-class Receipts:
+class IdempotencyKeys:
     """The latest idempotency keys, each with a digest of its request."""
 
     KEPT = 2**16
@@ -16,7 +16,7 @@ class Receipts:
         self._keys, self._requests = keys or Numbering(), requests or Numbering()
 
     @classmethod
-    def of(cls, pairs: Sequence[Sequence[str]]) -> "Receipts":
+    def of(cls, pairs: Sequence[Sequence[str]]) -> "IdempotencyKeys":
         latest = {pair[0]: pair[1] for pair in pairs[-cls.KEPT :]}
         return cls(Numbering(list(latest)), Numbering(list(latest.items())))
 
@@ -33,7 +33,7 @@ class Receipts:
     def has(self, key: str, digest: str | None = None) -> bool:
         return (self._keys.position(key) if digest is None else self._requests.position((key, digest))) >= 0
 
-    def extended(self, key: str, digest: str) -> "Receipts":
+    def extended(self, key: str, digest: str) -> "IdempotencyKeys":
         # Forgetting in bulk, at twice the number kept, costs each edit a fixed share.
-        kept = self if len(self) < 2 * self.KEPT else Receipts.of(self.pairs())
-        return Receipts(kept._keys.extended([key]), kept._requests.extended([(key, digest)]))
+        kept = self if len(self) < 2 * self.KEPT else IdempotencyKeys.of(self.pairs())
+        return IdempotencyKeys(kept._keys.extended([key]), kept._requests.extended([(key, digest)]))

@@ -8,14 +8,14 @@ import numpy as np
 from fanin.errors import InvalidArgument
 from fanin.graphs.partitions.layout import Ends, Layout
 from fanin.ir.rules import EdgeType
-from fanin_service.store.io.mapped import Shelf
+from fanin_service.store.io.mapped import MappedTarget
 
 
 @dataclass(frozen=True, eq=False)
 class Placement:
     """Each change of structure makes a new one, so it also stands for the structure that the workers hold."""
 
-    shelf: Shelf
+    mapped: MappedTarget
     parts: int
     edge_part: Mapping[EdgeType, np.ndarray]  # uint16. Edges that were appended since come after these
 
@@ -23,11 +23,11 @@ class Placement:
         left = dict(self.edge_part)
         for etype, edge_ids in removed.items():
             left[etype] = np.delete(left[etype], edge_ids[edge_ids < len(left[etype])])
-        return Placement(self.shelf, self.parts, left)
+        return Placement(self.mapped, self.parts, left)
 
     def for_relations(self, etypes: Iterable[EdgeType], turned: bool) -> "Placement":
         """Of a graph made from this one's relations, as they are or reversed."""
-        return Placement(self.shelf, self.parts, {e: self.edge_part[e[::-1] if turned else e] for e in etypes})
+        return Placement(self.mapped, self.parts, {e: self.edge_part[e[::-1] if turned else e] for e in etypes})
 
     def layout(self, workers: int, num_nodes: Mapping[str, int], ends: Mapping[EdgeType, Ends]) -> Layout:
         """Part i goes to worker i mod `workers`. An appended edge goes where one of its ends is already."""

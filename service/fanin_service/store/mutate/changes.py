@@ -40,7 +40,7 @@ class Change:
     added_keys: Mapping[str, KeyList] = field(default_factory=dict)
     added_edges: Mapping[EdgeType, Mapping[str, np.ndarray]] = field(default_factory=dict)
     rows: Mapping[FieldKey, Rows] = field(default_factory=dict)
-    receipt: tuple[str, str] | None = None
+    idempotency: tuple[str, str] | None = None
     # These replace whole parts.
     assigned: Mapping[FieldKey, Field] = field(default_factory=dict)
     removed_edges: Mapping[EdgeType, np.ndarray] = field(default_factory=dict)
@@ -61,7 +61,7 @@ class Change:
         deltas |= {Key("keys", ntype): {"keys": keys} for ntype, keys in self.added_keys.items()}
         for key, (positions, data, _) in self.rows.items():
             deltas[Key("field", *key)] = {"rows": positions, "data": data, "creates": key not in graph.fields}
-        return deltas | ({Key("receipts"): {"receipts": [self.receipt]}} if self.receipt else {})
+        return deltas | ({Key("receipts"): {"receipts": [self.idempotency]}} if self.idempotency else {})
 
     def growth_bytes(self, target: Target, graph: StoredGraph) -> int:
         """What applying it takes on the device, beyond the tensors that it holds there already."""
@@ -84,7 +84,7 @@ class Change:
 
     def apply(self, target: Target, graph: StoredGraph) -> StoredGraph:
         version, added, placement = graph.version + 1, self._added_rows(), graph.placement
-        target = placement.shelf if placement else target
+        target = placement.mapped if placement else target
         num_nodes = {ntype: count + added.get(ntype, 0) for ntype, count in graph.num_nodes.items()}
         relations, fields = dict(graph.relations), dict(graph.fields)
         for etype, relation in graph.relations.items() if added else ():
@@ -126,7 +126,9 @@ class Change:
                 **graph.programs,
                 **{n: dataclasses.replace(p, version=version) for n, p in self.programs.items()},
             },
-            receipts=graph.receipts.extended(*self.receipt) if self.receipt else graph.receipts,
+            idempotency_keys=graph.idempotency_keys.extended(*self.idempotency)
+            if self.idempotency
+            else graph.idempotency_keys,
             batch_sizes=batch_sizes,
             structure=Structure() if restructured else graph.structure,
             placement=placement.without(self.removed_edges) if placement and restructured else placement,

@@ -17,7 +17,7 @@ from fanin_kernels.targets.target import Target
 from fanin_service.store.model.field import Field
 from fanin_service.store.model.footprint import Reserve
 from fanin_service.store.model.graph import StoredGraph, Structure, new_identity
-from fanin_service.store.model.idempotency import Receipts
+from fanin_service.store.model.idempotency import IdempotencyKeys
 from fanin_service.store.model.ingest import check_batch
 from fanin_service.store.model.placement import not_yet
 from fanin_service.store.model.relation import Relation
@@ -39,7 +39,7 @@ def derive(
     if placement := next(filter(None, (graph.placement for graph in graphs)), None):
         if command.operation not in ("reverse", "add_self_loop"):
             raise not_yet({"product": "csrmm", "sum": "csrsum"}.get(command.operation, command.operation))
-        target = placement.shelf
+        target = placement.mapped
     parts = [_only(graph, part.etypes) for graph, part in zip(graphs, command.graphs, strict=True)]
     parts = [
         dataclasses.replace(part, fields={k: f for k, f in part.fields.items() if command.keeps(*k)}) for part in parts
@@ -59,7 +59,7 @@ def derive(
         fields={key: field.as_of(1) for key, field in result.fields.items()},
         structure=Structure(),
         programs={},
-        receipts=Receipts(),
+        idempotency_keys=IdempotencyKeys(),
         revision=min(1, result.revision),  # it may share a field that is yet to be merged
         renumbered=0,
         placement=placement and placement.for_relations(result.relations, turned=command.operation == "reverse"),

@@ -27,14 +27,14 @@ _MAX_KEY_LENGTH = 200
 
 def change_for(graph: StoredGraph, edit: Edit) -> Change | None:
     """None if its idempotency key shows that it has been made."""
-    key, receipt = edit.idempotency_key, None
+    key, idempotency = edit.idempotency_key, None
     if key is not None:
         if not isinstance(key, str) or not 0 < len(key) <= _MAX_KEY_LENGTH:
             raise InvalidArgument(f"'idempotency_key' is {quote(key)}; pass 1 to {_MAX_KEY_LENGTH} characters")
-        receipt = key, _digest(edit)
-        if graph.receipts.has(*receipt):
+        idempotency = key, _digest(edit)
+        if graph.idempotency_keys.has(*idempotency):
             return None
-        if graph.receipts.has(key):
+        if graph.idempotency_keys.has(key):
             raise Conflict(f"the idempotency key {quote(key)} was used for another request; use a new one")
     match edit:
         case AddNodes():
@@ -46,7 +46,7 @@ def change_for(graph: StoredGraph, edit: Edit) -> Change | None:
             change = Change(rows=_rows(graph, edit.frame, at, edit.data))
         case RemoveEdges():
             change = Change(removed_edges={edit.etype: positions(graph, edit.etype, edit.edge_ids, "'edge_ids'")})
-    return dataclasses.replace(change, receipt=receipt)
+    return dataclasses.replace(change, idempotency=idempotency)
 
 
 def positions(graph: StoredGraph, frame: Frame, given: Any, label: str, by_position: bool = False) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A graph that arrives a part at a time. It is put together on the shelf, and never lies on one device."""
+"""A graph that arrives a part at a time. It is put together in mapped files, and never lies on one device."""
 
 import dataclasses
 import threading
@@ -13,7 +13,7 @@ from fanin import arrays
 from fanin.errors import Conflict, InvalidArgument, quote, require_choice
 from fanin.protocol import commands
 from fanin.protocol.commands import CreateGraph, Edges, Frame, LoadPart, Share
-from fanin_service.store.io.mapped import Shelf
+from fanin_service.store.io.mapped import MappedTarget
 from fanin_service.store.model import ids
 from fanin_service.store.model.field import Field
 from fanin_service.store.model.graph import StoredGraph
@@ -24,26 +24,26 @@ from fanin_service.store.mutate import vertex_cuts
 _KEPT_SECONDS = 3600  # for the next part
 
 
-class Arrivals:
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf, self._lock = shelf, threading.Lock()
-        self._waiting: dict[str, tuple[float, _Arrival | _Whole]] = {}
+class PartUploads:
+    def __init__(self, mapped: MappedTarget) -> None:
+        self._mapped, self._lock = mapped, threading.Lock()
+        self._waiting: dict[str, tuple[float, _Upload | _Whole]] = {}
 
     def take(self, command: LoadPart) -> StoredGraph | None:
         """The graph, if that was its last part. A part that is refused ends its load."""
         self.expire()
         with self._lock:
-            _, arrival = self._waiting.pop(command.load, (0, None))
-        if isinstance(arrival, _Whole) and (arrival.part, arrival.form) == (command.part, _form_of(command)):
-            return arrival.graph
+            _, upload = self._waiting.pop(command.load, (0, None))
+        if isinstance(upload, _Whole) and (upload.part, upload.form) == (command.part, _form_of(command)):
+            return upload.graph
         if command.part == 0:
-            arrival = _Arrival(self._shelf, command)
-        if not isinstance(arrival, _Arrival) or command.part != arrival.count:
+            upload = _Upload(self._mapped, command)
+        if not isinstance(upload, _Upload) or command.part != upload.count:
             raise Conflict(f"part {command.part} came out of turn, or after its load had ended; load them all again")
-        arrival.add(command)
-        if arrival.count == command.parts:
-            return arrival.graph(command)
-        self._keep(command.load, arrival)
+        upload.add(command)
+        if upload.count == command.parts:
+            return upload.graph(command)
+        self._keep(command.load, upload)
         return None
 
     def put_back(self, last: LoadPart, graph: StoredGraph) -> None:
@@ -55,9 +55,9 @@ class Arrivals:
             oldest = time.monotonic() - _KEPT_SECONDS
             self._waiting = {load: each for load, each in self._waiting.items() if each[0] > oldest}
 
-    def _keep(self, load: str, arrival: "_Arrival | _Whole") -> None:
+    def _keep(self, load: str, upload: "_Upload | _Whole") -> None:
         with self._lock:
-            self._waiting[load] = time.monotonic(), arrival
+            self._waiting[load] = time.monotonic(), upload
 
 
 class _Whole(NamedTuple):
@@ -66,26 +66,26 @@ class _Whole(NamedTuple):
     graph: StoredGraph
 
 
-class _Arrival:
-    def __init__(self, shelf: Shelf, first: LoadPart) -> None:
+class _Upload:
+    def __init__(self, mapped: MappedTarget, first: LoadPart) -> None:
         vertex_cuts.check_parts(first.parts)
         require_choice("'id_dtype'", first.id_dtype, ("int32", "int64"))
         etypes = [frame for frame in first.shares if not isinstance(frame, str)]
         if not etypes or any(ntype not in first.shares for etype in etypes for ntype in etype[::2]):
             raise InvalidArgument("a part needs one or more relations, and every node type that they join")
-        self._shelf, self._form, self.count = shelf, _form_of(first), 0
+        self._mapped, self._form, self.count = mapped, _form_of(first), 0
         self._part_of: dict[Frame, np.ndarray] = {}  # of each row, from 1; 0 until it comes
         self._ends: dict[tuple[Frame, str], Tensor] = {}
         self._fields: dict[tuple[Frame, str], Tensor] = {}
         self._keys: dict[Frame, np.ndarray] = {}
         for frame, share in first.shares.items():
             commands.check_count(total := arrays.as_count(share.total, "'total'"), f"the number of {members(frame)}")
-            self._part_of[frame] = shelf.empty([total], torch.int16).zero_().numpy()
+            self._part_of[frame] = mapped.empty([total], torch.int16).zero_().numpy()
             for side in () if isinstance(frame, str) else ("src", "dst"):
-                self._ends[frame, side] = shelf.empty([total], torch.int32)
+                self._ends[frame, side] = mapped.empty([total], torch.int32)
             for name, data in share.data.items():
                 commands.check_name(name, "field")
-                self._fields[frame, name] = shelf.empty([total, *data.shape[1:]], arrays.to_torch(data).dtype)
+                self._fields[frame, name] = mapped.empty([total, *data.shape[1:]], arrays.to_torch(data).dtype)
             if share.keys is not None and isinstance(frame, str):
                 self._keys[frame] = np.empty(total, object)
 
@@ -132,13 +132,13 @@ class _Arrival:
             batch_sizes={frame: share.batch_sizes for frame, share in last.shares.items() if share.batch_sizes},
         )
         for etype in etypes:
-            self._part_of[etype] -= 1  # in place, so that it stays on the shelf
+            self._part_of[etype] -= 1  # in place, so that it stays in mapped files
         edge_part = {etype: self._part_of[etype].view(np.uint16) for etype in etypes}
         return dataclasses.replace(
-            build_graph(self._shelf, upload),
+            build_graph(self._mapped, upload),
             id_dtype=last.id_dtype,
             fields={key: Field(tensor, 1) for key, tensor in self._fields.items()},
-            placement=Placement(self._shelf, last.parts, edge_part),
+            placement=Placement(self._mapped, last.parts, edge_part),
         )
 
     def _checked(self, given: arrays.Array, frame: Frame, label: str) -> np.ndarray:

@@ -17,7 +17,7 @@ from fanin_kernels.structure import partition
 from fanin_kernels.structure.partition import MAX_PARTS
 from fanin_kernels.targets.target import Target
 from fanin_service.store.disk import parts
-from fanin_service.store.io.mapped import Shelf
+from fanin_service.store.io.mapped import MappedTarget
 from fanin_service.store.model import growth, ids
 from fanin_service.store.model.graph import StoredGraph
 from fanin_service.store.model.ingest import members
@@ -57,7 +57,7 @@ def cut(graph: StoredGraph, command: PartitionGraph) -> Document:
     }
 
 
-def distributed(graph: StoredGraph, command: Distribute, shelf: Shelf) -> StoredGraph:
+def distributed(graph: StoredGraph, command: Distribute, mapped: MappedTarget) -> StoredGraph:
     if command.parts is not None:
         check_parts(command.parts)
     edge_part = {}
@@ -70,7 +70,7 @@ def distributed(graph: StoredGraph, command: Distribute, shelf: Shelf) -> Stored
             return {"edge_part": edge_part[key.frame].astype(np.uint16)}
         return parts.extract(graph, key)
 
-    return _moved(graph, parts.assemble(shelf, graph.description | {"parts": count}, read))
+    return _moved(graph, parts.assemble(mapped, graph.description | {"parts": count}, read))
 
 
 def gathered(graph: StoredGraph, target: Target) -> StoredGraph:

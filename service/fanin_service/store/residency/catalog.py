@@ -16,7 +16,7 @@ from fanin_service import calls
 from fanin_service.store.disk import manifest, parts
 from fanin_service.store.disk.directory import DataDirectory, Unreadable, folder_name
 from fanin_service.store.disk.journal import Record
-from fanin_service.store.io.mapped import Shelf
+from fanin_service.store.io.mapped import MappedTarget
 from fanin_service.store.io.spill import HostPart, Spill
 from fanin_service.store.model import footprint
 from fanin_service.store.model.derived import Derived
@@ -41,16 +41,16 @@ class Catalog:
         self.derived = derived
         self.target, self._directory, self._unnamed_ttl = target, directory, unnamed_ttl
         self._spill = Spill(directory.scratch if directory else None)
-        self.shelf = Shelf(self._spill)
+        self.mapped = MappedTarget(self._spill)
         self.ledger = (
-            Ledger(target, memory_limit, derived, lambda entry: entry.save_off_device(self.shelf))
+            Ledger(target, memory_limit, derived, lambda entry: entry.save_off_device(self.mapped))
             if memory_limit
             else None
         )
         self._entries: dict[str, Entry] = {}
         self._unreadable: dict[str, Unreadable] = {}  # by folder
         self._locks: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
-        self._naming, self._writer = threading.RLock(), Writer(directory, self.shelf)
+        self._naming, self._writer = threading.RLock(), Writer(directory, self.mapped)
         for found in directory.scan() if directory else ():
             if isinstance(found, Unreadable):
                 self._unreadable[found.folder] = found
@@ -91,7 +91,7 @@ class Catalog:
         return entry
 
     def home_of(self, description: Document) -> Target:
-        return self.shelf if is_distributed(description) else self.target
+        return self.mapped if is_distributed(description) else self.target
 
     def all(self) -> list[Entry]:
         return [entry for _, entry in sorted(self._entries.copy().items())]
@@ -162,12 +162,12 @@ class Catalog:
         """`update`, for a graph that is off the device and that no other request can load meanwhile."""
         with self._lock_of(ref.name):
             entry = self.find(ref)
-            before = entry.assembled(self.shelf)
+            before = entry.assembled(self.mapped)
             if change := change_for(before):
-                graph = change.apply(self.shelf, before)
+                graph = change.apply(self.mapped, before)
 
                 def publish(saved: Saved) -> None:
-                    entry.rest(graph.description, entry.completed(saved, graph, self.shelf))
+                    entry.rest(graph.description, entry.completed(saved, graph, self.mapped))
 
                 changed = change.replaced(before) | change.deltas(before).keys()
                 self._writer.save(entry, graph.description, graph, changed, publish)
@@ -179,7 +179,7 @@ class Catalog:
             entry = self.find(ref)
             assert entry.graph is not None
             graph = moved(entry.graph)
-            # Copies that an eviction left in host memory would now be a second shelf.
+            # Copies that an eviction left in host memory would now be a second mapped.
             stale = {key for key, part in entry.saved.items() if key.kind == "placement" or isinstance(part, HostPart)}
             self._writer.save(entry, graph.description, graph, stale, functools.partial(entry.install, graph))
             return entry

@@ -17,7 +17,7 @@ from fanin_service.store.disk import parts
 from fanin_service.store.disk.journal import Journal
 from fanin_service.store.io import files
 from fanin_service.store.io.files import Damaged, PartFile
-from fanin_service.store.io.mapped import Shelf
+from fanin_service.store.io.mapped import MappedTarget
 from fanin_service.store.io.spill import HostPart, Part
 from fanin_service.store.model.graph import StoredGraph
 
@@ -122,18 +122,18 @@ class Entry:
             self._report(damage)
             raise damaged(self.name, str(damage)) from None
 
-    def save_off_device(self, shelf: Shelf) -> None:
+    def save_off_device(self, mapped: MappedTarget) -> None:
         assert self.graph is not None
         self.saved = self.intact()
         if self.journal and not self.journal.is_intact():
             report_damage(self.name, f"{files.shown(self.journal.path)} has changed; {_STILL_HERE}")
             self.saved, self.journal = {k: p for k, p in self.saved.items() if k not in self.journal.changed}, None
-        self.saved = self.completed(self.saved, self.graph, shelf)
+        self.saved = self.completed(self.saved, self.graph, mapped)
 
-    def completed(self, saved: Saved, graph: StoredGraph, shelf: Shelf) -> Saved:
+    def completed(self, saved: Saved, graph: StoredGraph, mapped: MappedTarget) -> Saved:
         """With a copy, off the device, of each part of the graph that has none."""
         on_host = not isinstance(self._target, CpuTarget) and graph.nbytes * _HOST_SHARE < host_memory.available()
-        keep, scratch = (HostPart, None) if on_host else (shelf.spill.write, shelf)
+        keep, scratch = (HostPart, None) if on_host else (mapped.spill.write, mapped)
         missing = [key for key in parts.keys_of(graph.description) if key not in saved]
         with files.writing(f"moving the graph {quote(self.name)} off the device to make room"):
             return {**saved, **{key: keep(parts.extract(graph, key, scratch), graph.version) for key in missing}}

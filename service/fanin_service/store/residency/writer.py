@@ -12,7 +12,7 @@ from fanin_service.store.disk.journal import Record
 from fanin_service.store.disk.manifest import Manifest
 from fanin_service.store.io import files
 from fanin_service.store.io.files import Damaged, PartFile
-from fanin_service.store.io.mapped import Shelf
+from fanin_service.store.io.mapped import MappedTarget
 from fanin_service.store.model.graph import StoredGraph
 from fanin_service.store.residency.entry import Entry, Saved, damaged
 
@@ -23,7 +23,7 @@ _log = logging.getLogger("fanin")
 class Writer:
     """Called under the entry's lock. With no directory, or for an unnamed graph, a version is only published."""
 
-    def __init__(self, directory: DataDirectory | None, scratch: Shelf) -> None:
+    def __init__(self, directory: DataDirectory | None, scratch: MappedTarget) -> None:
         self._directory, self._scratch = directory, scratch
         self.is_closed = False
 
