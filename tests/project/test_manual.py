@@ -61,3 +61,22 @@ def test_every_source_file_that_the_manual_names_exists():
 
     assert len(named) > 10
     assert [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []
+
+
+def test_the_front_page_lists_every_page_and_no_link_leaves_the_site():
+    docs = ROOT / "docs"
+    linked = {
+        page.name: {(docs / file).resolve() for file in re.findall(r"\]\((?!https?:)([^)#\s]+)", page.read_text())}
+        for page in manual.PAGES[1:]
+    }
+
+    assert linked["index.md"] | {docs / "index.md"} >= set(manual.PAGES[1:])
+    assert [path for paths in linked.values() for path in paths if not path.is_relative_to(docs)] == []
+
+
+def test_the_map_has_every_folder_of_the_packages_and_no_other():
+    packages = [ROOT / "clients/python/fanin", ROOT / "service/fanin_service", ROOT / "kernels/fanin_kernels"]
+    named = set(re.findall(r"`([\w/]+)/`", (ROOT / "docs/architecture.md").read_text()))
+
+    assert {path.parent.name for package in packages for path in package.glob("*/__init__.py")} <= named
+    assert [name for name in named if not any((folder / name).is_dir() for folder in (ROOT, *packages))] == []
