@@ -1,4 +1,20 @@
-"""Graph neural network aggregation on resident graphs, as a service or embedded."""
+"""Graph neural network aggregation on resident graphs, as a service or embedded.
+
+`connect` gives a `Client`, which uploads a `Graph`. The operators in `fanin.ops`, message passing with `fanin.fn` and
+the layers in `fanin.nn` compute on it. Every example in this help assumes these imports:
+
+    import numpy as np
+    import torch
+
+    import fanin
+    from fanin import fn, ops
+    from fanin import functional as F
+
+Examples:
+    >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+    >>> ops.copy_u_sum(g, np.array([1.0, 2.0, 4.0]))
+    array([0., 1., 3.])
+"""
 
 import importlib
 from typing import Any

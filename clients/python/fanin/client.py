@@ -24,7 +24,15 @@ DEFAULT_RETRIES = 3
 
 @opaque_methods
 class Client(Session):
-    """Made by `fanin.connect`. Safe to share between threads."""
+    """A connection to an engine, which holds graphs and computes on them. `fanin.connect` makes one.
+
+    It is safe to share between threads. As a context manager, it closes at the end of the block.
+
+    Examples:
+        >>> with fanin.connect() as client:
+        ...     client.create_graph(([0, 0, 1], [1, 2, 2]))
+        <fanin.Graph on cpu: 3 nodes, 3 edges>
+    """
 
     def create_graph(
         self,
@@ -40,16 +48,25 @@ class Client(Session):
         """Upload a graph, which stays on the engine's device.
 
         Args:
-            edges: `(src, dst)`; `("csr" or "csc", (indptr, indices))`; a SciPy or torch sparse matrix, whose
-                rows are sources and whose values become `edata["weight"]`; or a dict of those by
-                `(src_type, relation, dst_type)`. Or a pandas or Arrow table with a row for each edge, whose
-                further numeric columns become edge fields.
-            num_nodes: An int, `(num_src, num_dst)` for a bipartite graph, or a dict by type. By default, one
-                more than the largest id.
+            edges: `(src, dst)`, or a `(2, num_edges)` array; `("csr" or "csc", (indptr, indices))`; a SciPy or torch
+                sparse matrix, whose rows are sources and whose values become `edata["weight"]`; or a dict of those by
+                `(src_type, relation, dst_type)`. Or a pandas or Arrow table with a row for each edge, whose further
+                numeric columns become edge fields.
+            num_nodes: An int, `(num_src, num_dst)` for a bipartite graph, or a dict by type. By default, one more than
+                the largest id.
             name: Without one, the graph lives as long as its handle and the values made from it.
             replace: Whether to take the name from an existing graph, rather than raise `Conflict`.
             keyed: Whether integer ids are keys, as strings always are. Keys are numbered in sorted order.
-            columns, ntypes: Of a table, as for `load_graph`.
+            columns: Of a table, the source and destination columns, as for `load_graph`.
+            ntypes: Of a table, the sources' and the destinations' node types.
+
+        Returns:
+            A handle. Its edges and degrees come back as torch if `edges` were tensors, and else as NumPy.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]), num_nodes=4, name="toy")
+            >>> g.in_degrees()
+            array([0, 1, 2, 0])
         """
         if not uploads.is_table(edges):
             for option in (option for option, x in {"columns": columns, "ntypes": ntypes}.items() if x is not None):
@@ -74,16 +91,29 @@ class Client(Session):
         delimiter: str | None = None,
         header: bool | None = None,
     ) -> Graph:
-        """Upload a graph from a file or a folder, in any format of docs/files.md. `g.summary` says how it was read.
+        r"""Upload a graph from a file or a folder, in any format of docs/files.md.
 
         Args:
+            path: The file or the folder, on this machine.
+            name: Without one, the graph lives as long as its handle and the values made from it.
             num_nodes: With it, ids are positions. Without it they are keys, unless the format says otherwise.
             undirected: Whether to add each edge's reverse. By default, if the format says so.
             columns: The source and destination columns, or head, relation and tail; by name or from 0.
+            replace: Whether to take the name from an existing graph, rather than raise `Conflict`.
             ntypes: The sources' and the destinations' node types, such as `("user", "movie")`. Each has its own keys.
             encoding: Of a text file. By default UTF-8, unless a byte-order mark or an XML declaration names another.
             delimiter: What is between a text table's columns. By default it is found from the first rows.
             header: Whether a text table's first row names its columns. By default, if it looks so.
+
+        Returns:
+            A handle, whose `summary` says how the file was read.
+
+        Examples:
+            >>> from pathlib import Path
+            >>> _ = Path("ratings.csv").write_text("src,dst,stars\nann,cy,5\nbo,cy,3\n")
+            >>> g = fanin.connect().load_graph("ratings.csv")
+            >>> g.keys, list(g.edata)
+            (['ann', 'bo', 'cy'], ['stars'])
         """
         from fanin.io.graphs import read_graph  # pyarrow's CSV and compute modules are slow to import
 
@@ -98,7 +128,22 @@ class Client(Session):
         return graph
 
     def load_partitions(self, path: str | os.PathLike[str], *, name: str | None = None, replace: bool = False) -> Graph:
-        """Upload a folder from `fanin partition` or `Partition.save` to the workers. No device ever holds all of it."""
+        """Upload a partitioned graph to the workers, a part at a time. No device ever holds all of it.
+
+        Args:
+            path: A folder that `fanin partition` or `Partition.save` wrote.
+            name: Without one, the graph lives as long as its handle and the values made from it.
+            replace: Whether to take the name from an existing graph, rather than raise `Conflict`.
+
+        Returns:
+            A handle on the distributed graph.
+
+        Examples:
+            >>> client = fanin.connect(workers=2)
+            >>> client.create_graph(([0, 0, 1], [1, 2, 2])).partition(2).save("parts")
+            >>> client.load_partitions("parts").is_distributed
+            True
+        """
         for command in directory.read(path, name, replace):
             reply = self.send(command)
         return self.handle(reply, None)
@@ -115,16 +160,35 @@ class Client(Session):
         self.leases.forget(graph.ref)
 
     def graph(self, name: str) -> Graph:
-        """A handle on a stored graph."""
+        """A handle on the stored graph called `name`. Raises `NotFound` if there is none.
+
+        Examples:
+            >>> client = fanin.connect()
+            >>> _ = client.create_graph(([0, 0, 1], [1, 2, 2]), name="toy")
+            >>> client.graph("toy").num_edges()
+            3
+        """
         commands.check_name(name, "graph")
         return Graph(self, self.send(commands.DescribeGraph(GraphRef(name))))
 
     def graphs(self) -> list[str]:
-        """The names of the named graphs, sorted."""
+        """The names of the named graphs, sorted.
+
+        Examples:
+            >>> client = fanin.connect()
+            >>> g = client.create_graph(([0], [1]), name="toy")
+            >>> client.graphs()
+            ['toy']
+        """
         return [graph["name"] for graph in self.send(commands.ListGraphs())["graphs"]]
 
     def info(self) -> Document:
-        """The engine's version, device and totals."""
+        """A dict of the engine's version, device, workers and totals, such as the `bytes` that it holds.
+
+        Examples:
+            >>> fanin.connect(device="cpu").info()["device"]
+            'cpu'
+        """
         self.leases.flush()
         return self.send(commands.DescribeService())
 
@@ -153,6 +217,13 @@ def connect(
         workers: Embedded: how many worker processes to start, for distributed graphs.
         ca_file: The certificates to trust, as PEM. By default `FANIN_CA_FILE`, else the system's.
         retries: How often to repeat a request that the service was too busy for, or that is safe to repeat.
+
+    Returns:
+        A client, whose calls and errors are the same embedded and on a service.
+
+    Examples:
+        >>> fanin.connect(device="cpu")  # or fanin.connect("http://localhost:8000")
+        <fanin.Client embedded>
     """
     if url is None:
         return Client(embedded.start_engine(str(device), data_dir, memory_limit, arrays.as_count(workers, "'workers'")))

@@ -7,7 +7,20 @@ from typing import Any, Self
 
 
 class FaninError(Exception):
-    """Base of all errors. Raised as itself only for a fault inside Fanin."""
+    """Base of all errors. Raised as itself only for a fault inside Fanin.
+
+    Attributes:
+        status: Its HTTP status.
+        code: Its name in a service's replies.
+        retry_after: Seconds to wait before trying again. It is None unless the request was never begun.
+
+    Examples:
+        >>> try:
+        ...     fanin.connect().graph("absent")
+        ... except fanin.FaninError as error:
+        ...     print(error.status, error.code)
+        404 not_found
+    """
 
     status = 500
     code = "internal"
@@ -19,28 +32,52 @@ class FaninError(Exception):
 
 
 class InvalidArgument(FaninError, ValueError):
-    """The request is wrong, and repeating it will not help."""
+    """The request is wrong, and repeating it will not help. It is also a `ValueError`.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> ops.copy_u_sum(g, np.ones(2))
+        Traceback (most recent call last):
+        fanin.errors.InvalidArgument: gspmm: 'lhs_data' has 2 rows, ...
+    """
 
     status = 400
     code = "invalid_argument"
 
 
 class Unauthenticated(FaninError):
-    """The API key is missing or unknown."""
+    """The API key is missing or unknown. Pass `api_key` to `fanin.connect`, or set `FANIN_API_KEY`.
+
+    Examples:
+        >>> fanin.Unauthenticated.status
+        401
+    """
 
     status = 401
     code = "unauthenticated"
 
 
 class PermissionDenied(FaninError):
-    """The API key does not allow this request."""
+    """The API key does not allow this request, as when a read-only key is used to change a graph.
+
+    Examples:
+        >>> fanin.PermissionDenied.status
+        403
+    """
 
     status = 403
     code = "permission_denied"
 
 
 class NotFound(FaninError, KeyError):
-    """No graph, field or key has that name."""
+    """No graph, field or key has that name. It is also a `KeyError`.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"]
+        Traceback (most recent call last):
+        fanin.errors.NotFound: there is no node field 'x'; there are []
+    """
 
     status = 404
     code = "not_found"
@@ -49,7 +86,15 @@ class NotFound(FaninError, KeyError):
 
 
 class Conflict(FaninError):
-    """The name is taken, or the data changed since the caller read it."""
+    """The name is taken, or the data changed since the caller read it.
+
+    Examples:
+        >>> client = fanin.connect()
+        >>> g = client.create_graph(([0], [1]), name="toy")
+        >>> client.create_graph(([1], [0]), name="toy")
+        Traceback (most recent call last):
+        fanin.errors.Conflict: ...
+    """
 
     status = 409
     code = "conflict"
@@ -58,9 +103,14 @@ class Conflict(FaninError):
 class ResourceExhausted(FaninError):
     """There is no room for the request. Its `status` says why.
 
-    413: the work does not fit, or exceeds a stated limit.
-    429: the service is busy, and `retry_after` is set.
-    507: the disk is full.
+    - 413: the work does not fit, or exceeds a stated limit.
+    - 429: the service is busy, and `retry_after` is set.
+    - 507: the disk is full.
+
+    Examples:
+        >>> fanin.connect(memory_limit="1MB").create_graph(np.zeros((2, 10**6), np.int64))
+        Traceback (most recent call last):
+        fanin.errors.ResourceExhausted: ...
     """
 
     status = 413
@@ -77,21 +127,36 @@ class ResourceExhausted(FaninError):
 
 
 class Unavailable(FaninError):
-    """The service, its device or its compiler cannot be used."""
+    """The service, its device or its compiler cannot be used.
+
+    Examples:
+        >>> fanin.Unavailable.status
+        503
+    """
 
     status = 503
     code = "unavailable"
 
 
 class DeadlineExceeded(FaninError):
-    """No answer came within the timeout."""
+    """No answer came within the `timeout` of `fanin.connect`. The request may still have taken effect.
+
+    Examples:
+        >>> fanin.DeadlineExceeded.status
+        504
+    """
 
     status = 504
     code = "deadline_exceeded"
 
 
 class FaninWarning(UserWarning):
-    """A request succeeded, with an effect that you may not want, such as breaking a deployed program."""
+    """A request succeeded, with an effect that you may not want, such as breaking a deployed program.
+
+    Examples:
+        >>> import warnings
+        >>> warnings.simplefilter("error", fanin.FaninWarning)  # raise it instead
+    """
 
 
 ERROR_OF_CODE = {FaninError.code: FaninError} | {kind.code: kind for kind in FaninError.__subclasses__()}

@@ -18,9 +18,28 @@ if TYPE_CHECKING:
 
 @opaque_methods
 class Graph(GraphCore):
-    """Holds no data, so it is cheap to make. Counts and fields are read from the engine as they are now.
+    """A handle on a graph that an engine holds. `Client.create_graph`, `Client.load_graph` and `fanin.graph` make one.
 
-    A handle belongs to one graph: if another replaces it under the same name, calls raise `Conflict`.
+    Counts and stored fields are read from the engine as they are now. A handle belongs to one graph: if another
+    replaces it under the same name, calls raise `Conflict`.
+
+    Edges are numbered in upload order. Nodes are numbered from 0, and those numbers are their *positions*. On a keyed
+    graph, an argument that takes nodes takes their keys, but answers and the rows of fields are always by position. Ids
+    come back as torch if the graph was made from torch, and else as NumPy.
+
+    An `etype` is a relation's name, or its `(src_type, relation, dst_type)` triple.
+
+    Attributes:
+        client: The `Client` of its engine.
+        is_keyed: Whether any of its node types has keys.
+        summary: How the file or table that this handle was loaded from was read, or None.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> g.update_all(fn.copy_u("x", "m"), fn.sum("m", "h"))
+        >>> g.ndata["h"].numpy()
+        array([0., 1., 3.])
     """
 
     client: "Client"
@@ -39,38 +58,106 @@ class Graph(GraphCore):
 
     @property
     def nodes(self) -> members.Nodes:
-        """`g.nodes()` lists the positions; `g.nodes[type].data` holds one type's fields."""
+        """The nodes: call it for their positions, or index it for their fields.
+
+        `g.nodes(ntype=None)` lists the positions of one type. `g.nodes[ntype].data` holds that type's fields, and
+        `g.nodes[some_nodes].data` reads and writes only their rows.
+
+        Examples:
+            >>> g = fanin.connect().create_graph({("user", "buys", "item"): ([0, 1], [0, 0])})
+            >>> g.nodes("user")
+            array([0, 1])
+            >>> g.nodes["user"].data["age"] = np.array([30.0, 40.0])
+        """
         return members.Nodes(self)
 
     @property
     def srcnodes(self) -> members.Nodes:
+        """Like `nodes`, for the source side of a block or a bipartite graph.
+
+        Examples:
+            >>> g = fanin.connect().create_graph({("user", "buys", "item"): ([0, 1], [0, 0])})
+            >>> g.srcnodes()
+            array([0, 1])
+        """
         return members.Nodes(self, "src")
 
     @property
     def dstnodes(self) -> members.Nodes:
+        """Like `nodes`, for the destination side of a block or a bipartite graph.
+
+        Examples:
+            >>> g = fanin.connect().create_graph({("user", "buys", "item"): ([0, 1], [0, 0])})
+            >>> g.dstnodes()
+            array([0])
+        """
         return members.Nodes(self, "dst")
 
     @property
     def edges(self) -> members.Edges:
-        """`g.edges()` is `(src, dst)` in upload order; `g.edges[relation].data` holds one relation's fields."""
+        """The edges: call it for their ends, or index it for their fields.
+
+        `g.edges(form="uv", order="eid", etype=None)` is `all_edges`, and by default gives `(src, dst)` in upload order.
+        `g.edges[relation].data` holds one relation's fields. `g.edges[ids].data` and `g.edges[u, v].data` read and
+        write only some rows.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+            >>> g.edges()
+            (array([0, 0, 1]), array([1, 2, 2]))
+        """
         return members.Edges(self)
 
     @property
     def ndata(self) -> Fields:
+        """The node fields, as a mutable mapping from a name to a row per node.
+
+        Assigning an array or a Value stores it on the engine, and reading gives a lazy `Value`. `update` sets several
+        fields at once, all or none. Inside `local_scope`, and on a graph from `fanin.graph`, a field is private to the
+        handle instead, and reads back as it was given. With several node types, a field is a dict by type.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+            >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+            >>> g.ndata["x"]
+            <fanin.Value float64[3 nodes], the field 'x'>
+            >>> g.ndata["x"].numpy()
+            array([1., 2., 4.])
+        """
         if self.types.is_block:  # a name that both sides have means the sources
             return Fields(self, list(dict.fromkeys(map(self.types.node, self.ntypes))), by_type=True)
         return Fields(self, self.types.nodes)
 
     @property
     def srcdata(self) -> Fields:
+        """Like `ndata`, for the source side of a block or a bipartite graph. On other graphs it is `ndata`.
+
+        Examples:
+            >>> g = fanin.connect().create_graph({("user", "buys", "item"): ([0, 1], [0, 0])})
+            >>> g.srcdata["age"] = np.array([30.0, 40.0])
+        """
         return Fields(self, self.types.sides["src"])
 
     @property
     def dstdata(self) -> Fields:
+        """Like `ndata`, for the destination side of a block or a bipartite graph. On other graphs it is `ndata`.
+
+        Examples:
+            >>> g = fanin.connect().create_graph({("user", "buys", "item"): ([0, 1], [0, 0])})
+            >>> g.dstdata["price"] = np.array([9.5])
+        """
         return Fields(self, self.types.sides["dst"])
 
     @property
     def edata(self) -> Fields:
+        """Like `ndata`, with a row per edge in upload order. With several relations, a field is a dict by relation.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+            >>> g.edata["w"] = np.array([10.0, 20.0, 30.0])
+            >>> g.edata["w"].numpy()
+            array([10., 20., 30.])
+        """
         return Fields(self, self.types.relations)
 
     # Edges and degrees.

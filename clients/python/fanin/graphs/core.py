@@ -65,13 +65,33 @@ class GraphCore(Resident):
 
     @property
     def name(self) -> str | None:
+        """The name that it is stored under, or None if it has none.
+
+        Examples:
+            >>> fanin.connect().create_graph(([0], [1]), name="toy").name
+            'toy'
+        """
         return self.ref.name if commands.is_named(self.ref.name) else None
 
     def info(self) -> Document:
-        """Its counts, fields, version, device and bytes."""
+        """A dict of its counts, fields, programs, version, device and bytes, as the engine has them now.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+            >>> g.info()["num_edges"]
+            3
+        """
         return copy.deepcopy(self.describe())
 
     def delete(self) -> None:
+        """Delete the graph from its engine, with its fields and programs.
+
+        Examples:
+            >>> client = fanin.connect()
+            >>> client.create_graph(([0], [1]), name="toy").delete()
+            >>> client.graphs()
+            []
+        """
         if self.is_view:
             raise InvalidArgument("this is a view of some relations; delete the graph that it came from")
         self.client.send(commands.DeleteGraph(self.ref))
@@ -80,23 +100,57 @@ class GraphCore(Resident):
 
     @property
     def ntypes(self) -> list[str]:
+        """The names of the node types. A graph without types has the one type `_N`.
+
+        Examples:
+            >>> g = fanin.connect().create_graph({("user", "buys", "item"): ([0, 1], [0, 0])})
+            >>> g.ntypes
+            ['item', 'user']
+        """
         return self.types.names(self.types.nodes)
 
     @property
     def canonical_etypes(self) -> list[EdgeType]:
+        """Each relation's `(src_type, relation, dst_type)` triple, sorted.
+
+        Examples:
+            >>> g = fanin.connect().create_graph({("user", "buys", "item"): ([0, 1], [0, 0])})
+            >>> g.canonical_etypes
+            [('user', 'buys', 'item')]
+        """
         return self.types.names(self.types.relations)
 
     @property
     def etypes(self) -> list[str]:
+        """The names of the relations, in the order of `canonical_etypes`. A graph without types has the one, `_E`.
+
+        Examples:
+            >>> g = fanin.connect().create_graph({("user", "buys", "item"): ([0, 1], [0, 0])})
+            >>> g.etypes
+            ['buys']
+        """
         return [name for _, name, _ in self.types.relations]
 
     @property
     def srctypes(self) -> list[str]:
-        """The node types that only send, if the graph `is_unibipartite`; else all. Likewise `dsttypes`."""
+        """The node types that receive no edges, if the graph `is_unibipartite`; else all.
+
+        Examples:
+            >>> g = fanin.connect().create_graph({("user", "buys", "item"): ([0, 1], [0, 0])})
+            >>> g.srctypes
+            ['user']
+        """
         return self.types.names(self.types.sides["src"])
 
     @property
     def dsttypes(self) -> list[str]:
+        """The node types that receive edges, if the graph `is_unibipartite`; else all.
+
+        Examples:
+            >>> g = fanin.connect().create_graph({("user", "buys", "item"): ([0, 1], [0, 0])})
+            >>> g.dsttypes
+            ['item']
+        """
         return self.types.names(self.types.sides["dst"])
 
     @property
@@ -105,40 +159,97 @@ class GraphCore(Resident):
 
     @property
     def is_block(self) -> bool:
-        """Whether it is one layer of a sample, so that its first sources are its destinations."""
+        """Whether it is one layer of a sample, so that its first sources are its destinations.
+
+        Examples:
+            >>> fanin.create_block(([0, 1], [0, 0])).is_block
+            True
+        """
         return self.types.is_block
 
     @property
     def is_view(self) -> bool:
-        """Whether it has only some of the stored graph's relations."""
+        """Whether it is a view of some relations, as `g[relation]` and `edge_type_subgraph` give.
+
+        Examples:
+            >>> edges = {("user", "buys", "item"): ([0, 1], [0, 0]), ("user", "follows", "user"): ([0], [1])}
+            >>> g = fanin.connect().create_graph(edges)
+            >>> g.is_view, g["buys"].is_view
+            (False, True)
+        """
         return self.types.is_view
 
     @property
     def is_homogeneous(self) -> bool:
+        """Whether it has one node type and one relation.
+
+        Examples:
+            >>> fanin.graph(([0], [1])).is_homogeneous
+            True
+        """
         return len(self.types.nodes) == 1 == len(self.types.relations)
 
     @property
     def is_unibipartite(self) -> bool:
-        """Whether no node type both sends and receives."""
+        """Whether no node type both sends and receives.
+
+        Examples:
+            >>> g = fanin.connect().create_graph({("user", "buys", "item"): ([0, 1], [0, 0])})
+            >>> g.is_unibipartite
+            True
+        """
         return self.types.is_unibipartite
 
     @property
     def idtype(self) -> Any:
-        """Torch's dtype if ids come back as torch; else a name, which equals NumPy's and torch's dtype."""
+        """The dtype of its ids: torch's if they come back as torch; else a name, which equals NumPy's and torch's.
+
+        Examples:
+            >>> fanin.graph(([0], [1])).idtype
+            torch.int64
+        """
         return DType(self.id_dtype) if self.torch_device is None else getattr(sys.modules["torch"], self.id_dtype)
 
     def to_canonical_etype(self, etype: Relation = None) -> EdgeType:
-        """The triple of a relation given by its name, its triple, or the triple joined by colons."""
+        """The triple of the relation `etype`: a name, a triple, a triple joined by colons, or None for the only one.
+
+        Examples:
+            >>> g = fanin.connect().create_graph({("user", "buys", "item"): ([0, 1], [0, 0])})
+            >>> g.to_canonical_etype("buys")
+            ('user', 'buys', 'item')
+        """
         return self.types.name(self.types.relation(etype))
 
     def get_ntype_id(self, ntype: str | None) -> int:
+        """The position of `ntype` in `ntypes`. None stands for the only type.
+
+        Examples:
+            >>> g = fanin.connect().create_graph({("user", "buys", "item"): ([0, 1], [0, 0])})
+            >>> g.get_ntype_id("user")
+            1
+        """
         return self.types.nodes.index(self.types.node(ntype))
 
     def get_etype_id(self, etype: Relation) -> int:
+        """The position of `etype` in `canonical_etypes`. None stands for the only relation.
+
+        Examples:
+            >>> edges = {("user", "buys", "item"): ([0, 1], [0, 0]), ("user", "follows", "user"): ([0], [1])}
+            >>> g = fanin.connect().create_graph(edges)
+            >>> g.get_etype_id("follows")
+            1
+        """
         return self.types.relations.index(self.types.relation(etype))
 
     def __getitem__(self, etype: Any) -> Self:
-        """A view of one relation and its node types, or of all that fit, as in `g["user", :, "item"]`."""
+        """A view of the relation `etype` and its node types, or of all that fit, as in `g["user", :, "item"]`.
+
+        Examples:
+            >>> edges = {("user", "buys", "item"): ([0, 1], [0, 0]), ("user", "follows", "user"): ([0], [1])}
+            >>> g = fanin.connect().create_graph(edges)
+            >>> g["buys"].num_edges()
+            2
+        """
         if not isinstance(etype, tuple) or slice(None) not in etype:
             return self.edge_type_subgraph([etype])
         fitting = [
@@ -149,7 +260,14 @@ class GraphCore(Resident):
         return self.edge_type_subgraph(fitting or [etype])
 
     def edge_type_subgraph(self, etypes: Sequence[Relation]) -> Self:
-        """A view of some relations and their node types. It shares this graph's fields."""
+        """A view of the relations in the list `etypes`, and their node types. It shares this graph's fields.
+
+        Examples:
+            >>> edges = {("user", "buys", "item"): ([0, 1], [0, 0]), ("user", "follows", "user"): ([0], [1])}
+            >>> g = fanin.connect().create_graph(edges)
+            >>> g.edge_type_subgraph(["follows"]).ntypes
+            ['user']
+        """
         if not isinstance(etypes, list | tuple) or not etypes:
             raise InvalidArgument(f"edge_type_subgraph: 'etypes' is {quote(etypes)}; pass a list of relations")
         view = copy.copy(self)
@@ -157,7 +275,14 @@ class GraphCore(Resident):
         return view
 
     def node_type_subgraph(self, ntypes: Sequence[str]) -> Self:
-        """A view of the relations among some node types."""
+        """A view of the relations among the node types in the list `ntypes`. It shares this graph's fields.
+
+        Examples:
+            >>> edges = {("user", "buys", "item"): ([0, 1], [0, 0]), ("user", "follows", "user"): ([0], [1])}
+            >>> g = fanin.connect().create_graph(edges)
+            >>> g.node_type_subgraph(["user"]).etypes
+            ['follows']
+        """
         chosen = set(self.types.names([self.types.node(ntype) for ntype in ntypes]))
         if not (among := [etype for etype in self.canonical_etypes if chosen.issuperset(etype[::2])]):
             raise InvalidArgument(f"node_type_subgraph: there is no relation among {quote(ntypes)}")
@@ -169,15 +294,42 @@ class GraphCore(Resident):
     # Counts.
 
     def num_nodes(self, ntype: str | None = None) -> int:
+        """How many nodes the type `ntype` has, or by default all types together.
+
+        Examples:
+            >>> g = fanin.connect().create_graph({("user", "buys", "item"): ([0, 1], [0, 0])})
+            >>> g.num_nodes(), g.num_nodes("user")
+            (3, 2)
+        """
         return self._count(self.types.nodes if ntype is None else [self.types.node(ntype)])
 
     def num_src_nodes(self, ntype: str | None = None) -> int:
+        """How many nodes the source type `ntype` has, or by default all of `srctypes` together.
+
+        Examples:
+            >>> fanin.create_block(([0, 1], [0, 0])).num_src_nodes()
+            2
+        """
         return self._count(self.types.sides["src"] if ntype is None else [self.types.node(ntype, "src")])
 
     def num_dst_nodes(self, ntype: str | None = None) -> int:
+        """How many nodes the destination type `ntype` has, or by default all of `dsttypes` together.
+
+        Examples:
+            >>> fanin.create_block(([0, 1], [0, 0])).num_dst_nodes()
+            1
+        """
         return self._count(self.types.sides["dst"] if ntype is None else [self.types.node(ntype, "dst")])
 
     def num_edges(self, etype: Relation = None) -> int:
+        """How many edges the relation `etype` has, or by default all relations together.
+
+        Examples:
+            >>> edges = {("user", "buys", "item"): ([0, 1], [0, 0]), ("user", "follows", "user"): ([0], [1])}
+            >>> g = fanin.connect().create_graph(edges)
+            >>> g.num_edges(), g.num_edges("buys")
+            (3, 2)
+        """
         return self._count(self.types.relations if etype is None else [self.types.relation(etype)])
 
     number_of_nodes, number_of_src_nodes, number_of_dst_nodes = num_nodes, num_src_nodes, num_dst_nodes
@@ -185,12 +337,33 @@ class GraphCore(Resident):
 
     @property
     def batch_size(self) -> int:
+        """How many graphs `fanin.batch` joined. Any other graph is a batch of one.
+
+        Examples:
+            >>> g = fanin.batch([fanin.graph(([0], [1])), fanin.graph(([0, 1], [1, 2]))])
+            >>> g.batch_size
+            2
+        """
         return len(self.batch_sizes(self.types.nodes[0]))
 
     def batch_num_nodes(self, ntype: str | None = None) -> Array:
+        """How many nodes each graph of a batch has. With several node types, name one as `ntype`.
+
+        Examples:
+            >>> g = fanin.batch([fanin.graph(([0], [1])), fanin.graph(([0, 1], [1, 2]))])
+            >>> g.batch_num_nodes()
+            tensor([2, 3])
+        """
         return self.as_ids(np.array(self.batch_sizes(self.types.node(ntype))))
 
     def batch_num_edges(self, etype: Relation = None) -> Array:
+        """How many edges each graph of a batch has. With several relations, name one as `etype`.
+
+        Examples:
+            >>> g = fanin.batch([fanin.graph(([0], [1])), fanin.graph(([0, 1], [1, 2]))])
+            >>> g.batch_num_edges()
+            tensor([1, 2])
+        """
         return self.as_ids(np.array(self.batch_sizes(self.types.relation(etype))))
 
     def batch_sizes(self, frame: Frame) -> list[int]:
@@ -204,9 +377,20 @@ class GraphCore(Resident):
     # Fields, and the kind of array that comes back.
 
     def local_scope(self) -> AbstractContextManager[None]:
-        """Within the block, fields that you set or delete are private to it, and never stored.
+        """A context manager within which the fields that you set or delete are private, and never stored.
 
-        What message passing computes from your arrays then reads back as arrays, with autograd.
+        They belong to the block and its thread. What message passing computes from your arrays then reads back as
+        arrays, with autograd. Edits such as `add_edges` are not private.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+            >>> with g.local_scope():
+            ...     g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+            ...     g.update_all(fn.copy_u("x", "m"), fn.sum("m", "h"))
+            ...     g.ndata["h"]
+            array([0., 1., 3.])
+            >>> "h" in g.ndata
+            False
         """
         return self.home.scope()
 
@@ -230,12 +414,30 @@ class GraphCore(Resident):
 
     @property
     def keys(self) -> Any:
-        """Each node's key, or None if nodes are named by position. With several node types, a dict by type."""
+        """Each node's key, by position, or None if the graph has no keys. With several node types, a dict by type.
+
+        Examples:
+            >>> g = fanin.connect().create_graph((["ann", "bo"], ["cy", "cy"]))
+            >>> g.keys
+            ['ann', 'bo', 'cy']
+        """
         found = {ntype: self.keys_of(ntype) for ntype in self.types.nodes}
         return found if len(found) > 1 and self.is_keyed else found[self.types.nodes[0]]
 
     def positions(self, nodes: Any, label: str = "'nodes'", ntype: str | None = None) -> Array:
-        """The positions of some nodes, which on a keyed graph are named by key."""
+        """The positions of some nodes, which is where their rows are in a field or a result.
+
+        Args:
+            nodes: A list or an array of keys. An unknown one raises `NotFound`. On a graph without keys they are
+                positions already, and come back as they are.
+            label: What an error message calls `nodes`.
+            ntype: The node type, if the graph has several.
+
+        Examples:
+            >>> g = fanin.connect().create_graph((["ann", "bo"], ["cy", "cy"]))
+            >>> g.positions(["cy", "ann"])
+            array([2, 0])
+        """
         if not self.is_keyed or (own := self.types.node(ntype)) not in self._keyed:
             return arrays.as_ids(nodes, label)
         return self.client.send(commands.FindNodes(self.ref, own, node_keys.listed(nodes, label), label))["positions"]

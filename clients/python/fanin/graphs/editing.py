@@ -1,7 +1,5 @@
 """The methods that change a graph in place. Each is atomic, and durable if the engine has a data directory.
 
-In `data`, a field that is left out gets 0 in the new rows, and a new one gets 0 in the old rows.
-
 A call that is repeated with its `idempotency_key` changes nothing, so the SDK retries it after a broken connection.
 """
 
@@ -28,7 +26,22 @@ Data = Mapping[str, Any] | None
 def add_nodes(
     g: GraphCore, num: Any, data: Data = None, ntype: str | None = None, *, idempotency_key: str | None = None
 ) -> None:
-    """Append nodes. `num` is how many, or on a keyed graph their keys; integer keys can also just count on."""
+    """Append nodes to this graph, atomically. `fanin.add_nodes` gives a new graph instead.
+
+    Args:
+        num: How many, or on a keyed graph their keys. Given a count, integer keys count on from the largest.
+        data: The new nodes' rows, by field. A field that is left out gets 0 in the new rows, and a new field gets 0 in
+            the old ones.
+        ntype: The node type, if the graph has several.
+        idempotency_key: A call that is repeated with the same key changes nothing, so it is safe to retry.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> g.add_nodes(1, {"x": np.array([8.0])})
+        >>> g.ndata["x"].numpy()
+        array([1., 2., 4., 8.])
+    """
     ntype = g.types.node(ntype)
     is_count = isinstance(num, float) or (node_keys.is_one(num) and not isinstance(num, str))
     count = arrays.as_count(num, "add_nodes: 'num'") if is_count else None
@@ -46,7 +59,25 @@ def add_edges(
     *,
     idempotency_key: str | None = None,
 ) -> None:
-    """Append the edges `u[i] -> v[i]`. On a keyed graph, a new key adds its node."""
+    """Append the edges `u[i] -> v[i]` to this graph, atomically. `fanin.add_edges` gives a new graph instead.
+
+    On a keyed graph, a new key adds its node. A position out of range is refused, except on a graph from DGL's
+    constructors, which grows to hold it.
+
+    Args:
+        u: The sources. A single node goes with each of `v`.
+        v: The destinations. A single node goes with each of `u`.
+        data: The new edges' rows, by field. A field that is left out gets 0 in the new rows, and a new field gets 0 in
+            the old ones.
+        etype: The relation, if the graph has several.
+        idempotency_key: A call that is repeated with the same key changes nothing, so it is safe to retry.
+
+    Examples:
+        >>> g = fanin.connect().create_graph((["ann", "bo"], ["cy", "cy"]))
+        >>> g.add_edges(["dee"], ["ann"])
+        >>> g.keys, g.num_edges()
+        (['ann', 'bo', 'cy', 'dee'], 3)
+    """
     etype = g.types.relation(etype)
     src, dst = node_keys.listed(u, "'src'"), node_keys.listed(v, "'dst'")
     stored, held = _grown(g, etype, max(len(src), len(dst)), data)
@@ -70,7 +101,25 @@ def update_rows(
     etype: Relation = None,
     idempotency_key: str | None = None,
 ) -> None:
-    """Set the rows of some nodes, `positions` or `edges`. Of a repeated row, the last counts."""
+    """Set some rows of a field, atomically. Name them by one of `nodes`, `positions` and `edges`.
+
+    Args:
+        field: The field's name.
+        nodes: One node, or several. On a keyed graph they are keys.
+        data: A row for each. Of a repeated node or edge, the last row counts.
+        positions: Nodes by position, even on a keyed graph.
+        edges: Edge ids, for an edge field.
+        ntype: The node type, if the graph has several.
+        etype: The relation, if the graph has several.
+        idempotency_key: A call that is repeated with the same key changes nothing, so it is safe to retry.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> g.update_rows("x", [1], np.array([9.0]))
+        >>> g.ndata["x"].numpy()
+        array([1., 9., 4.])
+    """
     given = {"'nodes'": nodes, "'positions'": positions, "'edges'": edges}
     if len(chosen := [(label, x) for label, x in given.items() if x is not None]) != 1:
         raise InvalidArgument("update_rows: pass 'nodes' or 'positions', or for an edge field 'edges'")
@@ -93,7 +142,21 @@ def update_rows(
 
 
 def remove_edges(g: GraphCore, eids: Any, etype: Relation = None, *, idempotency_key: str | None = None) -> None:
-    """Later ids shift down, so this costs the size of the relation and its fields."""
+    """Remove edges from this graph, atomically. `fanin.remove_edges` gives a new graph instead.
+
+    Later ids shift down, so this costs the size of the relation and its fields.
+
+    Args:
+        eids: One edge id, or several.
+        etype: The relation, if the graph has several.
+        idempotency_key: A call that is repeated with the same key changes nothing, so it is safe to retry.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.remove_edges([0])
+        >>> g.edges()
+        (array([0, 1]), array([2, 2]))
+    """
     etype = g.types.relation(etype)
     doomed, held = arrays.as_ids(node_keys.listed(eids, "'eids'"), "'eids'"), _held(g, etype)
     kept = ~np.isin(np.arange(g.num_edges(etype) if held else 0), doomed)
@@ -115,14 +178,28 @@ def load_node_data(
     delimiter: str | None = None,
     header: bool | None = None,
 ) -> None:
-    """Set node fields from a table, joined on its key. A node that it leaves out gets 0.
+    r"""Set node fields from a table, joined on its key. A node that it leaves out gets 0.
+
+    `g.summary` then says how the table was read.
 
     Args:
+        path: A file on this machine, such as a CSV or Parquet file. docs/files.md lists the formats.
         key: The column of keys; of positions, if the graph has no keys. By default a well-known name, or the first.
         columns: Those to load. By default every numeric one, each as the field of its name.
+        ntype: The node type, if the graph has several.
         stack_as: Make them the columns of this one field instead, in float32.
         add_nodes: First add the nodes that a keyed graph lacks, such as those with no edges.
-        encoding, delimiter, header: Of a text file, as for `Client.load_graph`.
+        encoding: Of a text file. By default UTF-8, unless a byte-order mark names another.
+        delimiter: What is between a text table's columns. By default it is found from the first rows.
+        header: Whether a text table's first row names its columns. By default, if it looks so.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> _ = Path("members.csv").write_text("id,age\ncy,50\nann,30\n")
+        >>> g = fanin.connect().create_graph((["ann", "bo"], ["cy", "cy"]))
+        >>> g.load_node_data("members.csv", key="id")
+        >>> g.ndata["age"].numpy()
+        array([30,  0, 50])
     """
     from fanin.graphs import node_tables  # pyarrow's readers are slow to import
 

@@ -13,10 +13,20 @@ from fanin.protocol import commands, node_keys
 
 
 def deploy(g: GraphCore, name: str, value: Value) -> None:
-    """Keep a value as a program, with a copy of its weights. It replaces one of that name, atomically.
+    """Keep a model on the engine as a program, with a copy of its weights, for `run` to answer from.
 
-    `value` has a row for each node, as a model gives when it is called on a stored field. The program reads
-    fields by name, and the graph as it is at each run.
+    The program reads fields by name, and the graph as it is at each run.
+
+    Args:
+        name: The program's name. It replaces one of that name, atomically.
+        value: A lazy Value with a row for each node, as a model gives when it is called on a stored field.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> g.deploy("total", ops.copy_u_sum(g, g.ndata["x"]))
+        >>> g.run("total")
+        array([0., 1., 3.])
     """
     commands.check_name(name, "program")
     if not isinstance(value, Value):
@@ -28,23 +38,54 @@ def deploy(g: GraphCore, name: str, value: Value) -> None:
 
 
 def undeploy(g: GraphCore, name: str) -> None:
+    """Delete the deployed program called `name`.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> g.deploy("total", ops.copy_u_sum(g, g.ndata["x"]))
+        >>> g.undeploy("total")
+        >>> g.programs()
+        []
+    """
     commands.check_name(name, "program")
     g.client.send(commands.Undeploy(g.ref, name))
 
 
 def programs(g: GraphCore) -> list[str]:
-    """Their names, sorted. `info()["programs"]` describes them."""
+    """The names of the deployed programs, sorted. `info()["programs"]` describes them.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> g.deploy("total", ops.copy_u_sum(g, g.ndata["x"]))
+        >>> g.programs()
+        ['total']
+    """
     return sorted(program["name"] for program in g.describe()["programs"])
 
 
 def run(
     g: GraphCore, name: str, nodes: Any = None, fanout: int | Sequence[int] | None = None, seed: int = 0
 ) -> arrays.Array:
-    """A deployed program's rows for some nodes, or for all. Only their receptive field is computed.
+    """Run a deployed program. For a few nodes, only the nodes and edges that they depend on are computed.
 
     Args:
-        fanout: At most this many edges of each node, drawn as `node_flow` draws them: one count, or one for
-            each layer with the input layer first.
+        name: The name that `deploy` was given.
+        nodes: One node, or several. By default, all.
+        fanout: At most this many edges of each node, drawn as `node_flow` draws them: one count, or one for each layer
+            with the input layer first. By default, every edge.
+        seed: Chooses the sample, with `fanout`.
+
+    Returns:
+        An array with a row for each of `nodes`, in their order.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> g.deploy("total", ops.copy_u_sum(g, g.ndata["x"]))
+        >>> g.run("total", nodes=[2, 1])
+        array([3., 1.])
     """
     commands.check_name(name, "program")
     chosen = None if nodes is None else node_keys.listed(nodes, "'nodes'")

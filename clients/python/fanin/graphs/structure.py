@@ -1,8 +1,6 @@
 """The methods that ask about a graph's edges, with DGL's arguments.
 
 Answers are positions, as torch if the graph was made from torch and else as NumPy.
-
-A `form` is `uv` for `(src, dst)`, `eid` for edge ids, or `all` for `(src, dst, ids)`.
 """
 
 from collections.abc import Sequence
@@ -27,7 +25,18 @@ _FORMS = ("uv", "eid", "all")
 
 
 def all_edges(g: GraphCore, form: str = "uv", order: str | None = "eid", etype: Relation = None) -> Any:
-    """Every edge: in upload order, or by source and then destination if `order` is `srcdst`."""
+    """Every edge. `g.edges(...)` is the same call.
+
+    Args:
+        form: `uv` gives `(src, dst)`, `eid` the edge ids, and `all` gives `(src, dst, ids)`.
+        order: `eid` or None for upload order; `srcdst` to sort by source, and then by destination.
+        etype: The relation, if the graph has several.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.all_edges("all")
+        (array([0, 0, 1]), array([1, 2, 2]), array([0, 1, 2]))
+    """
     require_choice("edges: 'form'", form, _FORMS)
     require_choice("edges: 'order'", order or "eid", ("eid", "srcdst"))
     if order == "srcdst":
@@ -53,34 +62,91 @@ def _listed(g: GraphCore, wanted: Sequence[str], etype: Relation, device: Any) -
 
 
 def in_edges(g: GraphCore, v: Any, form: str = "uv", etype: Relation = None) -> Any:
-    """The edges into the nodes `v`, node by node."""
+    """The edges into some nodes, node by node.
+
+    Args:
+        v: One node, or several.
+        form: `uv` gives `(src, dst)`, `eid` the edge ids, and `all` gives `(src, dst, ids)`.
+        etype: The relation, if the graph has several.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.in_edges(2)
+        (array([0, 1]), array([2, 2]))
+    """
     require_choice("in_edges: 'form'", form, _FORMS)
     return _in_form(g, form, _edges_at(g, "dst", v, etype, "in_edges: 'v'"))
 
 
 def out_edges(g: GraphCore, u: Any, form: str = "uv", etype: Relation = None) -> Any:
-    """The edges out of the nodes `u`, node by node."""
+    """The edges out of some nodes, node by node.
+
+    Args:
+        u: One node, or several.
+        form: `uv` gives `(src, dst)`, `eid` the edge ids, and `all` gives `(src, dst, ids)`.
+        etype: The relation, if the graph has several.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.out_edges(0, form="eid")
+        array([0, 1])
+    """
     require_choice("out_edges: 'form'", form, _FORMS)
     return _in_form(g, form, _edges_at(g, "src", u, etype, "out_edges: 'u'"))
 
 
 def predecessors(g: GraphCore, v: Any, etype: Relation = None) -> Array:
+    """The source of each edge into the node `v`. With several relations, name one as `etype`.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.predecessors(2)
+        array([0, 1])
+    """
     return g.as_ids(_edges_at(g, "dst", v, etype, "predecessors: 'v'")[0])
 
 
 def successors(g: GraphCore, v: Any, etype: Relation = None) -> Array:
+    """The destination of each edge out of the node `v`. With several relations, name one as `etype`.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.successors(0)
+        array([1, 2])
+    """
     return g.as_ids(_edges_at(g, "src", v, etype, "successors: 'v'")[1])
 
 
 def find_edges(g: GraphCore, eid: Any, etype: Relation = None) -> tuple[Array, Array]:
-    """The sources and the destinations of some edges."""
+    """`(src, dst)` of the edges whose ids are `eid`. With several relations, name one as `etype`.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.find_edges([2, 0])
+        (array([1, 0]), array([2, 1]))
+    """
     label = "find_edges: 'eid'"
     found = selections.edges(FieldReader(g), g.types.relation(etype), node_keys.listed(eid, label), label)
     return _in_form(g, "uv", found)
 
 
 def edge_ids(g: GraphCore, u: Any, v: Any, return_uv: bool = False, etype: Relation = None) -> Any:
-    """The lowest id of an edge `u[i] -> v[i]`. With `return_uv`, `(src, dst, ids)` of all that there are."""
+    """The id of each edge `u[i] -> v[i]`. Of parallel edges, the lowest.
+
+    Args:
+        u: The sources. A single node goes with each of `v`.
+        v: The destinations. A single node goes with each of `u`.
+        return_uv: Return `(src, dst, ids)` of every edge between the pairs. A pair with none is then no error.
+        etype: The relation, if the graph has several.
+
+    Returns:
+        An array, or an int if `u` and `v` are single nodes.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.edge_ids([1, 0], [2, 1])
+        array([2, 0])
+    """
     src, dst, counts, ids = _between(g, u, v, etype, "edge_ids: (u, v)")
     if return_uv:
         return _in_form(g, "all", [src.repeat(counts), dst.repeat(counts), ids])
@@ -92,11 +158,37 @@ def edge_ids(g: GraphCore, u: Any, v: Any, return_uv: bool = False, etype: Relat
 
 
 def has_edges_between(g: GraphCore, u: Any, v: Any, etype: Relation = None) -> Any:
+    """Whether there is an edge `u[i] -> v[i]`, for each pair.
+
+    Args:
+        u: The sources. A single node goes with each of `v`.
+        v: The destinations. A single node goes with each of `u`.
+        etype: The relation, if the graph has several.
+
+    Returns:
+        A boolean array, or a bool if `u` and `v` are single nodes.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.has_edges_between([0, 2], [2, 0])
+        array([ True, False])
+    """
     found = _between(g, u, v, etype, "has_edges_between: (u, v)")[2] > 0
     return bool(found[0]) if node_keys.is_one(u) and node_keys.is_one(v) else g.as_ours(found)
 
 
 def has_nodes(g: GraphCore, vid: Any, ntype: str | None = None) -> Any:
+    """Whether the graph has some nodes.
+
+    Args:
+        vid: One node, which gives a bool, or several, which give a boolean array.
+        ntype: The node type, if the graph has several.
+
+    Examples:
+        >>> g = fanin.connect().create_graph((["ann", "bo"], ["cy", "cy"]))
+        >>> g.has_nodes(["ann", "dee"])
+        array([ True, False])
+    """
     given = node_keys.listed(vid, "has_nodes: 'vid'")
     if (known := g.keys_of(g.types.node(ntype))) is not None:
         found = np.isin(np.array(given, str), np.array(known, str))  # a decimal string stands for an integer
@@ -107,23 +199,63 @@ def has_nodes(g: GraphCore, vid: Any, ntype: str | None = None) -> Any:
 
 
 def is_multigraph(g: GraphCore) -> bool:
-    """Whether any relation has parallel edges."""
+    """Whether any relation has parallel edges. It fetches the edges to find out.
+
+    Examples:
+        >>> fanin.graph(([0, 0], [1, 1])).is_multigraph
+        True
+    """
     codes = (pair_codes(*endpoints(g, etype)) for etype in g.types.relations)
     return any(len(np.unique(each)) < len(each) for each in codes)
 
 
 def in_degrees(g: GraphCore, v: Any = None, etype: Relation = None, *, lazy: bool = False) -> Any:
-    """The in-degree of each node, or of the nodes `v`. With `lazy`, a float32 Value read at run time."""
+    """How many edges lead into each node.
+
+    Args:
+        v: One node, which gives an int, or several. By default, all.
+        etype: The relation, if the graph has several.
+        lazy: Give a float32 Value, which reads the degrees when it runs. Use it in a program that you deploy.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.in_degrees()
+        array([0, 1, 2])
+    """
     return _degrees(g, "dst", v, etype, lazy)
 
 
 def out_degrees(g: GraphCore, u: Any = None, etype: Relation = None, *, lazy: bool = False) -> Any:
-    """The out-degree of each node, or of the nodes `u`. With `lazy`, a float32 Value read at run time."""
+    """How many edges lead out of each node.
+
+    Args:
+        u: One node, which gives an int, or several. By default, all.
+        etype: The relation, if the graph has several.
+        lazy: Give a float32 Value, which reads the degrees when it runs. Use it in a program that you deploy.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.out_degrees()
+        array([2, 1, 0])
+    """
     return _degrees(g, "src", u, etype, lazy)
 
 
 def adj_tensors(g: GraphCore, fmt: str, etype: Relation = None) -> tuple[Array, ...]:
-    """`(src, dst)` for "coo". For "csr", by source, or "csc", by destination: `(indptr, indices, edge_ids)`."""
+    """The adjacency matrix, as the arrays of a sparse format.
+
+    Args:
+        fmt: `coo`; `csr`, which groups the edges by source; or `csc`, which groups them by destination.
+        etype: The relation, if the graph has several.
+
+    Returns:
+        `(src, dst)` for `coo`, and else `(indptr, indices, edge_ids)`.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.adj_tensors("csr")
+        (array([0, 2, 3, 3]), array([1, 2, 2]), array([0, 1, 2]))
+    """
     require_choice("adj_tensors: 'fmt'", fmt, commands.EDGE_ARRAYS)
     if fmt == "coo":
         return all_edges(g, etype=etype)

@@ -28,8 +28,26 @@ def graph(
     row_sorted: bool = False,
     col_sorted: bool = False,
 ) -> Graph:
-    """A graph from `(src, dst)`, `("coo", (src, dst))`, `("csr" or "csc", (indptr, indices, edge_ids))` or a list
-    of `(u, v)`. Sorted edges are noticed without the last two arguments."""
+    """Make a graph as DGL does: in this process, with fields that are torch tensors and keep their gradients.
+
+    To store a graph on an engine or a service instead, use `Client.create_graph`.
+
+    Args:
+        data: `(src, dst)`, `("coo", (src, dst))`, `("csr" or "csc", (indptr, indices, edge_ids))`, or a list of `(u,
+            v)` pairs.
+        num_nodes: By default, one more than the largest id.
+        idtype: int32 or int64, for the ids that the graph gives back. By default int32 if the edges are int32 tensors,
+            and else int64.
+        device: The torch device that holds it. By default that of the edges, or the CPU.
+        row_sorted: Has no effect, since sorted edges are noticed.
+        col_sorted: Has no effect either.
+
+    Examples:
+        >>> g = fanin.graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = torch.ones(3)
+        >>> g.in_degrees(), g.ndata["x"]
+        (tensor([0, 1, 2]), tensor([1., 1., 1.]))
+    """
     return _made({HOMOGENEOUS: data}, {HOMOGENEOUS[0]: num_nodes}, idtype, device)
 
 
@@ -40,7 +58,20 @@ def heterograph(
     idtype: Any = None,
     device: Any = None,
 ) -> Graph:
-    """A graph from edges, as for `graph`, by `(src_type, relation, dst_type)`."""
+    """Like `fanin.graph`, with several node types or relations.
+
+    Args:
+        data_dict: Edges as for `fanin.graph`, by `(src_type, relation, dst_type)`. Each type counts its nodes from 0.
+        num_nodes_dict: Counts by node type. By default, one more than the type's largest id.
+        idtype: int32 or int64, for the ids that the graph gives back. By default int32 if the edges are int32 tensors,
+            and else int64.
+        device: The torch device that holds it. By default that of the edges, or the CPU.
+
+    Examples:
+        >>> g = fanin.heterograph({("user", "buys", "item"): ([0, 1], [0, 0])})
+        >>> g.num_nodes("user"), g.num_nodes("item")
+        (2, 1)
+    """
     return _made(_by_relation("heterograph", data_dict), _by_type("'num_nodes_dict'", num_nodes_dict), idtype, device)
 
 
@@ -51,7 +82,17 @@ def create_block(
     """A bipartite graph whose first sources are its destinations, which is what a layer takes of a sample.
 
     Args:
-        data_dict: Edges as for `graph`, or as for `heterograph`. The counts are then dicts by node type.
+        data_dict: Edges as for `fanin.graph`, or as for `fanin.heterograph`. The counts are then dicts by node type.
+        num_src_nodes: By default, one more than the largest source.
+        num_dst_nodes: By default, one more than the largest destination.
+        idtype: int32 or int64, for the ids that the graph gives back. By default int32 if the edges are int32 tensors,
+            and else int64.
+        device: The torch device that holds it. By default that of the edges, or the CPU.
+
+    Examples:
+        >>> block = fanin.create_block(([1, 2], [0, 0]))
+        >>> block.num_src_nodes(), block.num_dst_nodes()
+        (3, 1)
     """
     counts = {"src": num_src_nodes, "dst": num_dst_nodes}
     if not isinstance(data_dict, Mapping):
@@ -67,7 +108,18 @@ def create_block(
 
 @opaque
 def rand_graph(num_nodes: int, num_edges: int, idtype: Any = None, device: Any = None) -> Graph:
-    """Distinct edges, drawn uniformly. It follows `torch.manual_seed`."""
+    """Like `fanin.graph`, with random edges. It follows `torch.manual_seed`.
+
+    Args:
+        num_nodes: How many nodes it has.
+        num_edges: How many distinct edges to draw, uniformly. Self-loops may be among them.
+        idtype: int32, or by default int64, for the ids that the graph gives back.
+        device: The torch device that holds it. By default, the CPU.
+
+    Examples:
+        >>> fanin.rand_graph(10, 30).num_edges()
+        30
+    """
     import torch
 
     num_nodes, num_edges = arrays.as_count(num_nodes, "'num_nodes'"), arrays.as_count(num_edges, "'num_edges'")

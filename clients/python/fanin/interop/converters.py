@@ -27,7 +27,19 @@ _PYG_STRUCTURE = ("edge_index", "ptr", "num_nodes")
 
 @opaque
 def from_dgl(g: Any, *, client: Client | None = None, name: str | None = None, replace: bool = False) -> Graph:
-    """A DGL graph, heterograph, block or batch."""
+    """Convert a DGL graph, heterograph, block or batch, with all its fields.
+
+    Args:
+        g: A `dgl.DGLGraph`.
+        client: Store the graph on this engine. By default it is embedded, with torch fields, like `fanin.graph`'s.
+        name: The stored graph's name. It needs `client`.
+        replace: Whether to take the name from an existing graph, rather than raise `Conflict`.
+
+    Examples:
+        >>> import dgl
+        >>> fanin.from_dgl(dgl.graph(([0, 0, 1], [1, 2, 2]))).in_degrees()
+        tensor([0, 1, 2])
+    """
     _require("from_dgl", g, "dgl", "DGLGraph")
     found = HostGraph({}, {}, arrays.id_dtype(g.idtype), is_block=g.is_block)
     sizes: dict[Frame, Any] = {}
@@ -48,9 +60,21 @@ def from_dgl(g: Any, *, client: Client | None = None, name: str | None = None, r
 
 @opaque
 def from_pyg(data: Any, *, client: Client | None = None, name: str | None = None, replace: bool = False) -> Graph:
-    """PyTorch Geometric's `Data`, `HeteroData`, or a `Batch` of either.
+    """Convert a graph of PyTorch Geometric's.
 
     Each tensor with a row for each node or edge becomes the field of its name. `g.summary` names what is left out.
+
+    Args:
+        data: `Data`, `HeteroData`, or a `Batch` of either.
+        client: Store the graph on this engine. By default it is embedded, with torch fields, like `fanin.graph`'s.
+        name: The stored graph's name. It needs `client`.
+        replace: Whether to take the name from an existing graph, rather than raise `Conflict`.
+
+    Examples:
+        >>> from torch_geometric.data import Data
+        >>> g = fanin.from_pyg(Data(x=torch.ones(3, 2), edge_index=torch.tensor([[0, 1], [2, 2]])))
+        >>> g.num_edges(), list(g.ndata)
+        (2, ['x'])
     """
     _require("from_pyg", data, "torch_geometric.data", "Data", "HeteroData")
     if hasattr(type(data), "node_items"):
@@ -112,15 +136,27 @@ def from_networkx(
     name: str | None = None,
     replace: bool = False,
 ) -> Graph:
-    """A NetworkX graph. Nodes are numbered in sorted order, and an undirected edge goes both ways.
+    """Convert a NetworkX graph. Nodes are numbered in sorted order, and an undirected edge goes both ways.
 
     With `client`, nodes that are strings, or integers other than 0 to n - 1, also become the graph's keys.
 
     Args:
-        node_attrs: The attributes that become fields; by default, each that is numeric, of one shape, and on every
-            node; `g.summary` names the others. Python floats become float32, unless they are too large for it to
-            keep their whole parts. Likewise `edge_attrs`.
+        nx_graph: A graph of any of NetworkX's kinds.
+        node_attrs: The attributes that become node fields; by default, each that is numeric, of one shape, and on every
+            node; `g.summary` names the others. Python floats become float32, unless they are too large for it to keep
+            their whole parts.
+        edge_attrs: The attributes that become edge fields, likewise.
         edge_id_attr_name: The attribute that holds each edge's id.
+        idtype: int32, or by default int64, for the ids that the graph gives back.
+        device: The torch device of an embedded graph, by default the CPU. A stored graph's ids come back on it.
+        client: Store the graph on this engine. By default it is embedded, with torch fields, like `fanin.graph`'s.
+        name: The stored graph's name. It needs `client`.
+        replace: Whether to take the name from an existing graph, rather than raise `Conflict`.
+
+    Examples:
+        >>> import networkx
+        >>> fanin.from_networkx(networkx.path_graph(3)).edges()
+        (tensor([0, 1, 1, 2]), tensor([1, 0, 2, 1]))
     """
     networkx = _require("from_networkx", nx_graph, "networkx", "Graph")
     try:
@@ -195,10 +231,22 @@ def from_scipy(
     name: str | None = None,
     replace: bool = False,
 ) -> Graph:
-    """A SciPy sparse matrix: a row is a source, and edge ids follow storage order. If not square, it is bipartite.
+    """Convert a SciPy sparse matrix. A row is a source, and edge ids follow storage order.
 
     Args:
+        sp_mat: A sparse matrix or array. If it is not square, the graph is bipartite.
         eweight_name: The edge field that gets the values, or None to leave them out.
+        idtype: int32, or by default int64, for the ids that the graph gives back.
+        device: The torch device of an embedded graph, by default the CPU. A stored graph's ids come back on it.
+        client: Store the graph on this engine. By default it is embedded, with torch fields, like `fanin.graph`'s.
+        name: The stored graph's name. It needs `client`.
+        replace: Whether to take the name from an existing graph, rather than raise `Conflict`.
+
+    Examples:
+        >>> import scipy.sparse
+        >>> g = fanin.from_scipy(scipy.sparse.csr_array([[0, 5], [7, 0]]))
+        >>> g.edges(), g.edata["weight"]
+        ((tensor([0, 1]), tensor([1, 0])), tensor([5, 7]))
     """
     _require("from_scipy", sp_mat, "scipy.sparse", "spmatrix", "sparray")
     if sp_mat.ndim != 2:

@@ -47,8 +47,21 @@ def _in_place(function: str) -> Callable[["Value", Any], "Value"]:
 class Value(Expression):
     """An array that has not been computed: a stored field, `fanin.value(array)`, or anything made from them.
 
-    Between values, the first axes match up and the rest broadcast as in NumPy. An array with fewer axes
-    than a value is shared by all its rows. Nothing is memoised: every `.numpy()` runs again.
+    Arithmetic, comparisons, `@`, indexing, `fanin.ops`, `fanin.functional`, and most of torch's functions and tensor
+    methods give another Value. `numpy()`, `torch()` and `fanin.compute` run the whole expression on the engine, in one
+    request. Nothing is memoised, so each of them runs it again.
+
+    Between values, the first axes match up and the rest broadcast as in NumPy. An array with fewer axes than a value is
+    shared by all its rows. Once a stored field in it is reassigned, a value raises `Conflict`.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> h = ops.copy_u_sum(g, g.ndata["x"]) + 1
+        >>> h
+        <fanin.Value float64[3 nodes], lazy, from 'x'>
+        >>> h.numpy()
+        array([1., 2., 4.])
     """
 
     __slots__ = ()
@@ -56,7 +69,12 @@ class Value(Expression):
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        """For a mailbox, `(nodes, degree, ...)`, where the degree is a Value by node."""
+        """Its shape, found without computing it. A mailbox's is `(nodes, degree, ...)`, where the degree is a Value.
+
+        Examples:
+            >>> fanin.value(np.ones((3, 2))).shape
+            (3, 2)
+        """
         if not (self.walk and self.walk.is_mailbox):
             return self.stored_shape
         side, dtype = self.walk.side, dtypes.computed_in([self.node.dtype])
@@ -71,7 +89,12 @@ class Value(Expression):
 
     @property
     def device(self) -> str:
-        """For code written for tensors. The engine chooses where it really runs."""
+        """Always `"cpu"`, so that code written for tensors runs. The engine chooses where it really computes.
+
+        Examples:
+            >>> fanin.value(np.ones(3)).device
+            'cpu'
+        """
         return "cpu"
 
     @property
@@ -80,11 +103,23 @@ class Value(Expression):
 
     @property
     def ndim(self) -> int:
+        """How many axes it has, counting the rows.
+
+        Examples:
+            >>> fanin.value(np.ones((3, 2))).ndim
+            2
+        """
         return len(self.node.shape) + (self.node.domain is not None)
 
     @property
     def dtype(self) -> Any:
-        """A name that equals NumPy's and torch's dtype. A function written for tensors sees torch's own."""
+        """A name that equals NumPy's and torch's dtype. A traced function written for tensors sees torch's own.
+
+        Examples:
+            >>> x = fanin.value(np.ones(3))
+            >>> x.dtype, x.dtype == np.float64, x.dtype == torch.float64
+            ('float64', True, True)
+        """
         torch = sys.modules.get("torch")
         return getattr(torch, self.node.dtype) if torch and _is_torchs() else DType(self.node.dtype)
 
@@ -120,18 +155,42 @@ class Value(Expression):
         return elementwise(function, *operands) if function and method == "__call__" and not options else NotImplemented
 
     def numpy(self) -> np.ndarray:
-        """Compute it. bfloat16 comes back as float32, which NumPy can hold."""
+        """Compute it, as a NumPy array with no gradient. bfloat16 comes back as float32, which NumPy can hold.
+
+        Examples:
+            >>> (fanin.value(np.array([1.0, 2.0, 4.0])) * 2).numpy()
+            array([2., 4., 8.])
+        """
         # NumPy carries no gradient, and without one a selection need not keep every row for backward.
         with sys.modules["torch"].no_grad() if arrays.grad_enabled() else contextlib.nullcontext():
             return arrays.to_numpy(compute(self)[0])
 
     def torch(self) -> Any:
-        """Compute it, on the device of the torch tensors in it, or else the CPU."""
+        """Compute it, as a tensor with autograd, on the device of the torch tensors in it, or else on the CPU.
+
+        Examples:
+            >>> (fanin.value(np.array([1.0, 2.0, 4.0])) * 2).torch()
+            tensor([2., 4., 8.], dtype=torch.float64)
+        """
         builder = Builder()
         return evaluation.evaluate(builder, [builder.adopt(self)], "cpu")[0]
 
     def explain(self, form: str = "text", *, backward: bool = False) -> str:
-        """The plan that would compute it. See `fanin.explain`."""
+        """The plan that would compute it, as a string.
+
+        Args:
+            form: `text`, `dot` for Graphviz, or `source` for the generated kernels.
+            backward: Show the plan of the gradients of the torch tensors that require them.
+
+        Examples:
+            >>> print((fanin.value(np.ones(3)) * 2).explain())
+            %0: float64[3] = fanin.value: 'array'
+            stage 1: row-parallel, no edges
+                reads  %0 by row
+                writes %1: float64[3] by row
+                moves  about 48 bytes
+            return %1
+        """
         return explain(self, form=form, backward=backward)
 
     @classmethod
@@ -167,7 +226,12 @@ class Value(Expression):
         return elementwise("logical_not", self)
 
     def __matmul__(self, weight: Any) -> "Value":
-        """Multiply the last axis by a matrix or a vector that all rows share, or each row by a matrix of its own."""
+        """Multiply the last axis by `weight`: a matrix or a vector that all rows share, or a matrix for each row.
+
+        Examples:
+            >>> (fanin.value(np.ones((3, 2))) @ np.ones((2, 4))).shape
+            (3, 4)
+        """
         if self.ndim <= 1 + self.first_feature_axis and self.walk:
             raise InvalidArgument("@ needs a feature axis to multiply along")
         if getattr(weight, "ndim", 0) > 2:
@@ -179,20 +243,58 @@ class Value(Expression):
         return lazy(builder, build.reshape(build.matmul(x, build.reshape(matrix, (*matrix.shape, 1))), x.shape[:-1]))
 
     def astype(self, dtype: Any) -> "Value":
-        """Convert it. Arithmetic on integers stays exact as `int64`, and may round as `float64`."""
+        """The value converted to `dtype`, which is NumPy's, torch's or a name.
+
+        Arithmetic on integers stays exact as `int64`, and may round as `float64`.
+
+        Examples:
+            >>> fanin.value(np.ones(3)).astype("float32")
+            <fanin.Value float32[3 rows], lazy>
+        """
         name = arrays.dtype_name(dtype, "astype: 'dtype'")
         rounds = name == "float64" == self.node.dtype and integers.is_integer(self.node)
         return self.with_node(make("cast", self.node, dtype=name) if rounds else build.cast(self.node, name))
 
     def sum(self, axis: Axes = None, keepdims: bool = False, *, dim: Axes = None, keepdim: bool = False) -> "Value":
-        """`dim` and `keepdim` are torch's names for the same arguments."""
+        """The sum along some axes, as a Value.
+
+        Args:
+            axis: One axis or several, where 0 is the rows. By default, all.
+            keepdims: Whether those axes stay, with size 1.
+            dim: Torch's name for `axis`.
+            keepdim: Torch's name for `keepdims`.
+
+        Examples:
+            >>> fanin.value(np.array([[1.0, 2.0], [3.0, 4.0]])).sum(1).numpy()
+            array([3., 7.])
+        """
         return self.reduce("sum", axis if dim is None else dim, keepdims or keepdim)
 
     def mean(self, axis: Axes = None, keepdims: bool = False, *, dim: Axes = None, keepdim: bool = False) -> "Value":
+        """The mean along some axes, as a Value.
+
+        Args:
+            axis: One axis or several, where 0 is the rows. By default, all.
+            keepdims: Whether those axes stay, with size 1.
+            dim: Torch's name for `axis`.
+            keepdim: Torch's name for `keepdims`.
+
+        Examples:
+            >>> fanin.value(np.array([[1.0, 2.0], [3.0, 4.0]])).mean(1).numpy()
+            array([1.5, 3.5])
+        """
         return self.reduce("mean", axis if dim is None else dim, keepdims or keepdim)
 
     def reshape(self, *shape: Any) -> "Value":
-        """Reshape each row. The first size is -1 or the number of rows."""
+        """The value with each row reshaped. The rows themselves stay rows.
+
+        Args:
+            *shape: The sizes, or a tuple of them. The first is the number of rows. One size may be -1.
+
+        Examples:
+            >>> fanin.value(np.ones((3, 4))).reshape(-1, 2, 2).shape
+            (3, 2, 2)
+        """
         given = tuple(shape[0]) if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
         if self.first_feature_axis:
             if len(given) < 2 or not (isinstance(given[1], Value) or given[1] == -1):
@@ -209,7 +311,15 @@ class Value(Expression):
         return self.with_node(build.reshape(self.node, tuple(inferred if n == -1 else n for n in sizes)))
 
     def __getitem__(self, index: Any) -> "Value":
-        """Select rows by position (a list, an array, a mask, a slice or an int), then slice within them."""
+        """Select rows by position, then slice within them. On a graph, only what a few rows depend on is computed.
+
+        Args:
+            index: For the rows, a list, an array, a mask, a slice or an int. Ints and slices of later axes may follow.
+
+        Examples:
+            >>> fanin.value(np.array([1.0, 2.0, 4.0]))[[2, 0]].numpy()
+            array([4., 1.])
+        """
         parts, builder = indexing.expand_index(index, self.ndim), Builder()
         # Torch probes a short index for its items, and passes `table[value]` on only if it has none.
         picks_one = evaluation.tracing.get() and self.node.domain and isinstance(parts[0], numbers.Integral)
@@ -303,7 +413,14 @@ class Degree(Value):
 
 @opaque
 def value(array: Any) -> Value:
-    """A copy of an array as a lazy Value. Its first axis is its rows."""
+    """A copy of `array` as a lazy Value, whose first axis is its rows. A Value comes back as it is.
+
+    Operators that are given it stay lazy, so that the engine can fuse them. A tensor keeps its gradient.
+
+    Examples:
+        >>> fanin.value(np.ones((3, 2)))
+        <fanin.Value float64[3 rows, 2], lazy>
+    """
     if isinstance(array, Value):
         return array
     builder, array = Builder(), arrays.as_array(array, "fanin.value: 'array'")
@@ -312,7 +429,19 @@ def value(array: Any) -> Value:
 
 @opaque
 def compute(*values: Value) -> tuple[Array, ...]:
-    """Evaluate several values in one request. They come back as torch if any holds a torch tensor."""
+    """Compute several values together, in one request.
+
+    Args:
+        *values: Lazy Values of one engine.
+
+    Returns:
+        A tuple with an array for each. They are torch tensors if any value holds one, and else NumPy arrays.
+
+    Examples:
+        >>> x = fanin.value(np.array([1.0, 2.0, 4.0]))
+        >>> fanin.compute(x + 1, x * 2)
+        (array([2., 3., 5.]), array([2., 4., 8.]))
+    """
     for position, each in enumerate(values):
         if not isinstance(each, Value):
             raise InvalidArgument(f"compute: argument {position} is {quote(each)}; pass Values")
@@ -356,8 +485,20 @@ def explain(*values: Value, form: str = "text", backward: bool = False) -> str:
     """The plan that would compute some values together: its stages, what each reads and writes, and its bytes.
 
     Args:
+        *values: Lazy Values of one engine.
         form: `text`, `dot` for Graphviz, or `source` for the generated kernels.
         backward: Show the plan of the gradients of the torch tensors that require them.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> print(fanin.explain(ops.copy_u_sum(g, g.ndata["x"])))
+        %0: float64[3] = the field 'x'
+        stage 1: destination-parallel, one pass over the edges
+            reads  %0 by source
+            writes %1: float64[3] by destination
+            moves  about 60 bytes
+        return %1
     """
     builder = Builder()
     return evaluation.explain(builder, [builder.adopt(each) for each in values], form, backward)

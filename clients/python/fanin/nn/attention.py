@@ -36,6 +36,11 @@ class _Attention(NeedsInEdges):
         )
 
     def reset_parameters(self) -> None:
+        """Draw the weights again, by Glorot's normal rule, and set the biases to 0.
+
+        Examples:
+            >>> fanin.nn.GATConv(2, 4, num_heads=2).reset_parameters()
+        """
         for name, parameter in self.named_parameters():
             if name.endswith("bias") and not name.startswith("activation"):
                 nn.init.zeros_(parameter)
@@ -61,7 +66,28 @@ class _Attention(NeedsInEdges):
 
 
 class GATConv(_Attention):
-    """GAT (Veličković and others, 2018). The result has the shape `(nodes, num_heads, out_feats)`."""
+    """The layer of the graph attention network, GAT (Veličković and others, 2018). For each head:
+
+        score[e] = leaky_relu(attn_l . fc(feat[u]) + attn_r . fc(feat[v])), for the edge e from u to v
+        out[v] = sum(edge_softmax(score)[e] * fc(feat[u]) for each edge e from u to v)
+
+    Args:
+        in_feats: The width of the input, or a pair of the sources' and the destinations' widths.
+        out_feats: The width of each head's output.
+        num_heads: How many heads it has.
+        feat_drop: The rate of dropout on the input.
+        attn_drop: The rate of dropout on the attention weights.
+        negative_slope: The slope of `leaky_relu` below 0.
+        residual: Whether to add each node's own input, through a linear layer if the widths differ.
+        activation: A function to apply to the result.
+        allow_zero_in_degree: Whether to accept nodes with no in-edges, which otherwise raise `InvalidArgument`.
+        bias: Whether it has a bias.
+
+    Examples:
+        >>> g = fanin.graph(([0, 1, 2], [1, 2, 0]))
+        >>> fanin.nn.GATConv(2, 4, num_heads=2)(g, torch.ones(3, 2)).shape
+        torch.Size([3, 2, 4])
+    """
 
     def __init__(
         self,
@@ -89,6 +115,23 @@ class GATConv(_Attention):
         self.reset_parameters()
 
     def forward(self, graph: Graph, feat: Any, edge_weight: Any = None, get_attention: bool = False) -> Any:
+        """Attend to each node's in-edges, on a graph or a block.
+
+        Args:
+            feat: `(num_src_nodes, in_feats)`, as a tensor or a Value; or a `(source, destination)` pair of them.
+            edge_weight: One number per edge, which scales its attention after the softmax.
+            get_attention: Also return the attention, as `(num_edges, num_heads, 1)`.
+
+        Returns:
+            `(num_dst_nodes, num_heads, out_feats)`, or that and the attention. On a stored graph, they are lazy if
+            `feat` is a Value.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 1, 2], [1, 2, 0]))
+            >>> out, attention = fanin.nn.GATConv(2, 4, 2)(g, fanin.value(torch.ones(3, 2)), get_attention=True)
+            >>> attention
+            <fanin.Value float32[3 edges, 2, 1], lazy>
+        """
         sources, own = ends(graph, feat, self.feat_drop)
         for_sources, for_own = expand_as_pair(self.fc) if hasattr(self, "fc") else (self.fc_src, self.fc_dst)
         value = self.by_head(for_sources(sources))
@@ -103,7 +146,29 @@ class GATConv(_Attention):
 
 
 class GATv2Conv(_Attention):
-    """GATv2 (Brody, Alon and Yahav, 2022). The result has the shape `(nodes, num_heads, out_feats)`."""
+    """The layer of GATv2 (Brody, Alon and Yahav, 2022). For each head:
+
+        score[e] = attn . leaky_relu(fc_src(feat[u]) + fc_dst(feat[v])), for the edge e from u to v
+        out[v] = sum(edge_softmax(score)[e] * fc_src(feat[u]) for each edge e from u to v)
+
+    Args:
+        in_feats: The width of the input, or a pair of the sources' and the destinations' widths.
+        out_feats: The width of each head's output.
+        num_heads: How many heads it has.
+        feat_drop: The rate of dropout on the input.
+        attn_drop: The rate of dropout on the attention weights.
+        negative_slope: The slope of `leaky_relu` below 0.
+        residual: Whether to add each node's own input, through a linear layer if the widths differ.
+        activation: A function to apply to the result.
+        allow_zero_in_degree: Whether to accept nodes with no in-edges, which otherwise raise `InvalidArgument`.
+        bias: Whether its linear layers have biases.
+        share_weights: Whether `fc_src` and `fc_dst` are one layer. It has no effect if `in_feats` is a pair.
+
+    Examples:
+        >>> g = fanin.graph(([0, 1, 2], [1, 2, 0]))
+        >>> fanin.nn.GATv2Conv(2, 4, num_heads=2)(g, torch.ones(3, 2)).shape
+        torch.Size([3, 2, 4])
+    """
 
     def __init__(
         self,
@@ -130,6 +195,22 @@ class GATv2Conv(_Attention):
         self.reset_parameters()
 
     def forward(self, graph: Graph, feat: Any, get_attention: bool = False) -> Any:
+        """Attend to each node's in-edges, on a graph or a block.
+
+        Args:
+            feat: `(num_src_nodes, in_feats)`, as a tensor or a Value; or a `(source, destination)` pair of them.
+            get_attention: Also return the attention, as `(num_edges, num_heads, 1)`.
+
+        Returns:
+            `(num_dst_nodes, num_heads, out_feats)`, or that and the attention. On a stored graph, they are lazy if
+            `feat` is a Value.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 1, 2], [1, 2, 0]))
+            >>> out, attention = fanin.nn.GATv2Conv(2, 4, 2)(g, fanin.value(torch.ones(3, 2)), get_attention=True)
+            >>> attention
+            <fanin.Value float32[3 edges, 2, 1], lazy>
+        """
         sources, own = ends(graph, feat, self.feat_drop)
         left = self.by_head(self.fc_src(sources))
         right = left if own is sources and self.fc_dst is self.fc_src else self.by_head(self.fc_dst(own))

@@ -85,6 +85,11 @@ class NeedsInEdges(torch.nn.Module):
         self._allow_zero_in_degree = allow_zero_in_degree
 
     def set_allow_zero_in_degree(self, set_value: bool) -> None:
+        """Accept nodes with no in-edges from now on if `set_value` is true, and else refuse them.
+
+        Examples:
+            >>> fanin.nn.GraphConv(2, 4).set_allow_zero_in_degree(True)
+        """
         self._allow_zero_in_degree = set_value
 
     @opaque

@@ -22,7 +22,27 @@ _NORM_POWERS = {"none": (0, 0), "left": (-1, 0), "right": (0, -1), "both": (-0.5
 
 
 class GraphConv(NeedsInEdges):
-    """GCN (Kipf and Welling, 2017). `norm` divides by edge counts, never by edge weights."""
+    """The graph convolution of GCN (Kipf and Welling, 2017).
+
+        out[v] = sum(feat[u] / sqrt(out_degree(u) * in_degree(v)) for each edge from u to v) @ weight + bias
+
+    It adds no self-loops, so call `g.add_self_loop()` for a node to see its own features.
+
+    Args:
+        in_feats: The width of the input.
+        out_feats: The width of the output.
+        norm: `both` is the formula above. `right` divides by the in-degree alone, `left` by the out-degree alone, and
+            `none` by nothing. Degrees count edges, never edge weights.
+        weight: Whether the layer has a weight matrix of its own.
+        bias: Whether it has a bias.
+        activation: A function to apply to the result.
+        allow_zero_in_degree: Whether to accept nodes with no in-edges, which otherwise raise `InvalidArgument`.
+
+    Examples:
+        >>> g = fanin.graph(([0, 1, 2], [1, 2, 0]))
+        >>> fanin.nn.GraphConv(2, 4)(g, torch.ones(3, 2)).shape
+        torch.Size([3, 4])
+    """
 
     def __init__(
         self,
@@ -42,12 +62,33 @@ class GraphConv(NeedsInEdges):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the weight again, by Glorot's uniform rule, and set the bias to 0.
+
+        Examples:
+            >>> fanin.nn.GraphConv(2, 4).reset_parameters()
+        """
         if self.weight is not None:
             nn.init.xavier_uniform_(self.weight)
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
     def forward(self, graph: Graph, feat: Any, weight: Any = None, edge_weight: Any = None) -> Any:
+        """Convolve features over a graph or a block.
+
+        Args:
+            feat: `(num_src_nodes, in_feats)`, as a tensor or a Value. Of a `(source, destination)` pair, the first is
+                used.
+            weight: `(in_feats, out_feats)`, for a layer that was built with `weight=False`.
+            edge_weight: One number per edge, which scales its message.
+
+        Returns:
+            `(num_dst_nodes, out_feats)`. It is lazy if `feat` is a Value.
+
+        Examples:
+            >>> g = fanin.graph(([0, 1, 2], [1, 2, 0]))
+            >>> fanin.nn.GraphConv(2, 4)(g, fanin.value(torch.ones(3, 2)), edge_weight=torch.ones(3))
+            <fanin.Value float32[3 nodes, 4], lazy>
+        """
         self.check_in_edges(graph, feat)
         if weight is not None and self.weight is not None:
             raise InvalidArgument(
@@ -64,11 +105,18 @@ class GraphConv(NeedsInEdges):
 
 
 class EdgeWeightNorm(nn.Module):
-    """Edge weights divided by the weighted degrees, for a `GraphConv` with `norm="none"`.
+    """Divides edge weights by the weighted degrees, for a `GraphConv` with `norm="none"`.
+
+        out[e] = weight[e] / sqrt(sum(weights out of e's source) * sum(weights into its destination))
 
     Args:
-        norm: `both` divides by the root of the sum at each end, and `right` by the sum at the destination.
+        norm: `both` is the formula above. `right` divides by the sum at the destination, and `none` by nothing.
         eps: Added to each sum.
+
+    Examples:
+        >>> g = fanin.graph(([0, 0, 1], [1, 2, 2]))
+        >>> fanin.nn.EdgeWeightNorm("right")(g, torch.tensor([5.0, 1.0, 3.0]))
+        tensor([1.0000, 0.2500, 0.7500])
     """
 
     def __init__(self, norm: str = "both", eps: float = 0.0) -> None:
@@ -77,6 +125,13 @@ class EdgeWeightNorm(nn.Module):
         self._norm, self._eps = norm, eps
 
     def forward(self, graph: Graph, edge_weight: Any) -> Any:
+        """Normalise `edge_weight`, which has one number per edge, as the result does. `both` needs them above 0.
+
+        Examples:
+            >>> g = fanin.graph(([0, 0, 1], [1, 2, 2]))
+            >>> fanin.nn.EdgeWeightNorm("right")(g, fanin.value(torch.ones(3)))
+            <fanin.Value float32[3 edges], lazy>
+        """
         if edge_weight.ndim != 1:
             raise InvalidArgument(f"EdgeWeightNorm: 'edge_weight' has {edge_weight.ndim} axes; pass a number an edge")
         if self._norm == "none":
@@ -105,7 +160,25 @@ def _sum_of_out_edges(v: Any) -> Any:
 
 
 class SAGEConv(nn.Module):
-    """GraphSAGE (Hamilton, Ying and Leskovec, 2017). The `lstm` aggregator runs in the caller's process."""
+    """The layer of GraphSAGE (Hamilton, Ying and Leskovec, 2017).
+
+        out[v] = fc_self(feat[v]) + fc_neigh(aggregate(feat[u] for each edge from u to v))
+
+    Args:
+        in_feats: The width of the input, or a pair of the sources' and the destinations' widths.
+        out_feats: The width of the output.
+        aggregator_type: `mean`; `gcn`, a mean that takes in the node itself, in place of `fc_self`; `pool`, the maximum
+            after a linear layer and a ReLU; or `lstm`, which runs in the caller's process.
+        feat_drop: The rate of dropout on the input.
+        bias: Whether it has a bias.
+        norm: A function to apply last, after the activation.
+        activation: A function to apply to the result.
+
+    Examples:
+        >>> g = fanin.graph(([0, 1, 2], [1, 2, 0]))
+        >>> fanin.nn.SAGEConv(2, 4, "mean")(g, torch.ones(3, 2)).shape
+        torch.Size([3, 4])
+    """
 
     def __init__(
         self,
@@ -134,6 +207,11 @@ class SAGEConv(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the linear weights again, by Glorot's uniform rule, and reset any LSTM. The linear biases are kept.
+
+        Examples:
+            >>> fanin.nn.SAGEConv(2, 4, "mean").reset_parameters()
+        """
         for name, part in self.named_children():
             if isinstance(part, nn.LSTM):
                 part.reset_parameters()
@@ -141,6 +219,20 @@ class SAGEConv(nn.Module):
                 nn.init.xavier_uniform_(part.weight, nn.init.calculate_gain("relu"))
 
     def forward(self, graph: Graph, feat: Any, edge_weight: Any = None) -> Any:
+        """Combine each node's features with its neighbours', on a graph or a block.
+
+        Args:
+            feat: `(num_src_nodes, in_feats)`, as a tensor or a Value; or a `(source, destination)` pair of them.
+            edge_weight: One number per edge, which scales its message.
+
+        Returns:
+            `(num_dst_nodes, out_feats)`. It is lazy if `feat` is a Value.
+
+        Examples:
+            >>> block = fanin.create_block(([1, 2], [0, 0]))
+            >>> fanin.nn.SAGEConv(2, 4, "mean")(block, torch.ones(3, 2)).shape
+            torch.Size([1, 4])
+        """
         sources, own = ends(graph, feat, self.feat_drop)
         if self._aggregator == "pool":
             h = self.fc_neigh(aggregate(graph, "max", self.fc_pool(sources).relu(), edge_weight))
@@ -181,7 +273,22 @@ class SAGEConv(nn.Module):
 
 
 class GINConv(nn.Module):
-    """GIN (Xu and others, 2019): `apply_func((1 + eps) * h + the aggregate of the neighbours' h)`."""
+    """The layer of the graph isomorphism network, GIN (Xu and others, 2019).
+
+        out[v] = apply_func((1 + eps) * feat[v] + aggregate(feat[u] for each edge from u to v))
+
+    Args:
+        apply_func: A function or a module, usually a small MLP. By default, none.
+        aggregator_type: `sum`, `max` or `mean`.
+        init_eps: The first value of `eps`.
+        learn_eps: Whether `eps` is a parameter to train.
+        activation: A function to apply to the result.
+
+    Examples:
+        >>> g = fanin.graph(([0, 1, 2], [1, 2, 0]))
+        >>> fanin.nn.GINConv(torch.nn.Linear(2, 4))(g, torch.ones(3, 2)).shape
+        torch.Size([3, 4])
+    """
 
     def __init__(
         self,
@@ -197,6 +304,20 @@ class GINConv(nn.Module):
         self.eps = (nn.Parameter if learn_eps else nn.Buffer)(torch.tensor([float(init_eps)]))
 
     def forward(self, graph: Graph, feat: Any, edge_weight: Any = None) -> Any:
+        """Combine each node's features with its neighbours', on a graph or a block.
+
+        Args:
+            feat: A row per source node, as a tensor or a Value; or a `(source, destination)` pair of them.
+            edge_weight: One number per edge, which scales its message.
+
+        Returns:
+            A row per destination node, as `apply_func` shapes it. It is lazy if `feat` is a Value.
+
+        Examples:
+            >>> g = fanin.graph(([0, 0, 1], [1, 2, 2]))
+            >>> fanin.nn.GINConv()(g, torch.tensor([1.0, 2.0, 4.0]))
+            tensor([1., 3., 7.])
+        """
         sources, own = ends(graph, feat)
         h = own * (1 + self.eps) + aggregate(graph, self._aggregator, sources, edge_weight)
         h = h if self.apply_func is None else self.apply_func(h)

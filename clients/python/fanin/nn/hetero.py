@@ -21,11 +21,17 @@ _ACROSS_RELATIONS: dict[str, Callable[[Any], Any]] = {
 
 
 class HeteroGraphConv(nn.Module):
-    """Runs each relation's layer, and combines the results that reach one node type.
+    """Runs a layer on each relation of a heterograph, and combines the results that reach one node type.
 
     Args:
         mods: The layers, by relation name or triple. Nodes with no in-edges are allowed in them.
         aggregate: `sum`, `mean`, `max`, `min`, `stack`, or a function of the list of results and the node type.
+
+    Examples:
+        >>> g = fanin.heterograph({("user", "buys", "item"): ([0, 1], [0, 0])})
+        >>> layer = fanin.nn.HeteroGraphConv({"buys": fanin.nn.SAGEConv(2, 4, "mean")})
+        >>> layer(g, {"user": torch.ones(2, 2), "item": torch.ones(1, 2)})["item"].shape
+        torch.Size([1, 4])
     """
 
     def __init__(self, mods: Mapping[Any, nn.Module], aggregate: str | Callable[[list[Any], str], Any] = "sum") -> None:
@@ -38,9 +44,21 @@ class HeteroGraphConv(nn.Module):
                 allow(True)
 
     def forward(self, g: Graph, inputs: Any, mod_args: Any = None, mod_kwargs: Any = None) -> dict[str, Any]:
-        """`inputs` is a dict by node type, or a pair of them. A relation with an end that has no input is skipped.
+        """Run each relation's layer. A relation with an end that has no input is skipped.
 
-        `mod_args` and `mod_kwargs` hold further arguments for the layers, by relation name.
+        Args:
+            inputs: Features by node type, or a `(source, destination)` pair of such dicts.
+            mod_args: Further positional arguments for the layers, by relation name.
+            mod_kwargs: Further keywords for the layers, by relation name.
+
+        Returns:
+            A dict of the results, for each node type that some relation reached.
+
+        Examples:
+            >>> g = fanin.heterograph({("user", "buys", "item"): ([0, 1], [0, 0])})
+            >>> layer = fanin.nn.HeteroGraphConv({"buys": fanin.nn.GINConv()})
+            >>> layer(g, {"user": torch.tensor([1.0, 2.0]), "item": torch.tensor([4.0])})
+            {'item': tensor([7.])}
         """
         sources, own = expand_as_pair(inputs, g)
         results: dict[str, list[Any]] = {ntype: [] for ntype in g.dsttypes}

@@ -13,7 +13,21 @@ from fanin.nn.common import Activation, like
 
 
 class TypedLinear(nn.Module):
-    """A matrix for each type: free, a mix of `num_bases` shared ones ("basis"), or block-diagonal ("bdd")."""
+    """A linear map with a matrix for each type of row, and no bias.
+
+        out[i] = x[i] @ W[x_type[i]]
+
+    Args:
+        in_size: The width of the input.
+        out_size: The width of the output.
+        num_types: How many types there are.
+        regularizer: None leaves each matrix free. `basis` mixes it from shared ones, and `bdd` makes it block-diagonal.
+        num_bases: How many shared matrices or blocks there are. The number of blocks must divide both widths.
+
+    Examples:
+        >>> fanin.nn.TypedLinear(2, 4, num_types=2)(torch.ones(3, 2), torch.tensor([0, 1, 1])).shape
+        torch.Size([3, 4])
+    """
 
     def __init__(
         self, in_size: int, out_size: int, num_types: int, regularizer: str | None = None, num_bases: int | None = None
@@ -36,13 +50,31 @@ class TypedLinear(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the weights again, uniformly.
+
+        Examples:
+            >>> fanin.nn.TypedLinear(2, 4, num_types=2).reset_parameters()
+        """
         bound = self._block_shape[0] ** -0.5
         nn.init.uniform_(self.W, -bound, bound)
         if self.regularizer == "basis":
             nn.init.xavier_uniform_(self.coeff, nn.init.calculate_gain("relu"))
 
     def forward(self, x: Any, x_type: Any, sorted_by_type: bool = False) -> Any:
-        """Sorted types are noticed without `sorted_by_type`."""
+        """Multiply each row by the matrix of its type.
+
+        Args:
+            x: `(rows, in_size)`, as a tensor or a Value.
+            x_type: Each row's type, from 0 to `num_types - 1`.
+            sorted_by_type: Has no effect, since sorted types are noticed.
+
+        Returns:
+            `(rows, out_size)`. It is lazy if an argument is a Value.
+
+        Examples:
+            >>> fanin.nn.TypedLinear(2, 4, num_types=2)(fanin.value(torch.ones(3, 2)), torch.tensor([0, 1, 1]))
+            <fanin.Value float32[3 rows, 4], lazy>
+        """
         weights = torch.tensordot(self.coeff, self.W, 1) if self.regularizer == "basis" else self.W
         blocks = weights.view(len(weights), self._blocks, *self._block_shape).unbind(1)
         parts = [
@@ -53,7 +85,27 @@ class TypedLinear(nn.Module):
 
 
 class RelGraphConv(nn.Module):
-    """R-GCN (Schlichtkrull and others, 2018), on one graph whose edges have the types `etypes`."""
+    """The layer of R-GCN (Schlichtkrull and others, 2018), on a homogeneous graph with a type for each edge.
+
+        out[v] = sum(norm[e] * feat[u] @ W[etypes[e]] for each edge e from u to v) + bias + feat[v] @ loop_weight
+
+    Args:
+        in_feat: The width of the input.
+        out_feat: The width of the output.
+        num_rels: How many types of edge there are.
+        regularizer: None, `basis` or `bdd`, as for `TypedLinear`.
+        num_bases: How many shared matrices or blocks there are. By default, `num_rels`.
+        bias: Whether it has a bias.
+        activation: A function to apply to the result.
+        self_loop: Whether to add each node's own features, through `loop_weight`.
+        dropout: The rate of dropout on the output.
+        layer_norm: Whether to normalise the sum of the messages.
+
+    Examples:
+        >>> g = fanin.graph(([0, 1, 2], [1, 2, 0]))
+        >>> fanin.nn.RelGraphConv(2, 4, num_rels=2)(g, torch.ones(3, 2), torch.tensor([0, 1, 1])).shape
+        torch.Size([3, 4])
+    """
 
     def __init__(
         self,
@@ -78,6 +130,24 @@ class RelGraphConv(nn.Module):
         self.activation, self.dropout = activation, nn.Dropout(dropout)
 
     def forward(self, g: Graph, feat: Any, etypes: Any, norm: Any = None, *, presorted: bool = False) -> Any:
+        """Convolve features over a graph or a block. It holds a row for each edge while it does.
+
+        Args:
+            feat: `(num_src_nodes, in_feat)`, as a tensor or a Value.
+            etypes: Each edge's type, from 0 to `num_rels - 1`.
+            norm: `(num_edges, 1)`, which scales each message.
+            presorted: Has no effect, since sorted types are noticed.
+
+        Returns:
+            `(num_dst_nodes, out_feat)`.
+
+        Examples:
+            >>> g = fanin.graph(([0, 1, 2], [1, 2, 0]))
+            >>> layer = fanin.nn.RelGraphConv(2, 4, num_rels=2)
+            >>> layer(g, torch.ones(3, 2), torch.tensor([0, 1, 1]), norm=torch.full((3, 1), 0.5)).shape
+            torch.Size([3, 4])
+        """
+
         def message(edges: Any) -> dict[str, Any]:
             sent = self.linear_r(edges.src["h"], edges.data["type"])
             return {"m": sent if norm is None else sent * edges.data["norm"]}

@@ -1,4 +1,8 @@
-"""The operators. Arrays in give arrays out; if an operand is a lazy Value, so is the result."""
+"""The operators. Arrays in give arrays out; if an operand is a lazy Value, so is the result.
+
+Most are DGL's names for a case of `gspmm` or `gsddmm`, such as `u_mul_e_sum`, `copy_u_max` and `u_dot_v`. In those, `u`
+is an edge's source, `e` the edge itself and `v` its destination. Torch tensors carry gradients through all of them.
+"""
 
 from collections.abc import Callable
 from typing import Any

@@ -41,6 +41,8 @@ def gspmm(
 
         out[v] = reduce_op(op(lhs_data[u], rhs_data[e]) for each edge e from u to v)
 
+    On a heterograph, operands and results are dicts by node type or relation, and all relations reduce together.
+
     Args:
         op: `add`, `sub`, `mul`, `div`, `copy_lhs` or `copy_rhs`. A copy ignores the other operand.
         reduce_op: `sum`, `mean`, `max`, `min`, `var`, `std`, `logsumexp` or `prod`. `var` and `std` divide by the
@@ -51,8 +53,13 @@ def gspmm(
         return_arg: For max and min, also return the winning source and edge, or -1. The lowest edge id wins a tie.
 
     Returns:
-        One row per destination node, or `(out, arg_u, arg_e)`. A heterograph adds `arg_ntype` and `arg_etype`,
-        which are positions in `g.ntypes` and `g.canonical_etypes`.
+        One row per destination node, or `(out, arg_u, arg_e)`. A heterograph adds `arg_ntype` and `arg_etype`, which
+        are positions in `g.ntypes` and `g.canonical_etypes`. They are lazy if an operand is a Value.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> ops.gspmm(g, "mul", "sum", np.array([1.0, 2.0, 4.0]), np.array([10.0, 20.0, 30.0]))
+        array([ 0., 10., 80.])
     """
     require_choice("gspmm: 'op'", op, MESSAGES)
     check_reduction("gspmm", "reduce_op", reduce_op, empty, return_arg)
@@ -81,13 +88,24 @@ def gsddmm(
 
         out[e] = op(lhs_data[lhs_target of e], rhs_data[rhs_target of e])
 
+    On a heterograph, operands and results are dicts by node type or relation.
+
     Args:
-        op: `add`, `sub`, `mul`, `div`, `dot`, `copy_lhs` or `copy_rhs`. `dot` sums over the last axis,
-            which both operands must have at one size, and keeps it with size 1.
-        lhs_target: Whose rows the operand has: `u` (sources), `e` (edges) or `v` (destinations).
+        op: `add`, `sub`, `mul`, `div`, `dot`, `copy_lhs` or `copy_rhs`. `dot` sums over the last axis, which both
+            operands must have at one size, and keeps it with size 1. A copy ignores the other operand.
+        lhs_data: The left operand.
+        rhs_data: The right operand. The rows broadcast as in NumPy.
+        lhs_target: Whose rows `lhs_data` has: `u` (sources), `e` (edges) or `v` (destinations).
+        rhs_target: Whose rows `rhs_data` has.
 
     Returns:
-        One row per edge, in upload order.
+        One row per edge, in upload order. It is lazy if an operand is a Value.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> x = np.array([1.0, 2.0, 4.0])
+        >>> ops.gsddmm(g, "add", x, x, "u", "v")
+        array([3., 5., 6.])
     """
     require_choice("gsddmm: 'op'", op, EDGE_OPERATIONS)
     require_choice("gsddmm: 'lhs_target'", lhs_target, TARGETS)
@@ -108,13 +126,18 @@ def edge_softmax(g: Graph, logits: Any, eids: Any = None, norm_by: str = "dst") 
         out[e] = exp(logits[e]) / sum(exp(logits[f]) for f with the same endpoint as e)
 
     Args:
-        logits: One row per edge, in upload order. Each trailing position is its own softmax.
-        eids: Only these edges take part, and `logits` has one row for each of them. On a heterograph,
-            both are dicts by relation.
+        logits: One row per edge, in upload order. Each trailing position is its own softmax. On a heterograph, a dict
+            by relation, and the relations that meet at a node are normalised together.
+        eids: Only these edges take part, and `logits` has one row for each of them. On a heterograph, a dict too.
         norm_by: `dst` groups a node's incoming edges, `src` its outgoing ones.
 
     Returns:
-        The shape of `logits`. A group that is all -inf gives 0.
+        The shape of `logits`, and lazy if that is a Value. A group that is all -inf gives 0.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> ops.edge_softmax(g, np.array([7.0, 3.0, 3.0]))
+        array([1. , 0.5, 0.5])
     """
     require_choice("edge_softmax: 'norm_by'", norm_by, build.SIDES)
     builder = Builder()

@@ -21,8 +21,18 @@ def segment_mm(a: Any, b: Any, seglen_a: Any, *, b_trans: bool = False, client: 
 
     Args:
         a: `(rows, k)`.
-        b: `(runs, k, p)`, or `(runs, p, k)` with `b_trans`.
+        b: `(runs, k, p)`.
         seglen_a: The length of each run. They add up to the rows of `a`.
+        b_trans: Whether `b` is `(runs, p, k)` instead.
+        client: Where it runs. By default where a Value among the operands lives, or else in this process.
+
+    Returns:
+        `(rows, p)`. It is lazy if an operand is a Value.
+
+    Examples:
+        >>> b = np.stack([np.eye(2), 10 * np.eye(2)])
+        >>> ops.segment_mm(np.ones((3, 2)), b, [2, 1]).tolist()
+        [[1.0, 1.0], [1.0, 1.0], [10.0, 10.0]]
     """
     builder, label = Builder(client), "segment_mm: 'seglen_a'"
     rows, weights = _operands("segment_mm", builder, a, b, b_trans)
@@ -51,9 +61,21 @@ def gather_mm(
 
     Args:
         a: `(rows, k)`.
-        b: `(types, k, p)`, or `(types, p, k)` with `b_trans`.
-        idx_a: By default, product i takes row i. Likewise `idx_b`, though one of the two must be given.
-        idx_c: With `num_rows`, product i is added into row `idx_c[i]` of that many.
+        b: `(types, k, p)`.
+        idx_b: The matrix of each product. By default, product i takes matrix i.
+        idx_a: The row of each product. By default, product i takes row i. Give this, `idx_b` or both.
+        idx_c: Add product i into row `idx_c[i]` of the result.
+        num_rows: With `idx_c`, how many rows the result has.
+        b_trans: Whether `b` is `(types, p, k)` instead.
+        client: Where it runs. By default where a Value among the operands lives, or else in this process.
+
+    Returns:
+        `(products, p)`, or `(num_rows, p)`. It is lazy if an operand is a Value.
+
+    Examples:
+        >>> b = np.stack([np.eye(2), 10 * np.eye(2)])
+        >>> ops.gather_mm(np.ones((3, 2)), b, idx_b=[1, 0, 1]).tolist()
+        [[10.0, 10.0], [1.0, 1.0], [10.0, 10.0]]
     """
     builder = Builder(client)
     rows, weights = _operands("gather_mm", builder, a, b, b_trans)

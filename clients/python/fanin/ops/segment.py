@@ -34,9 +34,19 @@ def segment_reduce(
 
     Args:
         seglen: The length of each run. They add up to the rows of `value`.
+        value: `(rows, *shape)`.
+        reducer: Any of `gspmm`'s, such as `sum`, `mean`, `max` or `min`.
         offsets: In place of `seglen`: where each run starts, from 0, and then where the last one ends.
         empty: What a run of no rows gets.
         return_arg: For max and min, also return the winning row of `value`, or -1. The first wins a tie.
+        client: Where it runs. By default where a Value among the operands lives, or else in this process.
+
+    Returns:
+        `(runs, *shape)`, or `(out, arg)`. They are lazy if an operand is a Value.
+
+    Examples:
+        >>> ops.segment_reduce([2, 0, 1], np.array([1.0, 2.0, 4.0]))
+        array([3., 0., 4.])
     """
     check_reduction("segment_reduce", "reducer", reducer, empty, return_arg)
     builder = Builder(client)
@@ -51,7 +61,23 @@ def segment_reduce(
 @opaque
 @remembered
 def segment_softmax(seglen: Any = None, value: Any = None, *, offsets: Any = None, client: Client | None = None) -> Any:
-    """Softmax within consecutive runs of rows, given as for `segment_reduce`. A run that is all -inf gives 0."""
+    """Softmax within consecutive runs of rows.
+
+        out[j] = exp(value[j]) / sum(exp(value[k]) for k in the same run as j)
+
+    Args:
+        seglen: The length of each run. They add up to the rows of `value`.
+        value: `(rows, *shape)`. Each trailing position is its own softmax.
+        offsets: In place of `seglen`: where each run starts, from 0, and then where the last one ends.
+        client: Where it runs. By default where a Value among the operands lives, or else in this process.
+
+    Returns:
+        The shape of `value`, and lazy if an operand is a Value. A run that is all -inf gives 0.
+
+    Examples:
+        >>> ops.segment_softmax([2, 1], np.array([3.0, 3.0, 7.0]))
+        array([0.5, 0.5, 1. ])
+    """
     builder = Builder(client)
     rows = builder.operand(value, "segment_softmax: 'value'")
     runs = segments("segment_softmax", builder, rows, seglen, offsets)
@@ -63,7 +89,20 @@ def segment_softmax(seglen: Any = None, value: Any = None, *, offsets: Any = Non
 def scatter_add(value: Any, index: Any, num_rows: int, *, client: Client | None = None) -> Any:
     """Add each row into the row that its index names. Reruns agree bit for bit.
 
-    out[i] = sum(value[j] for each j with index[j] == i)
+        out[i] = sum(value[j] for each j with index[j] == i)
+
+    Args:
+        value: `(rows, *shape)`.
+        index: For each row, an integer from 0 to `num_rows - 1`, in any order.
+        num_rows: How many rows the result has. One that no index names is 0.
+        client: Where it runs. By default where a Value among the operands lives, or else in this process.
+
+    Returns:
+        `(num_rows, *shape)`. It is lazy if an operand is a Value.
+
+    Examples:
+        >>> ops.scatter_add(np.array([1.0, 2.0, 4.0]), [2, 0, 2], num_rows=3)
+        array([2., 0., 5.])
     """
     builder = Builder(client)
     rows = build.as_float(builder.operand(value, "scatter_add: 'value'"))

@@ -48,10 +48,24 @@ class _BlockFields(MutableMapping[tuple[Frame, str], Any]):
 
 
 class NodeFlow:
-    """Made by `g.node_flow`. Layer 0 is the input, and the last layer the distinct seeds.
+    """A layered sample of a graph, for training on mini-batches. `Graph.node_flow` makes one.
 
-    Block i is a bipartite graph from layer i to layer i + 1, and its first sources are its destinations. Fields are
-    held here, with their gradients, and are never stored. A node of a layer is named by its position in that layer.
+    Layer 0 is the input, and the last layer is the distinct seeds. A layer or a block may be counted from the end, as
+    -1. A node of a layer is named by its position in that layer. Fields are held here, with their gradients, and are
+    never stored.
+
+    Attributes:
+        parent: The graph that was sampled.
+        blocks: Block i is a bipartite `Graph` from layer i to layer i + 1, whose first sources are its destinations.
+            The layers of `fanin.nn` take it in place of a graph.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> flow = g.node_flow([2], fanout=[-1])
+        >>> flow.copy_from_parent()
+        >>> ops.copy_u_sum(flow.blocks[0], flow.layers[0].data["x"])
+        array([3.])
     """
 
     def __init__(self, parent: "Graph", etype: EdgeType, sample: Document) -> None:
@@ -77,32 +91,90 @@ class NodeFlow:
 
     @property
     def num_layers(self) -> int:
+        """How many layers of nodes it has, which is one more than its blocks.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+            >>> g.node_flow([2], fanout=[5, 5]).num_layers
+            3
+        """
         return len(self._nodes)
 
     @property
     def num_blocks(self) -> int:
+        """How many blocks of edges it has, which is one for each fanout.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+            >>> g.node_flow([2], fanout=[5, 5]).num_blocks
+            2
+        """
         return len(self.blocks)
 
     @property
     def layers(self) -> list[Members]:
-        """`flow.layers[i].data` holds a layer's fields."""
+        """The layers. `flow.layers[i].data` holds one's fields, among them its parent's positions as `fanin.NID`.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+            >>> flow = g.node_flow([2], fanout=[-1])
+            >>> flow.layers[0].data[fanin.NID]
+            array([2, 0, 1])
+        """
         return [Members(self._layer_data(i)) for i in range(self.num_layers)]
 
     def layer_size(self, layer_id: int) -> int:
+        """How many nodes the layer `layer_id` has.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+            >>> g.node_flow([2], fanout=[-1]).layer_size(0)
+            3
+        """
         return len(self._nodes[self._layer(layer_id)])
 
     def block_size(self, block_id: int) -> int:
+        """How many edges the block `block_id` has.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+            >>> g.node_flow([2], fanout=[-1]).block_size(0)
+            2
+        """
         return len(self._edge_ids[self._block(block_id)])
 
     def layer_parent_nid(self, layer_id: int) -> arrays.Array:
-        """The positions of a layer's nodes in the parent."""
+        """The position in the parent of each node of the layer `layer_id`.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+            >>> g.node_flow([2], fanout=[-1]).layer_parent_nid(0)
+            array([2, 0, 1])
+        """
         return self.parent.as_ours(self._nodes[self._layer(layer_id)].copy())
 
     def block_parent_eid(self, block_id: int) -> arrays.Array:
+        """The id in the parent of each edge of the block `block_id`.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+            >>> g.node_flow([2], fanout=[-1]).block_parent_eid(0)
+            array([1, 2])
+        """
         return self.parent.as_ours(self._edge_ids[self._block(block_id)].copy())
 
     def map_from_parent_nid(self, layer_id: int, nodes: Any) -> arrays.Array:
-        """Where some of the parent's nodes are in a layer. They are keys, if the parent has keys."""
+        """The positions in a layer of some of the parent's nodes.
+
+        Args:
+            layer_id: The layer.
+            nodes: Keys, if the parent has keys. One that is not in the layer raises `NotFound`.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+            >>> g.node_flow([2], fanout=[-1]).map_from_parent_nid(0, [1, 2])
+            array([2, 0])
+        """
         wanted, layer = self.parent.positions(nodes, ntype=self._etype[2]), self._nodes[self._layer(layer_id)]
         local = {node: i for i, node in enumerate(layer.tolist())}
         if absent := [i for i, node in enumerate(wanted.tolist()) if node not in local]:
@@ -114,8 +186,17 @@ class NodeFlow:
         """Fetch the sampled rows of the parent's fields, in one request.
 
         Args:
-            node_fields, edge_fields: Names; or a list of names for each layer, or each block. By default, all.
+            node_fields: Names, or a list of names for each layer. By default, all.
+            edge_fields: Names, or a list of names for each block. By default, all.
             device: Fetch torch tensors onto it. By default, the parent's kind of array.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+            >>> flow = g.node_flow([2], fanout=[-1])
+            >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+            >>> flow.copy_from_parent([["x"], []])  # only the input layer needs it
+            >>> flow.layers[0].data["x"]
+            array([4., 1., 2.])
         """
         places = self._places(node_fields, edge_fields, lambda ours, theirs: theirs)
         rows = [(ours, name, arrays.rows_at(theirs[name], ids)) for ours, theirs, ids, name in places]
@@ -132,7 +213,21 @@ class NodeFlow:
             ours[name] = x if device is None else arrays.to_device(x, device)
 
     def copy_to_parent(self, node_fields: Any = None, edge_fields: Any = None) -> None:
-        """Write rows back, as `update_rows` does. Where a node or an edge is in several layers, the last counts."""
+        """Write rows back, as `Graph.update_rows` does. Where a node or an edge is in several layers, the last counts.
+
+        Args:
+            node_fields: Names, or a list of names for each layer. By default, all.
+            edge_fields: Names, or a list of names for each block. By default, all.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+            >>> flow = g.node_flow([2], fanout=[-1])
+            >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+            >>> flow.layers[-1].data["x"] = np.array([9.0])
+            >>> flow.copy_to_parent()
+            >>> g.ndata["x"].numpy()
+            array([1., 2., 9.])
+        """
         writes: dict[tuple[bool, str], list[tuple[np.ndarray, arrays.Array]]] = {}
         for ours, _, ids, name in self._places(node_fields, edge_fields, lambda ours, theirs: ours):
             x = ours[name]
@@ -150,18 +245,62 @@ class NodeFlow:
                 self.parent.update_rows(name, data=data, positions=ids, ntype=self._etype[2])
 
     def apply_layer(self, layer_id: int, func: Any, v: Any = ALL) -> None:
-        """`apply_nodes` on a layer, or on its nodes `v`."""
+        """`Graph.apply_nodes` on a layer.
+
+        Args:
+            layer_id: The layer.
+            func: A function of `nodes`, which reads `nodes.data` and returns a dict by field name.
+            v: Positions in the layer. By default, all.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+            >>> flow = g.node_flow([2], fanout=[-1])
+            >>> flow.layers[0].data["x"] = np.array([4.0, 1.0, 2.0])
+            >>> flow.apply_layer(0, lambda nodes: {"y": nodes.data["x"] * 2})
+            >>> flow.layers[0].data["y"]
+            array([8., 2., 4.])
+        """
         block, ntype = self._side(layer_id)
         block.apply_nodes(func, v, ntype)
 
     def apply_block(self, block_id: int, func: Any, edges: Any = ALL) -> None:
-        """`apply_edges` on a block, or on some of its edges."""
+        """`Graph.apply_edges` on a block.
+
+        Args:
+            block_id: The block.
+            func: A message function. Each message becomes the edge field of its name.
+            edges: Ids in the block, or a tuple `(u, v)`. By default, all.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+            >>> flow = g.node_flow([2], fanout=[-1])
+            >>> flow.layers[0].data["x"] = np.array([4.0, 1.0, 2.0])
+            >>> flow.apply_block(0, fn.copy_u("x", "y"))
+            >>> flow.blocks[0].edata["y"]
+            array([1., 2.])
+        """
         self.blocks[self._block(block_id)].apply_edges(func, edges)
 
     def block_compute(
         self, block_id: int, message_func: Any, reduce_func: Any, apply_node_func: Any = None, v: Any = ALL
     ) -> None:
-        """Pass messages from layer `block_id` to the next: to all its nodes, or to its nodes `v`."""
+        """Pass messages along a block, and write the results to the next layer.
+
+        Args:
+            block_id: The block, which leads from the layer of this number to the next.
+            message_func: The message function, as for `Graph.update_all`.
+            reduce_func: The reduce function, as for `Graph.update_all`.
+            apply_node_func: A function of `nodes` that then runs on the updated nodes.
+            v: The positions in the next layer to update. By default, all.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+            >>> flow = g.node_flow([2], fanout=[-1])
+            >>> flow.layers[0].data["x"] = np.array([4.0, 1.0, 2.0])
+            >>> flow.block_compute(0, fn.copy_u("x", "m"), fn.sum("m", "h"))
+            >>> flow.layers[1].data["h"]
+            array([3.])
+        """
         block = self.blocks[self._block(block_id)]
         if is_all(v):
             block.update_all(message_func, reduce_func, apply_node_func)
@@ -171,7 +310,22 @@ class NodeFlow:
     def prop_flow(
         self, message_funcs: Any, reduce_funcs: Any, apply_node_funcs: Any = None, flow_range: Any = ALL
     ) -> None:
-        """`block_compute` on each block of a slice, or on all. Give one function, or a list with one for each block."""
+        """`block_compute` on each block in turn, from the input layer to the seeds.
+
+        Args:
+            message_funcs: One message function, or a list with one for each block.
+            reduce_funcs: One reduce function, or a list with one for each block.
+            apply_node_funcs: One apply function, or a list with one for each block.
+            flow_range: A slice of the blocks. By default, all.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+            >>> flow = g.node_flow([2], fanout=[-1, -1])
+            >>> flow.layers[0].data["x"] = np.array([4.0, 1.0, 2.0])
+            >>> flow.prop_flow(fn.copy_u("x", "m"), fn.sum("m", "x"))
+            >>> flow.layers[-1].data["x"]
+            array([1.])
+        """
         if not isinstance(flow_range, slice) and not is_all(flow_range):
             raise InvalidArgument(f"prop_flow: 'flow_range' is {quote(flow_range)}; pass a slice of the blocks")
         given = [message_funcs, reduce_funcs, apply_node_funcs]
@@ -223,8 +377,19 @@ def node_flow(g: Any, seeds: Any, fanout: int | Sequence[int], seed: int = 0, et
     """Sample the in-edges of some nodes, then those of the nodes that they reach, and so on.
 
     Args:
-        fanout: For each block, the input layer's first: the most edges that a node keeps, or -1 for all. They
-            are drawn uniformly without replacement, and depend only on `seed`, the layer and the node.
+        seeds: The nodes whose outputs are wanted.
+        fanout: For each block, the input layer's first: the most edges that a node keeps, or -1 for all. They are drawn
+            uniformly without replacement. A single count gives one block.
+        seed: Chooses the sample. A node's edges depend only on this, the layer and the node.
+        etype: The relation, if the graph has several. Both its ends must have one node type.
+
+    Returns:
+        A `NodeFlow`, whose `blocks` a model's layers take in turn.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.node_flow([2], fanout=[1])
+        <fanin.NodeFlow: layers of 2 -> 1 nodes>
     """
     counts = integers(fanout, "'fanout'")
     relation, layers = g.types.relation(etype), [counts] if isinstance(counts, int) else counts

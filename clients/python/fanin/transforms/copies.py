@@ -9,21 +9,43 @@ from fanin.transforms.derived import clone
 
 
 def local_var(g: G) -> G:
-    """A handle whose fields are private for as long as it lives, as they are within `local_scope`."""
+    """Another handle on the graph, whose fields are private for as long as it lives, as within `local_scope`.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> mine = g.local_var()
+        >>> mine.ndata["x"] = np.ones(3)
+        >>> "x" in mine.ndata, "x" in g.ndata
+        (True, False)
+    """
     twin = copy.copy(g)
     twin.home = g.home.branched(g.ref)
     return twin
 
 
 def device_of(g: GraphCore) -> Any:
-    """Where its edges and degrees come back. `info()["device"]` is where the engine keeps it."""
+    """The torch device where its edges and degrees come back. `info()["device"]` is where the engine keeps it.
+
+    Examples:
+        >>> fanin.graph(([0], [1])).device
+        device(type='cpu')
+    """
     return g.torch_device or arrays.host_device()
 
 
 def to(g: G, device: Any, non_blocking: bool = False) -> G:
-    """The graph with its edges and private fields as torch tensors on `device`.
+    """A handle whose edges and private fields come back as torch tensors on a device.
 
-    One from `fanin.graph` is copied there, and computes there. A stored one stays on its engine.
+    A graph from `fanin.graph` is copied there, and computes there. A stored one stays on its engine.
+
+    Args:
+        device: A torch device, or its name. None changes nothing.
+        non_blocking: Has no effect. It is there for code written for DGL.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.to("cpu").in_degrees()
+        tensor([0, 1, 2])
     """
     if device is None or (device := arrays.torch_device(device)) == g.made_on:
         return g
@@ -36,11 +58,22 @@ def to(g: G, device: Any, non_blocking: bool = False) -> G:
 
 
 def cpu(g: G) -> G:
+    """`to("cpu")`: a handle whose edges and private fields come back as torch tensors on the CPU.
+
+    Examples:
+        >>> fanin.graph(([0], [1])).cpu().device
+        device(type='cpu')
+    """
     return to(g, "cpu")
 
 
 def astype(g: G, idtype: Any) -> G:
-    """The graph with its ids and degrees coming back as int32 or int64."""
+    """A handle whose ids and degrees come back as `idtype`, which is int32 or int64. None changes nothing.
+
+    Examples:
+        >>> fanin.graph(([0], [1])).astype(torch.int32).idtype
+        torch.int32
+    """
     if idtype is None or (name := arrays.id_dtype(idtype)) == g.id_dtype:
         return g
     twin = _another_handle(g)
@@ -49,10 +82,22 @@ def astype(g: G, idtype: Any) -> G:
 
 
 def as_int32(g: G) -> G:
+    """A handle whose ids and degrees come back as int32.
+
+    Examples:
+        >>> fanin.graph(([0], [1])).int().idtype
+        torch.int32
+    """
     return astype(g, "int32")
 
 
 def as_int64(g: G) -> G:
+    """A handle whose ids and degrees come back as int64.
+
+    Examples:
+        >>> fanin.graph(([0], [1]), idtype=torch.int32).long().idtype
+        torch.int64
+    """
     return astype(g, "int64")
 
 

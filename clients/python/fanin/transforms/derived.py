@@ -55,13 +55,31 @@ def deleted_on_failure(graph: G) -> Iterator[G]:
 
 @opaque
 def reverse(g: G, copy_ndata: bool = True, copy_edata: bool = False) -> G:
-    """The graph with each edge turned round, under the same id. It shares the original's memory."""
+    """A new graph with each edge turned round, under the same id. It shares the original's memory.
+
+    Args:
+        copy_ndata: Whether to keep the node fields.
+        copy_edata: Whether to keep the edge fields.
+
+    Examples:
+        >>> g = fanin.graph(([0, 0, 1], [1, 2, 2]))
+        >>> fanin.reverse(g).edges()
+        (tensor([1, 2, 2]), tensor([0, 0, 1]))
+    """
     _refuse_typed_block("reverse", g)
     return turned_round(g, copy_ndata, copy_edata)
 
 
 def clone(g: G) -> G:
-    """An unnamed graph with the same edges and fields. They share memory until one of the two changes."""
+    """A new, unnamed graph with the same edges and fields. They share memory until one of the two changes.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> twin = g.clone()
+        >>> twin.add_edges(2, 0)
+        >>> g.num_edges(), twin.num_edges()
+        (3, 4)
+    """
     twin = turned_round(turned_round(g))
     twin.types = g.types.as_whole()
     return twin
@@ -80,11 +98,18 @@ def add_self_loop(
     fill_data: float | str = 1.0,
     etype: Relation = None,
 ) -> G:
-    """The graph with one more edge from each node to itself, after the existing edges.
+    """A new graph with one more edge from each node to itself, after the existing edges.
+
+    A node that has a loop already gets another.
 
     Args:
         edge_feat_names: The edge fields that get `fill_data`. The others get 0. By default, all.
         fill_data: A number, or for floats a reducer, such as `mean`, of the field over the node's in-edges.
+        etype: The relation, if the graph has several.
+
+    Examples:
+        >>> fanin.add_self_loop(fanin.graph(([0], [1]))).edges()
+        (tensor([0, 0, 1]), tensor([1, 0, 1]))
     """
     if not isinstance(fill_data, numbers.Real):
         require_choice("add_self_loop: 'fill_data'", fill_data, REDUCERS)
@@ -108,7 +133,19 @@ def add_self_loop(
 
 @opaque
 def add_nodes(g: G, num: Any, data: Any = None, ntype: str | None = None) -> G:
-    """A copy of the graph, after `Graph.add_nodes`."""
+    """A new graph with more nodes. `Graph.add_nodes` changes a graph in place instead.
+
+    Args:
+        num: How many, or on a keyed graph their keys.
+        data: The new nodes' rows, by field. A field that is left out gets 0 in the new rows, and a new field gets 0 in
+            the old ones.
+        ntype: The node type, if the graph has several.
+
+    Examples:
+        >>> g = fanin.graph(([0, 0, 1], [1, 2, 2]))
+        >>> fanin.add_nodes(g, 2).num_nodes(), g.num_nodes()
+        (5, 3)
+    """
     result = clone(require_graph("add_nodes", "g", g))
     editing.add_nodes(result, num, data, ntype)
     return result
@@ -116,7 +153,20 @@ def add_nodes(g: G, num: Any, data: Any = None, ntype: str | None = None) -> G:
 
 @opaque
 def add_edges(g: G, u: Any, v: Any, data: Any = None, etype: Relation = None) -> G:
-    """A copy of the graph, after `Graph.add_edges`."""
+    """A new graph that also has the edges `u[i] -> v[i]`. `Graph.add_edges` changes a graph in place instead.
+
+    Args:
+        u: The sources. A single node goes with each of `v`.
+        v: The destinations. A single node goes with each of `u`.
+        data: The new edges' rows, by field. A field that is left out gets 0 in the new rows, and a new field gets 0 in
+            the old ones.
+        etype: The relation, if the graph has several.
+
+    Examples:
+        >>> g = fanin.graph(([0, 0, 1], [1, 2, 2]))
+        >>> fanin.add_edges(g, [2], [0]).edges()
+        (tensor([0, 0, 1, 2]), tensor([1, 2, 2, 0]))
+    """
     result = clone(require_graph("add_edges", "g", g))
     editing.add_edges(result, u, v, data, etype)
     return result
@@ -124,7 +174,18 @@ def add_edges(g: G, u: Any, v: Any, data: Any = None, etype: Relation = None) ->
 
 @opaque
 def remove_edges(g: G, eids: Any, etype: Relation = None, store_ids: bool = False) -> G:
-    """A copy of the graph, after `Graph.remove_edges`. With `store_ids`, the field `EID` holds the old ids."""
+    """A new graph without some edges. `Graph.remove_edges` changes a graph in place instead.
+
+    Args:
+        eids: One edge id, or several. Later ids shift down.
+        etype: The relation, if the graph has several.
+        store_ids: Whether the edge field `fanin.EID` holds the old ids.
+
+    Examples:
+        >>> g = fanin.graph(([0, 0, 1], [1, 2, 2]))
+        >>> fanin.remove_edges(g, [0]).edges()
+        (tensor([0, 1]), tensor([2, 2]))
+    """
     result = clone(require_graph("remove_edges", "g", g))
     for each in g.canonical_etypes if store_ids else ():
         Fields(result, [g.types.relation(each)])[EID] = g.as_ids(np.arange(g.num_edges(each)))
@@ -145,10 +206,20 @@ def _with_aggregates(g: GraphCore, etype: EdgeType, name: str, reducer: str) -> 
 
 @opaque
 def batch(graphs: Sequence[G], ndata: Any = ALL, edata: Any = ALL) -> G:
-    """One graph that holds the given ones side by side. Their types must match, and so must their fields.
+    """One graph that holds the given ones side by side, with their nodes and edges numbered in turn.
 
     Args:
-        ndata: The node fields to take along: by default all, and with None, none. Likewise `edata`.
+        graphs: A list of graphs on one engine. Their types must match, and so must their fields.
+        ndata: The names of the node fields to take along: by default all, and with None, none.
+        edata: The names of the edge fields, likewise.
+
+    Returns:
+        A graph that remembers each one's size, for `fanin.readout_nodes`, `fanin.unbatch` and their kin.
+
+    Examples:
+        >>> g = fanin.batch([fanin.graph(([0], [1])), fanin.graph(([0, 1], [1, 2]))])
+        >>> g.edges()
+        (tensor([0, 2, 3]), tensor([1, 3, 4]))
     """
     if not isinstance(graphs, list | tuple) or not graphs:
         raise InvalidArgument(f"batch: 'graphs' is {quote(graphs)}; pass a list of one or more graphs")

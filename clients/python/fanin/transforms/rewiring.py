@@ -23,7 +23,15 @@ from fanin.torch_hooks.dynamo import opaque
 
 @opaque
 def remove_self_loop(g: G, etype: Relation = None) -> G:
-    """The graph without its edges from a node to itself. Later ids shift down, and a batch stays one."""
+    """A new graph without the edges from a node to itself. Later ids shift down, and a batch stays one.
+
+    Args:
+        etype: The relation, if the graph has several.
+
+    Examples:
+        >>> fanin.remove_self_loop(fanin.graph(([0, 0], [0, 1]))).edges()
+        (tensor([0]), tensor([1]))
+    """
     relation = require_graph("remove_self_loop", "g", g).types.relation(etype)
     _require_one_type("remove_self_loop", relation)
     found = host_graph.read(g)
@@ -42,13 +50,18 @@ def add_reverse_edges(
     ignore_bipartite: bool = False,
     exclude_self: bool = True,
 ) -> G:
-    """The graph with the reverse of each edge after the existing ones.
+    """A new graph with the reverse of each edge after the existing ones.
 
     Args:
         readonly: Has no effect, as in DGL.
-        copy_edata: Whether to keep edge fields. A reverse gets the row of its edge, whose id is in `EID`.
+        copy_ndata: Whether to keep the node fields.
+        copy_edata: Whether to keep the edge fields. A reverse gets the row of its edge, whose id is in `fanin.EID`.
         ignore_bipartite: Leave relations between two node types as they are, rather than refuse them.
         exclude_self: Whether a self-loop stays single.
+
+    Examples:
+        >>> fanin.add_reverse_edges(fanin.graph(([0, 1], [1, 2]))).edges()
+        (tensor([0, 1, 1, 2]), tensor([1, 2, 0, 1]))
     """
     found = host_graph.read(require_graph("add_reverse_edges", "g", g), ndata=copy_ndata, edata=copy_edata)
     for etype in found.edges:
@@ -61,7 +74,15 @@ def add_reverse_edges(
 
 @opaque
 def to_bidirected(g: G, copy_ndata: bool = False) -> G:
-    """The graph with one edge each way between neighbours, sorted by source and destination, and no edge fields."""
+    """A new graph with one edge each way between neighbours, sorted by source and destination.
+
+    Args:
+        copy_ndata: Whether to keep the node fields. Edge fields are never kept.
+
+    Examples:
+        >>> fanin.to_bidirected(fanin.graph(([0, 1, 1], [1, 0, 2]))).edges()
+        (tensor([0, 1, 1, 2]), tensor([1, 0, 2, 1]))
+    """
     found = host_graph.read(require_graph("to_bidirected", "g", g), ndata=copy_ndata, edata=False)
     for etype in found.edges:
         _add_reverses("to_bidirected", found, etype, exclude_self=True)
@@ -77,12 +98,21 @@ def to_simple(
     copy_ndata: bool = True,
     copy_edata: bool = False,
 ) -> Any:
-    """The graph with parallel edges merged, sorted by source and destination.
+    """A new graph with parallel edges merged, sorted by source and destination.
 
     Args:
         return_counts: The edge field that says how many each edge stands for, or None.
         writeback_mapping: Also return the new id of each old edge; with several relations, as a dict.
-        copy_edata: Whether to keep edge fields. A merged edge gets the row of its lowest id.
+        copy_ndata: Whether to keep the node fields.
+        copy_edata: Whether to keep the edge fields. A merged edge gets the row of its lowest id.
+
+    Returns:
+        The graph, or `(graph, new_ids)`.
+
+    Examples:
+        >>> simple = fanin.to_simple(fanin.graph(([1, 0, 1], [2, 1, 2])))
+        >>> simple.edges(), simple.edata["count"]
+        ((tensor([0, 1]), tensor([1, 2])), tensor([1, 2]))
     """
     found = host_graph.read(require_graph("to_simple", "g", g), ndata=copy_ndata, edata=copy_edata)
     new_ids = {}
@@ -105,12 +135,24 @@ def to_homogeneous(
     store_type: bool = True,
     return_count: bool = False,
 ) -> Any:
-    """One graph of all the node types and relations, end to end. The fields `NID` and `EID` hold the old ids.
+    """A new graph of one type, which holds all the node types and relations end to end.
+
+    Its fields `fanin.NID` and `fanin.EID` hold each row's id within its old type.
 
     Args:
-        ndata: The node fields to take along, which every type must have. Likewise `edata`.
-        store_type: Whether the fields `NTYPE` and `ETYPE` hold each row's position in `ntypes` or `canonical_etypes`.
+        ndata: The node fields to take along, which every type must have. By default, none.
+        edata: The edge fields to take along, likewise.
+        store_type: Whether the fields `fanin.NTYPE` and `fanin.ETYPE` hold each row's old type, as a position in
+            `ntypes` or `canonical_etypes`.
         return_count: Also return the lists of how many nodes and edges each type has.
+
+    Returns:
+        The graph, or `(graph, node_counts, edge_counts)`.
+
+    Examples:
+        >>> g = fanin.to_homogeneous(fanin.heterograph({("user", "buys", "item"): ([0, 1], [0, 0])}))
+        >>> g.edges(), g.ndata[fanin.NTYPE]
+        ((tensor([1, 2]), tensor([0, 0])), tensor([0, 1, 1]))
     """
     old = host_graph.read(require_graph("to_homogeneous", "G", G), ndata=bool(ndata), edata=bool(edata))
     nodes, edges = list(old.num_nodes.values()), [len(src) for src, _ in old.edges.values()]
@@ -133,11 +175,16 @@ def to_homogeneous(
 
 @opaque
 def unbatch(g: G, node_split: Any = None, edge_split: Any = None) -> list[G]:
-    """The graphs that `fanin.batch` joined, with their fields.
+    """A list of the graphs that `fanin.batch` joined, with their fields.
 
     Args:
-        node_split: The nodes of each graph, in place of `batch_num_nodes`; with several types, a dict by type.
-            Likewise `edge_split`.
+        node_split: How many nodes each graph has, in place of `batch_num_nodes`; with several types, a dict by type.
+        edge_split: How many edges each has, likewise.
+
+    Examples:
+        >>> g = fanin.batch([fanin.graph(([0], [1])), fanin.graph(([0, 1], [1, 2]))])
+        >>> [each.num_nodes() for each in fanin.unbatch(g)]
+        [2, 3]
     """
     types, whole = require_graph("unbatch", "g", g).types, host_graph.read(g)
     sizes = {frame: g.batch_sizes(frame) for frame in types.frames}

@@ -26,7 +26,19 @@ _NONE = np.empty(0, np.int64)
 
 @opaque
 def node_subgraph(graph: G, nodes: Any, *, relabel_nodes: bool = True, store_ids: bool = True) -> G:
-    """Some nodes, numbered in the order given, and the edges among them, in their old order."""
+    """A new graph of some nodes and the edges among them, with their fields. The edges keep their order.
+
+    Args:
+        nodes: The nodes, or a boolean mask. With several types, a dict by type, in which a type left out has none.
+        relabel_nodes: Whether to number the nodes from 0, in the order given. Otherwise every node stays.
+        store_ids: Whether the fields `fanin.NID` and `fanin.EID` hold the positions that its rows had.
+
+    Examples:
+        >>> g = fanin.graph(([0, 0, 1], [1, 2, 2]))
+        >>> part = fanin.node_subgraph(g, [1, 2])
+        >>> part.edges(), part.ndata[fanin.NID]
+        ((tensor([0]), tensor([1])), tensor([1, 2]))
+    """
     found = _read("node_subgraph", graph)
     chosen = _nodes(graph, nodes, "node_subgraph: 'nodes'")
     return _cut(graph, found, _among(found, chosen), chosen if relabel_nodes else {}, store_ids)
@@ -34,7 +46,18 @@ def node_subgraph(graph: G, nodes: Any, *, relabel_nodes: bool = True, store_ids
 
 @opaque
 def remove_nodes(g: G, nids: Any, ntype: str | None = None, store_ids: bool = False) -> G:
-    """The graph without some nodes and their edges. Later ids shift down, and a batch stays one."""
+    """A new graph without some nodes and their edges. Later ids shift down, and a batch stays one.
+
+    Args:
+        nids: One node, or several.
+        ntype: The node type, if the graph has several.
+        store_ids: Whether the fields `fanin.NID` and `fanin.EID` hold the positions that its rows had.
+
+    Examples:
+        >>> g = fanin.graph(([0, 0, 1], [1, 2, 2]))
+        >>> fanin.remove_nodes(g, [0]).edges()
+        (tensor([0]), tensor([1]))
+    """
     found, own = _read("remove_nodes", g, as_batch=True), g.types.node(ntype)
     nodes = {each: np.arange(count) for each, count in found.num_nodes.items()}
     nodes[own] = np.delete(nodes[own], selections.nodes(FieldReader(g), own, nids, "remove_nodes: 'nids'"))
@@ -47,7 +70,20 @@ def remove_nodes(g: G, nids: Any, ntype: str | None = None, store_ids: bool = Fa
 
 @opaque
 def edge_subgraph(graph: G, edges: Any, *, relabel_nodes: bool = True, store_ids: bool = True) -> G:
-    """Some edges, in the order given, and their ends: sources and then destinations, as they first appear."""
+    """A new graph of some edges, in the order given, and the nodes at their ends, with their fields.
+
+    Args:
+        edges: Edge ids, or a boolean mask. With several relations, a dict, in which a relation left out has none.
+        relabel_nodes: Whether to keep only the ends, numbered as they first appear among the sources and then the
+            destinations. Otherwise every node stays.
+        store_ids: Whether the fields `fanin.NID` and `fanin.EID` hold the positions that its rows had.
+
+    Examples:
+        >>> g = fanin.graph(([0, 0, 1], [1, 2, 2]))
+        >>> part = fanin.edge_subgraph(g, [1])
+        >>> part.edges(), part.ndata[fanin.NID]
+        ((tensor([0]), tensor([1])), tensor([0, 2]))
+    """
     found, reader, label = _read("edge_subgraph", graph), FieldReader(graph), "edge_subgraph: 'edges'"
     chosen = dict.fromkeys(found.edges, _NONE)
     ends = {ntype: [_NONE] for ntype in found.num_nodes}
@@ -64,7 +100,17 @@ def to_block(g: G, dst_nodes: Any = None, include_dst_in_src: bool = True) -> G:
     """The edges as a block, whose sources are its destinations and then the other nodes that send to them.
 
     Args:
-        dst_nodes: They must include every node that has an in-edge. By default, just those.
+        dst_nodes: They must include every node that has an in-edge. By default, just those. With several types, a dict
+            by type.
+        include_dst_in_src: Whether the destinations come first among the sources, as layers expect.
+
+    Returns:
+        A block with the graph's fields. `fanin.NID` and `fanin.EID` hold the positions that its rows had.
+
+    Examples:
+        >>> block = fanin.to_block(fanin.graph(([0, 1], [2, 2])))
+        >>> block.srcdata[fanin.NID], block.dstdata[fanin.NID]
+        (tensor([2, 0, 1]), tensor([2]))
     """
     old = _read("to_block", g)
     given = None if dst_nodes is None else _nodes(g, dst_nodes, "to_block: 'dst_nodes'")
@@ -89,7 +135,12 @@ def to_block(g: G, dst_nodes: Any = None, include_dst_in_src: bool = True) -> G:
 
 @opaque
 def block_to_graph(block: G) -> G:
-    """A block as an ordinary graph, whose node types end in `_src` and `_dst`."""
+    """A `block` as an ordinary graph with the same fields, whose node types end in `_src` and `_dst`.
+
+    Examples:
+        >>> fanin.block_to_graph(fanin.create_block(([0, 1], [0, 0]))).canonical_etypes
+        [('_N_src', '_E', '_N_dst')]
+    """
     if not require_graph("block_to_graph", "block", block).is_block:
         raise InvalidArgument("block_to_graph: the graph is no block; use it as it is")
     old, types = host_graph.read(block), block.types

@@ -70,7 +70,12 @@ class Session:
             self.edits[name] = self.edits.get(name, 0) + 1
 
     def close(self) -> None:
-        """Delete this client's unnamed graphs, and close its connections."""
+        """Delete this client's unnamed graphs, and close its connections. Leaving a `with` block does the same.
+
+        Examples:
+            >>> client = fanin.connect()
+            >>> client.close()
+        """
         self.leases.release_all()
         self._transport.close()
 

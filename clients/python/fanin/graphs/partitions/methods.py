@@ -15,8 +15,18 @@ def partition(g: GraphCore, parts: int, method: str = "ne", *, seed: int = 0, we
     """Share the edges out evenly, so that few nodes are in several parts. The graph is not changed.
 
     Args:
+        parts: How many parts to make, up to 1,024. For `distribute`, make one for each worker.
         method: `ne`, neighbourhood expansion, splits fewer nodes. `libra` streams the edges, and is quicker.
+        seed: The same seed gives the same parts on every host.
         weights: Each edge's load, in place of 1. With several relations, a dict by relation.
+
+    Returns:
+        A `Partition`, to look at, to save or to pass to `distribute`.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 1, 2, 3], [1, 0, 3, 2]))
+        >>> g.partition(2)
+        <fanin.Partition: 2 parts by ne, replication factor 1.00, imbalance 1.00>
     """
     g, seed = _whole(g, "partition"), arrays.as_count(seed, "partition: 'seed'")
     loads = None if weights is None else _by_relation(g, weights, "partition: 'weights'", arrays.as_array)
@@ -29,6 +39,12 @@ def distribute(g: GraphCore, partition: Any) -> None:
 
     Args:
         partition: From `g.partition`; or a part for each edge, which with several relations is a dict.
+
+    Examples:
+        >>> g = fanin.connect(workers=2).create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.distribute(g.partition(2))
+        >>> ops.copy_u_sum(g, np.array([1.0, 2.0, 4.0]))
+        array([0., 1., 3.])
     """
     g = _whole(g, "distribute")
     if isinstance(partition, Partition):
@@ -41,12 +57,26 @@ def distribute(g: GraphCore, partition: Any) -> None:
 
 
 def undistribute(g: GraphCore) -> None:
-    """Bring the graph back to the service's own device."""
+    """Bring the graph and its fields back from the workers, to the engine's own device.
+
+    Examples:
+        >>> g = fanin.connect(workers=2).create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.distribute(g.partition(2))
+        >>> g.undistribute()
+        >>> g.is_distributed
+        False
+    """
     g = _whole(g, "undistribute")
     g.client.send(commands.Undistribute(g.ref))
 
 
 def is_distributed(g: GraphCore) -> bool:
+    """Whether the workers hold the graph, as they do after `distribute`.
+
+    Examples:
+        >>> fanin.connect().create_graph(([0], [1])).is_distributed
+        False
+    """
     return commands.is_distributed(g.describe())
 
 

@@ -20,11 +20,20 @@ from fanin.protocol.commands import Document, Frame
 
 
 class Partition:
-    """Made by `g.partition`. `p[i]` is a part.
+    """A graph's edges, shared out among parts. `Graph.partition` makes one.
+
+    `p[i]` is a `Part`, and iterating gives each. A node whose edges lie in several parts is *split*: it has a replica
+    in each, and one of those parts is its *root*.
 
     Attributes:
+        parts: How many parts there are, as `len(p)` also says.
         replication_factor: The mean number of parts that hold a node, over the nodes that have an edge.
         imbalance: The largest part's edges, or their weight, over the mean.
+
+    Examples:
+        >>> p = fanin.connect().create_graph(([0, 1], [1, 2])).partition(2)
+        >>> len(p), p.imbalance
+        (2, 1.0)
     """
 
     def __init__(self, graph: GraphCore, method: str, seed: int, reply: Document) -> None:
@@ -53,16 +62,37 @@ class Partition:
 
     @property
     def edge_part(self) -> Any:
-        """The part of each edge. With several relations, a dict by relation."""
+        """The part of each edge. With several relations, a dict by relation.
+
+        Examples:
+            >>> p = fanin.connect().create_graph(([0, 1], [1, 2])).partition(2)
+            >>> p.edge_part.tolist()
+            [1, 0]
+        """
         found = {self.graph.types.key(etype): parts for etype, parts in self.by_relation.items()}
         return found if len(found) > 1 else next(iter(found.values()))
 
     def copies(self, ntype: str | None = None) -> Copies:
-        """Each node's parts, its id in each of them and its root. `.split` lists the nodes that have several."""
+        """Which parts hold each node. With several node types, name one as `ntype`.
+
+        Returns:
+            A named tuple of arrays. Node i is in the parts `parts[offsets[i]:offsets[i + 1]]`, where it has the ids in
+            the same range of `local_ids`, and its root is `root[i]`. `split` lists the nodes that are in several.
+
+        Examples:
+            >>> p = fanin.connect().create_graph(([0, 1], [1, 2])).partition(2)
+            >>> p.copies().split
+            array([1])
+        """
         return self.layout.copies(self.graph.types.node(ntype))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the parts, with their fields, to a new or empty folder that `client.load_partitions` reads."""
+        """Write the parts, with their fields, to the new or empty folder `path`, for `Client.load_partitions`.
+
+        Examples:
+            >>> p = fanin.connect().create_graph(([0, 1], [1, 2])).partition(2)
+            >>> p.save("parts")
+        """
         directory.write(self, path)
 
     @cached_property
@@ -81,7 +111,17 @@ class Partition:
 
 
 class Part:
-    """One part's local graph. Its ids count from 0, and its own nodes come before its replicas of other parts'."""
+    """One part's local graph, which `partition[i]` gives.
+
+    Its local ids count from 0, and the nodes that it is root of come before its replicas of other parts' nodes.
+
+    Attributes:
+        number: Its position in the partition.
+
+    Examples:
+        >>> fanin.connect().create_graph(([0, 1], [1, 2])).partition(2)[0]
+        <fanin.Part 0: 2 nodes, 1 edges>
+    """
 
     def __init__(self, partition: Partition, number: int) -> None:
         self.number, self._graph, self._layout = number, partition.graph, partition.layout
@@ -91,30 +131,75 @@ class Part:
         return f"<fanin.Part {self.number}: {nodes:,} nodes, {edges:,} edges>"
 
     def edges(self, etype: str | EdgeType | None = None) -> Ends:
-        """`(src, dst)`, as local ids."""
+        """`(src, dst)`, as local ids. With several relations, name one as `etype`.
+
+        Examples:
+            >>> part = fanin.connect().create_graph(([0, 1], [1, 2])).partition(2)[0]
+            >>> [ends.tolist() for ends in part.edges()]
+            [[1], [0]]
+        """
         return self._ends[self._graph.to_canonical_etype(etype)]
 
     def edge_ids(self, etype: str | EdgeType | None = None) -> np.ndarray:
-        """Each local edge's id in the whole graph."""
+        """Each local edge's id in the whole graph. With several relations, name one as `etype`.
+
+        Examples:
+            >>> part = fanin.connect().create_graph(([0, 1], [1, 2])).partition(2)[0]
+            >>> part.edge_ids().tolist()
+            [1]
+        """
         return self._layout.ids[self._graph.to_canonical_etype(etype)][self.number]
 
     def node_ids(self, ntype: str | None = None) -> np.ndarray:
-        """Each local node's position in the whole graph."""
+        """Each local node's position in the whole graph. With several node types, name one as `ntype`.
+
+        Examples:
+            >>> part = fanin.connect().create_graph(([0, 1], [1, 2])).partition(2)[0]
+            >>> part.node_ids().tolist()
+            [2, 1]
+        """
         return self._layout.ids[self._graph.types.node(ntype)][self.number]
 
     def local_ids(self, ntype: str | None = None) -> np.ndarray:
-        """The local id of each node of the whole graph, or -1."""
+        """The local id of each node of the whole graph, or -1. With several node types, name one as `ntype`.
+
+        Examples:
+            >>> part = fanin.connect().create_graph(([0, 1], [1, 2])).partition(2)[0]
+            >>> part.local_ids().tolist()
+            [-1, 1, 0]
+        """
         return self._layout.to_local(self._graph.types.node(ntype), self.number)
 
     def roots(self, ntype: str | None = None) -> np.ndarray:
-        """Each local node's root. That is `number` for the part's own nodes."""
+        """Each local node's root, which is `number` for its own nodes. With several node types, name one as `ntype`.
+
+        Examples:
+            >>> part = fanin.connect().create_graph(([0, 1], [1, 2])).partition(2)[0]
+            >>> part.roots().tolist()
+            [0, 1]
+        """
         return self._layout.root[self._graph.types.node(ntype)][self.node_ids(ntype)].astype(np.int32)
 
     def node_data(self, ntype: str | None = None) -> dict[str, Value]:
-        """Its rows of each node field, such as features, labels and masks, as lazy Values."""
+        """Its rows of each node field, as a dict of lazy Values. With several node types, name one as `ntype`.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 1], [1, 2]))
+            >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+            >>> g.partition(2)[0].node_data()["x"].numpy()
+            array([4., 2.])
+        """
         return _rows(Fields(self._graph, [self._graph.types.node(ntype)]), self.node_ids(ntype))
 
     def edge_data(self, etype: str | EdgeType | None = None) -> dict[str, Value]:
+        """Its rows of each edge field, as a dict of lazy Values. With several relations, name one as `etype`.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 1], [1, 2]))
+            >>> g.edata["w"] = np.array([10.0, 20.0])
+            >>> g.partition(2)[0].edge_data()["w"].numpy()
+            array([20.])
+        """
         return _rows(Fields(self._graph, [self._graph.types.relation(etype)]), self.edge_ids(etype))
 
     @cached_property

@@ -15,9 +15,21 @@ from fanin.torch_hooks.traceable import Traceable
 
 
 class Eager(Traceable):
-    """`fanin.eager(function)`: run a message, reduce or apply function on real arrays, rather than trace it.
+    """Run a message, reduce or apply function on real arrays in this process, rather than trace it.
 
-    Every field that it reads is fetched, with a row for each edge, so keep it for what tracing refuses.
+    Every field that it reads is fetched, with a row for each edge, so keep it for what tracing refuses. A reduce
+    function is called once for each in-degree, as in DGL. It also works as a decorator.
+
+    Args:
+        function: A function of `edges` or `nodes`, as for `Graph.update_all`.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> median = fanin.eager(lambda nodes: {"h": np.median(nodes.mailbox["m"], axis=1)})
+        >>> g.update_all(fn.copy_u("x", "m"), median)
+        >>> g.ndata["h"].numpy()
+        array([0. , 1. , 1.5])
     """
 
     def __init__(self, function: Callable[[Any], Any]) -> None:

@@ -36,7 +36,31 @@ class _Sent(NamedTuple):
 def update_all(
     g: GraphCore, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: Relation = None
 ) -> None:
-    """Send along every edge and reduce at every node. Without `etype`, all relations reduce together."""
+    """Send a message along every edge, and reduce at every node, into node fields.
+
+        h[v] = reduce(message(u, e, v) for each edge e from u to v)
+
+    A node with no in-edges gets 0. Python functions are traced on lazy Values and fused, so wrap one that needs real
+    arrays in `fanin.eager`. Each returns a dict by name. The call's writes commit together.
+
+    Args:
+        message_func: A built-in such as `fn.copy_u("x", "m")`, a list of them, or a function of `edges`, whose `src`,
+            `dst` and `data` give each field with a row per edge.
+        reduce_func: A built-in such as `fn.sum("m", "h")`, a list of them, or a function of `nodes`, whose `data` gives
+            their fields, and whose `mailbox` gives each message as `(nodes, degree, ...)`.
+        apply_node_func: A function of `nodes` that runs last, and sees the reduced values among `nodes.data`.
+        etype: Use only this relation. By default, all that lead to a node type reduce together.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> g.update_all(fn.copy_u("x", "m"), fn.sum("m", "h"))
+        >>> g.ndata["h"].numpy()
+        array([0., 1., 3.])
+        >>> g.update_all(lambda edges: {"m": edges.src["x"]}, lambda nodes: {"h": nodes.mailbox["m"].mean(1)})
+        >>> g.ndata["h"].numpy()
+        array([0. , 1. , 1.5])
+    """
     call = Call(g)
     for etypes in bundles.grouped(_relations(g, etype), lambda each: each[2]).values():
         block = blocks.whole(call, etypes)
@@ -53,8 +77,18 @@ def multi_update_all(
     """Reduce each relation by itself, then combine those that lead to one node type.
 
     Args:
-        etype_dict: By relation, `(message_func, reduce_func)` or those and an apply function.
+        etype_dict: By relation, `(message_func, reduce_func)` as for `update_all`, or those and an apply function.
         cross_reducer: `sum`, `mean`, `max`, `min`, `stack`, or a function of the list of results.
+        apply_node_func: A function of `nodes` that runs last, and sees the combined values among `nodes.data`.
+
+    Examples:
+        >>> edges = {("user", "follows", "user"): ([0], [2]), ("user", "pays", "user"): ([1], [2])}
+        >>> g = fanin.connect().create_graph(edges)
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> functions = fn.copy_u("x", "m"), fn.sum("m", "h")
+        >>> g.multi_update_all({"follows": functions, "pays": functions}, "sum")
+        >>> g.ndata["h"].numpy()
+        array([0., 0., 3.])
     """
     if not isinstance(etype_dict, Mapping):
         raise InvalidArgument(f"multi_update_all: 'etype_dict' is {quote(etype_dict)}; pass a dict by relation")
@@ -80,7 +114,22 @@ def multi_update_all(
 def pull(
     g: GraphCore, v: Any, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: Relation = None
 ) -> None:
-    """Update the nodes `v` from their in-edges. One with none gets 0."""
+    """Update some nodes from their in-edges. One with none gets 0, and other nodes keep their rows.
+
+    Args:
+        v: One node, or several.
+        message_func: The message function, as for `update_all`.
+        reduce_func: The reduce function, as for `update_all`.
+        apply_node_func: A function of `nodes` that then runs on the updated nodes.
+        etype: The relation, if the graph has several.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> g.pull([2], fn.copy_u("x", "m"), fn.sum("m", "x"))
+        >>> g.ndata["x"].numpy()
+        array([1., 2., 3.])
+    """
     call, etype = Call(g), g.types.relation(etype)
     nodes = np.unique(selections.nodes(call.reader, etype[2], v, "pull: 'v'"))
     block = blocks.chosen(call, etype, selections.find(call.reader, etype, "pull: 'v'", dst=nodes), nodes)
@@ -91,7 +140,22 @@ def pull(
 def push(
     g: GraphCore, u: Any, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: Relation = None
 ) -> None:
-    """Send along the out-edges of the nodes `u`, and update the nodes that they reach."""
+    """Send along the out-edges of some nodes, and update the nodes that they reach. Others keep their rows.
+
+    Args:
+        u: One node, or several.
+        message_func: The message function, as for `update_all`.
+        reduce_func: The reduce function, as for `update_all`.
+        apply_node_func: A function of `nodes` that then runs on the updated nodes.
+        etype: The relation, if the graph has several.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> g.push([1], fn.copy_u("x", "m"), fn.sum("m", "x"))
+        >>> g.ndata["x"].numpy()
+        array([1., 2., 2.])
+    """
     call, etype = Call(g), g.types.relation(etype)
     edges = selections.find(
         call.reader, etype, "push: 'u'", src=selections.nodes(call.reader, etype[0], u, "push: 'u'")
@@ -102,14 +166,43 @@ def push(
 def send_and_recv(
     g: GraphCore, edges: Any, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: Relation = None
 ) -> None:
-    """Send along some edges, and update the nodes that they reach."""
+    """Send along some edges, and update the nodes that they reach. Others keep their rows.
+
+    Args:
+        edges: Edge ids, or a tuple `(u, v)` for every edge between those pairs.
+        message_func: The message function, as for `update_all`.
+        reduce_func: The reduce function, as for `update_all`.
+        apply_node_func: A function of `nodes` that then runs on the updated nodes.
+        etype: The relation, if the graph has several.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> g.send_and_recv([0], fn.copy_u("x", "m"), fn.sum("m", "x"))
+        >>> g.ndata["x"].numpy()
+        array([1., 1., 4.])
+    """
     call, etype = Call(g), g.types.relation(etype)
     found = selections.edges(call.reader, etype, edges, "send_and_recv: 'edges'")
     _pass_along(call, etype, found, message_func, reduce_func, apply_node_func)
 
 
 def send(g: GraphCore, edges: Any, message_func: Any, etype: Relation = None) -> None:
-    """Compute messages now, and hold them in this handle for `recv`. They replace any waiting on those edges."""
+    """Compute messages now, and hold them in this handle for `recv`. They replace any waiting on those edges.
+
+    Args:
+        edges: Edge ids, or a tuple `(u, v)` for every edge between those pairs.
+        message_func: The message function, as for `update_all`.
+        etype: The relation, if the graph has several.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> g.send([1, 2], fn.copy_u("x", "m"))
+        >>> g.recv([2], fn.sum("m", "x"))
+        >>> g.ndata["x"].numpy()
+        array([1., 2., 3.])
+    """
     call, etype = Call(g), g.types.relation(etype)
     found = _distinct(selections.edges(call.reader, etype, edges, "send: 'edges'"))
     messages = functions.send(call, blocks.chosen(call, etype, found), message_func)
@@ -119,7 +212,22 @@ def send(g: GraphCore, edges: Any, message_func: Any, etype: Relation = None) ->
 
 
 def recv(g: GraphCore, v: Any, reduce_func: Any, apply_node_func: Any = None, etype: Relation = None) -> None:
-    """Reduce the messages that wait for the nodes `v`, once. If none does, only the apply function runs."""
+    """Reduce the messages that `send` left for some nodes, once. If none waits, only the apply function runs.
+
+    Args:
+        v: One node, or several.
+        reduce_func: The reduce function, as for `update_all`.
+        apply_node_func: A function of `nodes` that then runs on the updated nodes.
+        etype: The relation, if the graph has several.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> g.send([1, 2], fn.copy_u("x", "m"))
+        >>> g.recv([2], fn.sum("m", "x"))
+        >>> g.ndata["x"].numpy()
+        array([1., 2., 3.])
+    """
     call, etype = Call(g), g.types.relation(etype)
     nodes = np.unique(selections.nodes(call.reader, etype[2], v, "recv: 'v'"))
     edges, sent = (
@@ -138,7 +246,20 @@ def recv(g: GraphCore, v: Any, reduce_func: Any, apply_node_func: Any = None, et
 
 
 def apply_nodes(g: GraphCore, func: Any, v: Any = ALL, ntype: str | None = None) -> None:
-    """Set node fields from `func(nodes)`."""
+    """Set node fields from a function of the nodes' own fields.
+
+    Args:
+        func: A function of `nodes`, which reads `nodes.data` and returns a dict by field name.
+        v: One node, or several. By default, all. Other nodes keep their rows.
+        ntype: The node type, if the graph has several.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> g.apply_nodes(lambda nodes: {"y": nodes.data["x"] * 2})
+        >>> g.ndata["y"].numpy()
+        array([2., 4., 8.])
+    """
     call, ntype = Call(g), g.types.node(ntype)
     nodes = None if is_all(v) else _distinct([selections.nodes(call.reader, ntype, v, "apply_nodes: 'v'")])[0]
     _apply_to_rows(call, ntype, nodes, func)
@@ -146,7 +267,20 @@ def apply_nodes(g: GraphCore, func: Any, v: Any = ALL, ntype: str | None = None)
 
 
 def apply_edges(g: GraphCore, func: Any, edges: Any = ALL, etype: Relation = None) -> None:
-    """Set edge fields from a message function. Without `etype` or `edges`, on every relation."""
+    """Set edge fields from each edge's own fields and those of its ends.
+
+    Args:
+        func: A message function, as for `update_all`. Each message becomes the edge field of its name.
+        edges: Edge ids, or a tuple `(u, v)`. By default, all. Other edges keep their rows.
+        etype: The relation. Without it or `edges`, every relation.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> g.apply_edges(fn.u_add_v("x", "x", "y"))
+        >>> g.edata["y"].numpy()
+        array([3., 5., 6.])
+    """
     call = Call(g)
     for each in _relations(g, etype) if is_all(edges) else [g.types.relation(etype)]:
         block, ids = _edge_block(g, call, each, edges, "apply_edges: 'edges'")
@@ -155,7 +289,21 @@ def apply_edges(g: GraphCore, func: Any, edges: Any = ALL, etype: Relation = Non
 
 
 def group_apply_edges(g: GraphCore, group_by: str, func: Any, edges: Any = ALL, etype: Relation = None) -> None:
-    """Like `apply_edges`, but `func` sees `(nodes, degree, ...)`: the edges grouped by their `src` or `dst`."""
+    """Set edge fields from a function that sees each node's edges together.
+
+    Args:
+        group_by: `src` groups a node's outgoing edges, `dst` its incoming ones.
+        func: A function of `edges`, whose fields have the shape `(nodes, degree, ...)`, as its results must.
+        edges: Edge ids, or a tuple `(u, v)`. By default, all.
+        etype: The relation, if the graph has several.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.edata["w"] = np.array([10.0, 20.0, 30.0])
+        >>> g.group_apply_edges("dst", lambda edges: {"share": edges.data["w"] / edges.data["w"].sum(1, keepdim=True)})
+        >>> g.edata["share"].numpy()
+        array([1. , 0.4, 0.6])
+    """
     require_choice("group_apply_edges: 'group_by'", group_by, build.SIDES)
     call, etype = Call(g), g.types.relation(etype)
     block, ids = _edge_block(g, call, etype, edges, "group_apply_edges: 'edges'")
@@ -171,7 +319,22 @@ def prop_nodes(
     apply_node_func: Any = None,
     etype: Relation = None,
 ) -> None:
-    """`pull` for each set of nodes in turn."""
+    """`pull` for each set of nodes in turn, so that a later set sees what an earlier one wrote.
+
+    Args:
+        nodes_generator: The sets of nodes, such as the levels of a tree.
+        message_func: The message function, as for `update_all`.
+        reduce_func: The reduce function, as for `update_all`.
+        apply_node_func: A function of `nodes` that then runs on the updated nodes.
+        etype: The relation, if the graph has several.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> g.prop_nodes([[1], [2]], fn.copy_u("x", "m"), fn.sum("m", "x"))
+        >>> g.ndata["x"].numpy()
+        array([1., 1., 2.])
+    """
     for nodes in nodes_generator:
         pull(g, nodes, message_func, reduce_func, apply_node_func, etype)
 
@@ -184,13 +347,40 @@ def prop_edges(
     apply_node_func: Any = None,
     etype: Relation = None,
 ) -> None:
-    """`send_and_recv` for each set of edges in turn."""
+    """`send_and_recv` for each set of edges in turn, so that a later set sees what an earlier one wrote.
+
+    Args:
+        edges_generator: The sets of edges, each as ids or as `(u, v)`.
+        message_func: The message function, as for `update_all`.
+        reduce_func: The reduce function, as for `update_all`.
+        apply_node_func: A function of `nodes` that then runs on the updated nodes.
+        etype: The relation, if the graph has several.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> g.prop_edges([[0], [2]], fn.copy_u("x", "m"), fn.sum("m", "x"))
+        >>> g.ndata["x"].numpy()
+        array([1., 1., 1.])
+    """
     for edges in edges_generator:
         send_and_recv(g, edges, message_func, reduce_func, apply_node_func, etype)
 
 
 def filter_nodes(g: GraphCore, predicate: Any, nodes: Any = ALL, ntype: str | None = None) -> arrays.Array:
-    """The positions of those of `nodes` for which `predicate(nodes)` holds."""
+    """The positions of the nodes for which a condition holds.
+
+    Args:
+        predicate: A function of `nodes`, which reads `nodes.data` and returns a boolean for each.
+        nodes: Those to test. By default, all.
+        ntype: The node type, if the graph has several.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.ndata["x"] = np.array([1.0, 2.0, 4.0])
+        >>> g.filter_nodes(lambda nodes: nodes.data["x"] > 1)
+        array([1, 2])
+    """
     call, ntype = Call(g), g.types.node(ntype)
     found = selections.nodes(call.reader, ntype, nodes, "filter_nodes: 'nodes'")
     fields = blocks.rows_of(call.fields(ntype), ids := call.ids(found))
@@ -198,7 +388,20 @@ def filter_nodes(g: GraphCore, predicate: Any, nodes: Any = ALL, ntype: str | No
 
 
 def filter_edges(g: GraphCore, predicate: Any, edges: Any = ALL, etype: Relation = None) -> arrays.Array:
-    """The ids of those of `edges` for which `predicate(edges)` holds."""
+    """The ids of the edges for which a condition holds.
+
+    Args:
+        predicate: A function of `edges`, which reads `edges.src`, `edges.dst` or `edges.data`, and returns a boolean
+            for each.
+        edges: Those to test, as ids or as `(u, v)`. By default, all.
+        etype: The relation, if the graph has several.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.edata["w"] = np.array([10.0, 20.0, 30.0])
+        >>> g.filter_edges(lambda edges: edges.data["w"] > 15)
+        array([1, 2])
+    """
     call, etype = Call(g), g.types.relation(etype)
     found = selections.edges(call.reader, etype, edges, "filter_edges: 'edges'")
     return _kept(call, found[2], functions.send(call, blocks.chosen(call, etype, found), _as_field(predicate)))

@@ -87,12 +87,32 @@ def _across(how: str, x: Any) -> Value:
 
 
 class VertexProgram(Traceable):
-    """`@fanin.vertex_program`. Call it as `program(g, **keywords)`, for a row per vertex or per edge.
+    """A decorator that turns Python about one vertex and its neighbours into a fused program over the whole graph.
 
-    The function's parameters after the vertex are shared by all vertices. Other keywords bind arrays or Values
-    to field names, and unbound names are the graph's own fields. Where sources and destinations differ,
-    a keyword may be a `(source, destination)` pair. The function returns a value, or a tuple or dict of them.
-    The results are arrays, unless a Value or a stored field is used.
+    The function's first parameter, `v`, is the vertex:
+
+    - `v.x` is its own field `x`, and `v["x"]` works for any name.
+    - `v.innbs.x`, `v.inedges.w`, `v.outnbs.x` and `v.outedges.w` have a value for each of its edges.
+    - `v.sum(...)`, `v.mean(...)`, `v.max(...)` and the other reducers of `fanin.fn` bring those to the vertex.
+      No edges give 0.
+    - `v.softmax(...)` normalises them among its edges.
+
+    Call the result as `program(g, **keywords)`, for a row per vertex or per edge. Keywords bind arrays or Values to
+    field names, and unbound names are the graph's own fields. Where sources and destinations differ, a keyword may be a
+    `(source, destination)` pair. The results are arrays, unless a Value or a stored field is used. On a block, a
+    `local_var` or a graph from `fanin.graph`, they are always arrays.
+
+    Args:
+        function: It returns a value, or a tuple or dict of them. Its parameters after the vertex are shared by all
+            vertices.
+
+    Examples:
+        >>> @fanin.vertex_program
+        ... def weighted_sum(v):
+        ...     return v.sum(v.innbs.x * v.inedges.w)
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> weighted_sum(g, x=np.array([1.0, 2.0, 4.0]), w=np.array([10.0, 20.0, 30.0]))
+        array([ 0., 10., 80.])
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -121,7 +141,19 @@ class VertexProgram(Traceable):
 
     @opaque
     def explain(self, g: GraphCore, /, *args: Any, **keywords: Any) -> str:
-        """The plan of this call. See `fanin.explain` for its other forms."""
+        """The plan, as text, of calling the program with `args` and `keywords`. See `fanin.explain` for other forms.
+
+        Examples:
+            >>> total = fanin.vertex_program(lambda v: v.sum(v.innbs.x))
+            >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+            >>> print(total.explain(g, x=np.array([1.0, 2.0, 4.0])))
+            %0: float64[3] = 'x'
+            stage 1: destination-parallel, one pass over the edges
+                reads  %0 by source
+                writes %1: float64[3] by destination
+                moves  about 60 bytes
+            return %1
+        """
         return values.explain(*self._trace(g, args, keywords)[2])
 
     def _trace(
