@@ -70,11 +70,18 @@ def check(result: Result, expected: Result, tolerance: float = TOLERANCE["float3
         raise Wrong(f"wrong, by {error:.2g} of the largest value")
 
 
-def measure(case: Case, device: torch.device, rounds: int, blame: Callable[[str], None] = lambda peer: None) -> Timing:
+def measure(
+    case: Case,
+    device: torch.device,
+    rounds: int,
+    blame: Callable[[str], None] = lambda peer: None,
+    settle: Callable[[], None] = lambda: None,
+) -> Timing:
     """Raises `Wrong` if Fanin is. A peer that is wrong, or cannot run, is left out.
 
     Args:
         blame: Is told each peer's name before its first calls, and then "". It may refuse the peer with `Unfit`.
+        settle: Waits for what the engine builds in the background, which would take a core from whoever is timed.
     """
     timing, calls = Timing(case.row, case.name, case.dtype, case.least_bytes), {}
 
@@ -84,7 +91,7 @@ def measure(case: Case, device: torch.device, rounds: int, blame: Callable[[str]
         timing.first_call_ms[name] = milliseconds(lambda: results.append(entry.call()), device)
         without_faults = timing.first_call_ms[name] - 1e3 * (os.times().system - in_kernel)
         if name == OURS:  # so that the check reads any copy that it keeps of repeated weights
-            entry.call(), entry.call()
+            entry.call(), entry.call(), settle()
             results[0] = entry.call()
         expected = entry.expected(results[0]) if entry.expected else case.expected
         check(entry.read(results.pop()), expected, TOLERANCE[case.dtype] * case.tolerance)
@@ -96,6 +103,7 @@ def measure(case: Case, device: torch.device, rounds: int, blame: Callable[[str]
         if timing.milliseconds[name] < BURST_MS:
             timing.milliseconds[name] = milliseconds(entry.call, device, 5)
         calls[name] = entry.call
+        settle()
         if name != OURS:
             bar = max(OUTRUN * timing.milliseconds[timing.fastest_peer], BURST_MS * (device.type == "cpu"))
             for outrun in [each for each in calls if each != OURS and timing.milliseconds[each] > bar]:

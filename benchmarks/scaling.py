@@ -18,6 +18,7 @@ from benchmarks.harness import milliseconds
 from benchmarks.memory import peak_megabytes
 from fanin import ops
 from fanin_kernels import host_memory
+from fanin_service.engine import Engine
 
 GROWTH, MOST_TIME, MOST_MEMORY = 10, 15, 11
 WIDTH = 64
@@ -32,7 +33,7 @@ class Cost(NamedTuple):
 
 def costs(shape: str, scale: float, rounds: int) -> dict[str, Cost]:
     _, src, dst, num_nodes = graphs.load(shape, CPU, scale)
-    ends, client = (src.int(), dst.int()), fanin.connect(device="cpu")
+    ends, client = (src.int(), dst.int()), fanin.Client(engine := Engine.on_device("cpu"))
     del src, dst
 
     def build() -> fanin.Graph:
@@ -50,6 +51,7 @@ def costs(shape: str, scale: float, rounds: int) -> dict[str, Cost]:
     scores = torch.randn(len(ends[0]), 1)
     for _ in range(SETTLING_CALLS):
         ops.copy_u_sum(g, nodes["x"])
+    engine.catalog.derived.wait()
     held = client.info()["bytes"]
     print(f"{num_nodes:,} nodes, {len(scores):,} edges: graph {held / 1e6:.0f} MB", flush=True)
 

@@ -7,7 +7,7 @@ from fanin import Partition
 
 def worker_bytes(nodes: float, edges: float, served: float, node_bytes: int, edge_bytes: int) -> float:
     """`served` counts the replicas, on other workers, of the nodes that this one is root of."""
-    return nodes * (44 + node_bytes) + edges * (28 + edge_bytes) + served * 8
+    return nodes * (44 + node_bytes) + edges * (28 + edge_bytes) + served * 8 + 17_000
 
 
 def exchange_bytes(replicas: float, state_bytes: int) -> float:

@@ -40,5 +40,5 @@ def measure(plan: Plan, work: Workload, rounds: int, blame: Callable[[str], None
     if work.compiles:
         compiled.start(work.num_edges >= compiled.LARGE_EDGES)
     torch.manual_seed(0)
-    timing = harness.measure(plan.build(work), work.device, rounds, blame)
+    timing = harness.measure(plan.build(work), work.device, rounds, blame, work.engine.catalog.derived.wait)
     return dataclasses.replace(timing, graph=work.name, edges=work.num_edges)

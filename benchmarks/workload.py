@@ -14,6 +14,7 @@ from benchmarks.graphs import EdgeList
 from benchmarks.harness import Case
 from benchmarks.results import Unfit
 from fanin_kernels.targets.devices import select_target
+from fanin_service.engine import Engine
 
 CHECKED_EDGES = 200_000  # about this many, with the largest hub's, are worked out again in float64
 
@@ -64,7 +65,8 @@ class Workload:
         self.name, self.src, self.dst, self.num_nodes = edges
         self.num_edges, self.device = len(self.src), self.src.device
         self.on_gpu, self.target = self.device.type == "cuda", select_target(str(self.device))
-        self.client = fanin.connect(device=str(self.device))
+        self.engine = Engine(self.target)
+        self.client = fanin.Client(self.engine)
         self.graph = self.client.create_graph((self.src, self.dst), num_nodes=self.num_nodes)
         self.dgl, self.pyg = peers.dgl(self.device), peers.pyg()
         self.src32, self.dst32 = self.src.int(), self.dst.int()

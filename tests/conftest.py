@@ -73,3 +73,22 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("the folder of real graphs and recorded results, ../shared, is absent")
     return folder
+
+
+# With these, `pytest -m quick` passes through every layer.
+_QUICK = [
+    *("sdk/protocol/", "sdk/io/", "sdk/transforms/", "sdk/interop/", "sdk/lazy/test_call_cache"),
+    *("sdk/graphs/test_graphs", "sdk/graphs/test_vertex_programs", "sdk/ops/test_operators", "sdk/ops/test_reducers"),
+    *("sdk/nn/", "service/api/test_rest", "service/api/test_flight", "service/cli/test_self_check"),
+    *("service/compiler/test_integers", "service/compiler/test_selection", "service/runtime/test_waits"),
+    *("service/serving/", "service/store/test_derived", "service/store/test_edits"),
+    "service/store/test_durability.py::test_every_released_format",
+    "service/distributed/test_programs.py::test_a_heterograph",
+    *("kernels/test_cpu_walks", "kernels/test_emulator", "kernels/test_cuts"),
+]
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(tuple(_QUICK)):
+            item.add_marker(pytest.mark.quick)

@@ -98,7 +98,9 @@ class Engine:
         self.moves, self.cluster = Moves(self.catalog, self._build, self._on_workers), None
         if devices or address:
             try:
-                self.cluster = Cluster(devices, address, worker_timeout, limit, self._distributed_graphs)
+                self.cluster = Cluster(
+                    devices, address, worker_timeout, limit, self._distributed_graphs, derived.adapts
+                )
             except BaseException:
                 self.catalog.close()
                 raise

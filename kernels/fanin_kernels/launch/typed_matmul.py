@@ -2,12 +2,12 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from fanin_kernels.structure import adjacency
 from fanin_kernels.structure.adjacency import NOTHING, Adjacency
 from fanin_kernels.targets.cpu import STREAM_FROM_BYTES, CpuTarget
 from fanin_kernels.targets.cuda import LOAD_BYTES, WARP, CudaTarget
@@ -28,6 +28,9 @@ _FRAGMENT_SIDE = 16  # mirrored in csrc/cuda/fragments.cuh
 _ITEM_BYTES = 16
 
 
+Scheduled = Callable[[Scheduling], Adjacency]  # the rows of each type, cut into items as a product asks
+
+
 class _CudaKernel(NamedTuple):
     source: str
     rows: int
@@ -40,12 +43,12 @@ def takes_halves(target: Target) -> bool:
     return isinstance(target, CudaTarget)
 
 
-def matmul(target: Target, types: Adjacency, x: Tensor, weights: Tensor, out: Tensor) -> None:
+def matmul(target: Target, types: Scheduled, x: Tensor, weights: Tensor, out: Tensor) -> None:
     """`out[i] = x[i] @ weights[the type of row i]`"""
     _launch(target, types, x, weights, out, outer=False)
 
 
-def outer(target: Target, types: Adjacency, x: Tensor, y: Tensor, out: Tensor) -> None:
+def outer(target: Target, types: Scheduled, x: Tensor, y: Tensor, out: Tensor) -> None:
     """`out[t] = x[the rows of type t].T @ y[those rows]`"""
     _launch(target, types, x, y, out, outer=True)
 
@@ -148,7 +151,7 @@ def _cuda_kernel_for(target: CudaTarget, dtype: torch.dtype, outer: bool, k: int
     return cuda_kernel(target, dtype == torch.float64, outer, k, p)
 
 
-def _launch(target: Target, types: Adjacency, x: Tensor, y: Tensor, out: Tensor, outer: bool) -> None:
+def _launch(target: Target, types: Scheduled, x: Tensor, y: Tensor, out: Tensor, outer: bool) -> None:
     if not out.numel():
         return
     (n, k), p = x.shape, y.shape[-1]
@@ -156,17 +159,17 @@ def _launch(target: Target, types: Adjacency, x: Tensor, y: Tensor, out: Tensor,
     grids: list[tuple[int, ...]]
     if isinstance(target, CudaTarget):
         text, rows, columns, threads = _cuda_kernel_for(target, x.dtype, outer, k, p)
-        work = adjacency.reschedule(target, types, Scheduling(item_rows, 1, NO_CHUNKS))
+        work = types(Scheduling(item_rows, 1, NO_CHUNKS))
         num_cuts, bands = (work.cuts.numel() // 4, ceil_div(k, rows)) if outer else (0, 1)
         blocks = work.num_items * bands * ceil_div(p, columns), num_cuts * ceil_div(k * p, threads)
         grids = [(count, 1, threads) for count in blocks]
     else:
         text = source(target, x.dtype == torch.float64, outer)
-        work = adjacency.reschedule(target, types, Scheduling(item_rows, 1, item_rows // 2))
+        work = types(Scheduling(item_rows, 1, item_rows // 2))
         num_cuts, bands = (work.cuts.numel() // 4, ceil_div(k, CPU_BAND_ROWS)) if outer else (0, 1)
         grids = [((work.chunks.numel() - 1) * bands,), (num_cuts * bands,)]
 
     partials = target.empty([work.num_slots, k, p], _sum_dtype(x.dtype)) if num_cuts else NOTHING
-    kernel, reads = target.kernel(text), [work.items, work.cuts, work.chunks, types.edge_ids, x, y]
+    kernel, reads = target.kernel(text), [work.items, work.cuts, work.chunks, work.edge_ids, x, y]
     for merges, grid in enumerate(grids[: 2 if num_cuts else 1]):
         target.launch(kernel, reads, [partials, out], [k, p, merges, n], (), grid)

@@ -72,7 +72,8 @@ def serve(settings: Settings, target: Target | None = None) -> int:
         with contextlib.closing(engine):
             service = _Service(settings, engine, limit)
             service.health.try_device()
-            uvloop.run(service.run())
+            # `run` would then wait for every request's thread, even one whose kernel never ends.
+            uvloop.new_event_loop().run_until_complete(service.run())
         return DEVICE_FAILED if service.health.fault else 0
 
 

@@ -1,4 +1,4 @@
-"""Graphs across several workers, on torch.distributed. docs/architecture.md has the outline.
+"""Graphs across several workers, on torch.distributed. docs/service-internals.md has the outline.
 
 Coordinator   `runner` and `moves` make jobs (`dispatch`, `holdings`) for the `cluster`, which keeps one `group`
               going and starts the local `processes`

@@ -2,6 +2,7 @@
 
 import json
 import math
+import weakref
 from collections.abc import Sequence
 
 import torch
@@ -79,8 +80,15 @@ class Orders:
                 self._link.receive_into(Rows(tensor))
         return tensors
 
+    def _held(self) -> int:
+        return sum(shard.nbytes for shard in self._shards.values())
+
     def _require(self, nbytes: int) -> None:
-        if self._limit and (held := sum(shard.nbytes for shard in self._shards.values())) + nbytes > self._limit:
+        if not self._limit:
+            return
+        for shard in self._shards.values():
+            shard.derived.shed(self._held() + nbytes - self._limit)
+        if (held := self._held()) + nbytes > self._limit:
             raise ResourceExhausted(
                 f"worker {self._mesh.rank} holds {held:,} bytes and needs {nbytes:,} more, "
                 f"but its memory limit is {self._limit:,}"
@@ -94,7 +102,10 @@ class Orders:
                 for entry in order["relations"]
             )
         )
-        self._shards[order["shard"]] = Shard(self._mesh, order, tensors)
+        shard = self._shards[order["shard"]] = Shard(self._mesh, order, tensors)
+        if limit := self._limit:
+            derived = weakref.proxy(shard.derived)
+            shard.derived.room = lambda: limit - self._held() + derived.nbytes
 
     def _run(self, order: Document, tensors: list[Tensor]) -> list[Tensor]:
         """Sends back its own rows of each output. Worker 0 sends those that are whole everywhere."""

@@ -29,11 +29,14 @@ def devices_for(target: Target, count: int) -> list[str]:
 
 
 class LocalWorker:
-    def __init__(self, coordinator: Address, device: str, memory_limit: int | None, siblings: int) -> None:
+    def __init__(
+        self, coordinator: Address, device: str, memory_limit: int | None, siblings: int, adapts: bool
+    ) -> None:
         self._arguments = [str(os.getpid()), str(coordinator), device, str(memory_limit or 0)]
         self._environment = {name: x for name, x in os.environ.items() if "API_KEY" not in name} | {
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
             "OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // siblings)),
+            "FANIN_ADAPTIVE": str(int(adapts)),
             "TORCH_CPP_LOG_LEVEL": os.environ.get("TORCH_CPP_LOG_LEVEL", "ERROR"),
         }
         self._start()

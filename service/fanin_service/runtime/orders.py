@@ -1,6 +1,6 @@
 """Other orders of a relation's edges, which make a repeated walk quicker and change no bit of its result.
 
-Each costs more than one walk saves, so it is made only for a walk that keeps coming.
+Most cost more than one walk saves, so they are made only for a walk that keeps coming.
 """
 
 from torch import Tensor
@@ -9,10 +9,12 @@ from fanin.ir.build import other_side
 from fanin_kernels.launch.stage import StageKernel
 from fanin_kernels.structure import adjacency, edge_copies, locality
 from fanin_kernels.structure.adjacency import Adjacency
+from fanin_kernels.targets.target import Scheduling
 from fanin_service.store.model.derived import Derived, Kind
 from fanin_service.store.model.relation import Relation
 
 BY_COMMUNITY, BY_LENGTH = Kind("rows by community"), Kind("rows by length")
+OF_TYPES = Kind("schedules of typed products", 8)
 WEIGHTS = Kind("weights in walking order", edge_copies.MOST_TENSORS)
 
 _CACHE_LINE = 128
@@ -77,3 +79,13 @@ def in_walking_order(derived: Derived, owner: str, rows: Adjacency, weights: Ten
         is_current=lambda copies: edge_copies.are_same(copies[0], weights),
     )
     return found[1] if found else None
+
+
+def of_types(derived: Derived, types: Relation, scheduling: Scheduling) -> Adjacency:
+    """The rows of each type, in the items of a typed product."""
+    target, rows = types.target, types.adjacency("dst")
+
+    def build() -> tuple[Adjacency, int]:
+        return (made := adjacency.reschedule(target, rows, scheduling)), made.bytes_beside(rows)
+
+    return target.captured(derived.needed(rows, OF_TYPES, (scheduling, target.stream()), build))

@@ -1,5 +1,6 @@
 """The steps that multiply matrices: dense ones by torch, typed and sparse ones by our kernels."""
 
+import functools
 from collections.abc import Callable
 
 import torch
@@ -10,6 +11,7 @@ from fanin.ir import Node, dtypes
 from fanin_kernels.launch import sparse, typed_matmul
 from fanin_kernels.launch.sparse import Matrix
 from fanin_kernels.targets.target import Target
+from fanin_service.runtime import orders
 from fanin_service.runtime.bindings import Bindings
 from fanin_service.runtime.steps import empty, step
 from fanin_service.store.model.relation import Relation
@@ -54,7 +56,7 @@ def _in_full_precision(bound: Bindings, node: Node, kernel: Callable[..., None],
 @step
 def _typed_matmul(bound: Bindings, node: Node, x: Tensor, weights: Tensor, types: Relation) -> Tensor:
     def kernel(*tensors: Tensor) -> None:
-        typed_matmul.matmul(bound.target, types.adjacency("dst"), *tensors)
+        typed_matmul.matmul(bound.target, functools.partial(orders.of_types, bound.derived, types), *tensors)
 
     return _in_full_precision(bound, node, kernel, x, weights) if x.numel() else empty(bound, node).zero_()
 
@@ -62,7 +64,7 @@ def _typed_matmul(bound: Bindings, node: Node, x: Tensor, weights: Tensor, types
 @step
 def _typed_outer(bound: Bindings, node: Node, x: Tensor, y: Tensor, types: Relation) -> Tensor:
     def kernel(*tensors: Tensor) -> None:
-        typed_matmul.outer(bound.target, types.adjacency("dst"), *tensors)
+        typed_matmul.outer(bound.target, functools.partial(orders.of_types, bound.derived, types), *tensors)
 
     return _in_full_precision(bound, node, kernel, x, y)
 

@@ -95,7 +95,8 @@ def test_every_elementwise_function_has_torchs_gradient():
     inputs = {name: inputs_for([(5,)] * functions.ARITY[name]) for name in (*functions.UNARY, *functions.BINARY)}
     leaves = [x for operands in inputs.values() for x in operands]
     ours = fanin.compute(*(getattr(torch, name)(*map(value, operands)) for name, operands in inputs.items()))
-    theirs = [getattr(torch, name)(*operands) for name, operands in inputs.items()]
+    floored = {"floor_divide": lambda a, b: torch.div(a, b, rounding_mode="floor")}  # torch's own has no gradient
+    theirs = [floored.get(name, getattr(torch, name))(*operands) for name, operands in inputs.items()]
 
     torch.testing.assert_close(*(torch.autograd.grad(sum(outs).sum(), leaves) for outs in (ours, theirs)))
 

@@ -161,7 +161,7 @@ def test_large_results_are_right_and_never_share_a_pooled_buffer():
     ("call", "message"),
     [
         (lambda g: ops.gspmm(g, "pow", "sum", X, W), "'op' is 'pow'"),
-        (lambda g: ops.gspmm(g, "mul", "prod", X, W), "'reduce_op' is 'prod'"),
+        (lambda g: ops.gspmm(g, "mul", "median", X, W), "'reduce_op' is 'median'"),
         (lambda g: ops.gspmm(g, "mul", "sum", X, None), "'rhs_data' is missing"),
         (lambda g: ops.gspmm(g, "mul", "sum", X, W[:3]), "'rhs_data' has 3 rows, but there are 4 edges"),
         (lambda g: ops.gspmm(g, "mul", "sum", X, 2.0), "'rhs_data' is a single number"),

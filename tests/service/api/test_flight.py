@@ -78,7 +78,7 @@ def test_large_tensors_survive_the_sdk_both_ways(http, service, dtype):
     [
         (b"graphs/none", pa.ArrowKeyError, "not_found: there is no graph 'none'"),
         ("graphs/naïve".encode(), pa.ArrowKeyError, "na.xefve"),
-        (b"POST ops/gspmm", pa.ArrowInvalid, "the request has no body"),
+        (b"POST ops/gspmm", pa.ArrowInvalid, "do_get only reads"),
         (b"/healthz", pa.ArrowInvalid, "under /v1 only"),
         (b"\xff", pa.ArrowInvalid, "UTF-8"),
         (b"", pa.ArrowKeyError, "no route"),

@@ -131,7 +131,7 @@ def test_a_node_table_that_cannot_be_read_replaces_nothing(here, http, url, edge
         ("ann\tknows\tbob\ncy\tlikes\tbob\n", "g f", "pass --columns 0,2 if so, or --columns 0,1"),
         ("src,dst\na,b\n", "g f --num-nodes 2", "leave out --num-nodes"),
         ("url,n\na,1\n", "g f --num-nodes 2 --columns url,n", "line 2: 'url' is 'a'"),
-        ("paid by,payee\na,b\nb,c\nc,d\nd,a\na,c\n", "g f", "pass --columns 'paid by,payee' if so"),
+        ("paid by,payee\na,b\nb,c\nc,d\nd,a\na,c\n", "g f", "pass --header if so, or --no-header"),
         ("shop,buyer,n\n0,1,2\n", "g f", "pass --columns if they are not the ends"),
         ("# Undirected graph\n0 1\n", "g f", "pass --undirected"),
         ("0 1\n", "f g", "the graph's name comes first"),

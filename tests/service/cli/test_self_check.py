@@ -100,7 +100,7 @@ def test_the_doctor_fails_where_a_gpu_is_wanted_and_unusable(monkeypatch, capsys
 def test_a_kernel_load_frees_torchs_cache_before_it_gives_up(monkeypatch):
     gpu, full = emulator.EmulatedGpu(), RuntimeError("CUDA error 2 (out of memory)")
     ops = mock.Mock(**{"load_cuda_kernel.side_effect": [full, 7, full, full]})
-    monkeypatch.setattr("fanin_kernels.cuda.extension.ops", lambda: ops)
+    monkeypatch.setattr("fanin_kernels.targets.cuda.extension.ops", lambda: ops)
     gpu.__dict__.update(_context=0, image=lambda source: b"cubin")
     monkeypatch.setattr(gpu.card, "free_cache", freed := mock.Mock())
 

@@ -254,7 +254,7 @@ def test_names_never_become_paths(tmp_path):
 @pytest.mark.parametrize("evicted_first", [False, True])
 def test_a_file_lost_while_its_graph_is_in_memory_is_written_again(tmp_path, evicted_first):
     field = two_graphs(tmp_path)[1]
-    with fanin.connect(data_dir=tmp_path, memory_limit=30_000, device="cpu") as client:
+    with fanin.connect(data_dir=tmp_path, memory_limit=50_000, device="cpu") as client:
         g = client.graph("hurt")
         g.in_degrees()
         field.unlink()

@@ -290,7 +290,7 @@ def test_a_dgl_graphs_fields_stay_in_step_through_repeats_and_refusals():
 def test_a_pull_keeps_an_update_that_lands_while_it_runs(monkeypatch):
     g, commit = fanin.connect().create_graph(([0, 0], [1, 2]), num_nodes=4), Writes.commit
     g.ndata["x"] = np.float32([5, 0, 0, 0])
-    monkeypatch.setattr(Writes, "commit", lambda *arguments: (g.update_rows("x", [3], [7]), commit(*arguments)))
+    monkeypatch.setattr(Writes, "commit", lambda *arguments: (g.update_rows("x", [3], [7]), commit(*arguments))[1])
 
     g.pull([1, 2], fn.copy_u("x", "m"), fn.sum("m", "x"))
 

@@ -128,6 +128,10 @@ class Derived:
         attempt(lambda work, _: work())
         return entry.value
 
+    def wait(self) -> None:
+        """Until the slow builds that have begun are done, as a benchmark must."""
+        self._background.submit(int).result()
+
     def check_open(self) -> None:
         """For a slow build to call now and then."""
         if self._is_closed or not threading.main_thread().is_alive():
