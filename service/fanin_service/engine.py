@@ -191,6 +191,8 @@ class Engine:
                 return self._list(command)
             case commands.DescribeService():
                 return self._describe()
+            case _:
+                raise NotImplementedError(f"the engine has no case for {type(command).__name__}")
         return {}
 
     def _leased(self, work: Callable[[Lease, Any], Any], argument: Any) -> Any:

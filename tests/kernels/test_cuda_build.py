@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from benchmarks import sweep
-from fanin import Client, ops
+from fanin import Client, compute, ops
 from fanin_kernels.errors import KernelUnavailable
 from fanin_kernels.launch import sparse
 from fanin_kernels.structure import locality
@@ -177,6 +177,9 @@ def every_kind_of_kernel() -> list[str]:
     scattered = torch.ones(3, 1, 3, 1, dtype=torch.float64, requires_grad=True)  # its gradient sums over a table
     ops.u_mul_e_sum(g, torch.ones(3, 2, 1, 4).double(), scattered).sum().backward()
     ops.u_dot_v(g, *torch.ones(2, 3, 5000))
+    g.ndata.update(x=torch.ones(3, 64), time=torch.ones(3, dtype=torch.int64))
+    compute(*(ops.gspmm(g, "copy_lhs", reducer, g.ndata["x"]) for reducer in ("std", "logsumexp", "prod")))
+    ops.copy_e_max(g, ops.u_sub_v(g, g.ndata["time"], g.ndata["time"]) // 7).numpy()
     for dtype, width in [
         (torch.float32, 128),
         (torch.float64, 16),

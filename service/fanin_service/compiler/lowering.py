@@ -10,8 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fanin.ir import Kind, Node, build, dtypes, functions, postorder
-from fanin.ir.reducers import REDUCERS
+from fanin.ir import Kind, Node, build, dtypes, functions, postorder, reducers
 from fanin_service.compiler import terms
 from fanin_service.compiler.terms import Form, Level, Role, Term
 
@@ -141,7 +140,7 @@ def _reduction(node: Node, message: Term, winners: Container[Node]) -> Term | No
     if "reducer" not in node.attrs:
         return _softmax_total(node, message)
     name, shape, c_type = node.attrs["reducer"], node.shape, message.c_type
-    reducer, message = REDUCERS[name], terms.unrounded(message)
+    reducer, message = reducers.BY_NAME[name], terms.unrounded(message)
     if reducer.is_linear and c_type == terms.VALUE:
         result = _sum(message, shape, reducer.finish)
         if result is None or (name == "sum" and node.attrs["empty"] == terms.ZERO.code):

@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fanin.errors import InvalidArgument
-from fanin.ir import Kind, Node, build, dtypes, functions, make, postorder, rewrite
-from fanin.ir.reducers import REDUCERS
+from fanin.ir import Kind, Node, build, dtypes, functions, make, postorder, reducers, rewrite
 from fanin.ir.rules import parts_of
 from fanin_service.compiler.selection import STORED, WITHIN_ROWS, is_stack
 
@@ -162,8 +161,8 @@ class Cut:
         if node.op == "winner":
             edge = make("lookup", build.winner(shards.message, local, name, side), own(self._ids(relation.rows)))
             return self._merge(f"arg{name}", shards.own(name, -math.inf if name == "max" else math.inf), edge)
-        merged = REDUCERS[name].merge(shards)
-        if not REDUCERS[name].is_linear or node.attrs["empty"] != "0.0":
+        merged = reducers.BY_NAME[name].merge(shards)
+        if not reducers.BY_NAME[name].is_linear or node.attrs["empty"] != "0.0":
             has_edges = build.cast(self._degree(local, side), "bool")
             empty = make("constant", number=node.attrs["empty"], dtype=merged.dtype)
             merged = make("where", *build.with_rank([has_edges, merged, empty]))

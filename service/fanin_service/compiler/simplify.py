@@ -6,9 +6,8 @@ Dead and repeated work needs no rule: only what the outputs reach is visited, an
 import math
 from collections.abc import Sequence
 
-from fanin.ir import Kind, Node, build, dtypes, make, postorder
+from fanin.ir import Kind, Node, build, dtypes, make, postorder, reducers
 from fanin.ir.node import TYPE_RULES
-from fanin.ir.reducers import REDUCERS
 from fanin_service.compiler import reshapes, slices
 from fanin_service.compiler.fuser import needs_edges
 from fanin_service.compiler.lowering import can_inline, tensor_args
@@ -60,7 +59,7 @@ def _cheap_power(facts: Facts, node: Node) -> Node | None:
 def _sum_of_zeros(facts: Facts, node: Node) -> Node | None:
     message = node.args[0]
     is_zero = message.op == "expand" and build.is_constant(message.args[0], 0) and node.attrs["empty"] == "0.0"
-    return build.zeros_like(node) if is_zero and REDUCERS[node.attrs["reducer"]].is_linear else None
+    return build.zeros_like(node) if is_zero and reducers.BY_NAME[node.attrs["reducer"]].is_linear else None
 
 
 # A product with a matrix is torch's to compute, so on edges it would need its operand and its result stored.
@@ -81,7 +80,7 @@ def _product_without_torch(facts: Facts, node: Node) -> Node | None:
 @hoisting("reduce")
 def _sum_before_multiplying(facts: Facts, node: Node) -> Node | None:
     message = node.args[0]
-    is_linear = REDUCERS[node.attrs["reducer"]].is_linear and node.attrs["empty"] == "0.0"
+    is_linear = reducers.BY_NAME[node.attrs["reducer"]].is_linear and node.attrs["empty"] == "0.0"
     if not is_linear or message in facts.node_work:
         return None
     if message.dtype in dtypes.HALVES or not _adds_a_product(facts, message):

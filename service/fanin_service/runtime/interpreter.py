@@ -36,7 +36,7 @@ def _spread(ids: Tensor, like: Tensor) -> Tensor:
 def _scatter(node: Node, messages: Tensor, relation: Relation, reducer: str, empty: float) -> Tensor:
     side = node.attrs["side"]
     out = messages.new_full((relation.counts[side], *messages.shape[1:]), empty)
-    name = {"max": "amax", "min": "amin"}.get(reducer, reducer)
+    name = {"max": "amax", "min": "amin", "centre": "mean"}.get(reducer, reducer)
     return out.scatter_reduce(0, _spread(relation.endpoints(side), messages), messages, name, include_self=False)
 
 

@@ -197,3 +197,26 @@ def test_vmap_keeps_large_members_exact():
     times = torch.tensor([[1, 2], [T0 + 1, 5]])
 
     assert_exact(torch.vmap(lambda t: ops.segment_reduce([2], t, "max"))(times), [2, T0 + 1])
+
+
+def test_wide_integers_meet_fractions():
+    ones = np.ones((3, 2), "int64")
+    t = fanin.value(ones)
+
+    assert_array_equal((t + 0.5).numpy(), ones + 0.5)
+    assert_array_equal(F.where(t > 0.5, np.nan, t).numpy(), ones * np.nan)
+
+
+def test_an_overflow_keeps_its_place_in_an_order(device):
+    t = fanin.value(np.array([2**32, 3]))
+
+    assert_array_equal((F.minimum(t * t, 100) + 1).numpy(), [101, 10])
+    assert_array_equal((F.sign(t * t) * 2).numpy(), [2, 2])
+    assert_array_equal((ops.segment_reduce([2], t * t, "min", client=device) + 1).numpy(), [10])
+    assert_array_equal((ops.segment_reduce([2], t * t, "max", client=device) - 1).numpy(), [2.0**64])
+
+
+def test_a_sum_with_whole_floats_can_be_had_as_int64():
+    later = fanin.value(np.array([T0 + 1])) + fanin.value(np.array([2.0]))
+
+    assert_exact(later.astype("int64").numpy(), [T0 + 3])

@@ -35,6 +35,10 @@ def test_a_heterograph_gives_what_one_device_does(cluster, one_device, method):
         assert_same(compute, g, whole)
 
 
+def test_equal_messages_have_no_deviation(pair):
+    assert not ops.copy_e_std(pair[0], np.full(400, 1.7e9, np.float32)).any()
+
+
 def test_integers_are_exact(pair):
     times = 1_700_000_000_000_000_000 + np.random.default_rng(0).integers(200, size=400)
 

@@ -193,7 +193,8 @@ def _across_messages(reducer: str, x: Value, keepdim: bool) -> Value:
 def _prod(x: Value, dim: Any = None, keepdim: bool = False) -> Value:
     if dim is None or not _is_across_messages(x, dim, "prod"):
         raise InvalidArgument("prod: on a lazy Value, it works only along axis 1 of a mailbox")
-    return _across_messages("prod", x, keepdim)
+    out = _across_messages("prod", x, keepdim)
+    return out if x.node.dtype in dtypes.FLOATS else out.astype("int64")
 
 
 @call("softmax")
@@ -232,14 +233,20 @@ CALLS |= {f"arg{name}": functools.partial(_position_of, name) for name in ("max"
 
 
 @call("var")
-def _var(x: Value, dim: int, unbiased: bool = True, keepdim: bool = False, correction: int | None = None) -> Value:
-    if _is_across_messages(x, dim, "var"):
-        squares = _across_messages("var", x, keepdim) * x.shape[dim]
+def _var(
+    x: Value, dim: Any = None, unbiased: bool = True, keepdim: bool = False, correction: int | None = None
+) -> Value:
+    dims = range(x.ndim) if dim is None else dim if isinstance(dim, tuple | list) else [dim]
+    if len(dims) == 1 and _is_across_messages(x, dims[0], "var"):
+        variance, count = _across_messages("var", x, keepdim), x.shape[dims[0]]
     else:
-        squares = ((x - x.mean(dim, True)) ** 2).sum(dim, keepdim)
-    over_rows = x.feature_axis(dim, "var: 'dim'") < 0  # then they are counted when it runs, since appends add more
-    count = _full_like(x.astype("float64"), 1).sum(dim, keepdim).astype(squares.dtype) if over_rows else x.shape[dim]
-    return squares / (count - (int(unbiased) if correction is None else correction))
+        variance = ((x - x.mean(tuple(dims), True)) ** 2).mean(tuple(dims), keepdim)
+        if any(x.feature_axis(each, "var: 'dim'") < 0 for each in dims):  # rows are counted when it runs
+            count = _full_like(x.astype("float64"), 1).sum(tuple(dims), keepdim).astype(variance.dtype)
+        else:
+            count = functools.reduce(operator.mul, (x.shape[each] for each in dims))
+    left_out = int(unbiased) if correction is None else correction
+    return variance / ((count - left_out) / count)
 
 
 @call("std")
@@ -416,7 +423,7 @@ def _permute(x: Value, *dims: Any) -> Value:
     return x.with_node(build.permute(x.node, [axis for axis in order if axis >= 0]))
 
 
-@call("transpose")
+@call("transpose", "swapaxes")
 def _transpose(x: Value, dim0: int, dim1: int) -> Value:
     order = list(range(x.ndim))
     order[dim0], order[dim1] = order[dim1], order[dim0]
@@ -444,7 +451,8 @@ CALLS["expand_as"] = lambda x, other: _expand(x, other.shape)
 
 @call("linear")
 def _linear(x: Value, weight: Any, bias: Any = None) -> Value:
-    return x @ weight.T if bias is None else x @ weight.T + bias
+    out = x @ weight.swapaxes(0, -1)
+    return out if bias is None else out + bias
 
 
 @call("gru_cell")

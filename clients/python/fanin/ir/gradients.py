@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from fanin.ir import build, dtypes, functions
+from fanin.ir import build, dtypes, functions, reducers
 from fanin.ir.build import Operand, apply, where
 from fanin.ir.node import Kind, Node, make, postorder
-from fanin.ir.reducers import REDUCERS, Groups
 from fanin.ir.rules import resize
 
 
@@ -180,7 +179,9 @@ def _gather(node: Node, grad: Node, position: int) -> Node:
 @gradient_of("reduce")
 def _reduce(node: Node, grad: Node, position: int) -> Node:
     message, relation = node.args
-    return REDUCERS[node.attrs["reducer"]].gradient(Groups(message, relation, node.attrs["side"]), grad)
+    return reducers.BY_NAME[node.attrs["reducer"]].gradient(
+        reducers.Groups(message, relation, node.attrs["side"]), grad
+    )
 
 
 @gradient_of("softmax")

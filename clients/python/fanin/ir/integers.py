@@ -22,7 +22,8 @@ _CHOOSING = frozenset(
     ]
 )
 # These stay exact beside a float64 operand, wherever that is a whole number.
-_WITH_FLOATS = frozenset(["add", "sub", "maximum", "minimum", "where", "neg", "abs", *functions.COMPARISONS])
+_WITH_FLOATS = frozenset(["add", "sub", "maximum", "minimum", "where", "neg", "abs", "relu", *functions.COMPARISONS])
+_ORDERING = frozenset(["maximum", "minimum", "max", "min", "extreme", "sign", "relu", "abs"])
 _MOVING = frozenset(["gather", "expand", "reshape", "permute", "slice", "align", "detach"])
 
 
@@ -75,17 +76,19 @@ def _with_twins(program: Sequence[Node]) -> tuple[tuple[Node, ...], dict[Node, _
         floats = [x for x in node.args if x.kind is Kind.TENSOR and x.dtype == "float64"]
         op = node.attrs["reducer"] if node.op == "reduce" else node.op
         found = {x: twins[x] for x in floats if x in twins}
-        if op in _WITH_FLOATS and any(map(_may_round, found.values())):
+        has_fraction = op != "where" and any(x.op == "constant" and x not in twins for x in floats)
+        if op in _WITH_FLOATS and not has_fraction and any(map(_may_round, found.values())):
             found = {x: found.get(x) or _if_whole(new) for x, new in zip(node.args, args, strict=True) if x in floats}
         if not floats or not all(x in found for x in floats):
             return near
         is_mixed = any(twin.is_whole for twin in found.values())
-        if is_mixed and op not in _WITH_FLOATS and op not in _MOVING:
+        if is_mixed and op not in _WITH_FLOATS and op not in _MOVING and (op, node.dtype) != ("cast", "int64"):
             return near
 
         operands = [found[x] for x in floats]
         bits = _bits_after(op, [twin.bits for twin in operands], node.attrs.get("empty", "0"))
-        integers = [found[old].node if old in found else new for old, new in zip(node.args, args, strict=True)]
+        as_integer = _saturated if op in _ORDERING else lambda twin, _: twin.node
+        integers = [as_integer(found[x], new) if x in found else new for x, new in zip(node.args, args, strict=True)]
         is_promoted = any(twin.is_promoted for twin in operands)
         is_whole = _where_whole(near, [twin.is_whole for twin in operands]) if is_mixed else None
         if bits and (op in _GROWING or op in _CHOOSING or op in _DIVISIONS):
@@ -100,6 +103,8 @@ def _with_twins(program: Sequence[Node]) -> tuple[tuple[Node, ...], dict[Node, _
 
 def _if_whole(x: Node) -> _Twin:
     """A float64 may hold integers: an earlier result does, wherever that type was wide enough for it."""
+    if x.op == "constant":  # one that is whole has a twin already
+        return _Twin(build.constant(0, "int64"), 64, False, build.constant(0, "bool"))
     is_whole = build.apply(
         "logical_and", build.apply("eq", x, build.apply("floor", x)), build.apply("lt", build.apply("abs", x), 2.0**63)
     )
@@ -130,9 +135,22 @@ def _corrected(op: str, near: Node, node: Node, integers: list[Node], may_overfl
     elif op == "winner":
         best = (build.reduce(x, integers[1], **node.attrs) for x in (near.args[0], integers[0]))
         trusted = build.apply("eq", *(build.cast(x, "float64") for x in best))
-    else:  # an overflow is wrong by 2^64 or more
-        trusted = build.apply("lt", build.apply("abs", build.apply("sub", near, exact)), 2.0**62)
+    else:
+        trusted = _are_near(near, exact)
     return make("where", trusted, exact, near)
+
+
+def _are_near(near: Node, exact: Node) -> Node:
+    """Rounding is wrong by far less than this, and an overflow by far more."""
+    return build.apply("lt", build.apply("abs", build.apply("sub", near, exact)), 2.0**48)
+
+
+def _saturated(twin: _Twin, near: Node) -> Node:
+    """An overflow as the largest or the smallest int64, so that it keeps its place in an order."""
+    if twin.bits < _OVERFLOWS or near.op == "constant":
+        return twin.node
+    limit = make("where", build.apply("gt", near, 0), *(build.constant(n, "int64") for n in (2**63 - 1, -(2**63))))
+    return make("where", _are_near(near, build.cast(twin.node, "float64")), twin.node, limit)
 
 
 def _bits_of(dtype: str) -> int:

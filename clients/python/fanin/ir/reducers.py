@@ -5,7 +5,7 @@ To add one, write its state in csrc/common/reducers.h and give it a row in `REDU
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from fanin.ir import build, dtypes
@@ -88,7 +88,7 @@ def _merge_variances(shards: Shards) -> Node:
         return shards.fold("add", where(apply("gt", share, 0), apply("mul", share, x), 0))
 
     # Distances are taken from one of the means, so that equal messages give exactly 0.
-    offset = apply("sub", shards.own("mean"), shards.fold("maximum", shards.own("mean", -math.inf)))
+    offset = apply("sub", shards.own("centre"), shards.fold("maximum", shards.own("centre", -math.inf)))
     gap = apply("sub", offset, average(offset))
     return average(apply("add", shards.own("var"), apply("mul", gap, gap)))
 
@@ -187,4 +187,8 @@ REDUCERS = {
         merge=_folded("prod", "mul", 1),
         gradient=_of_product,
     ),
+}
+# With one that only a merge asks for: the mean that `var` is taken about, which rounds less than a long sum.
+BY_NAME = REDUCERS | {
+    "centre": replace(REDUCERS["mean"], state=State("Moments", 3), finish="{0}.mean", is_linear=False)
 }

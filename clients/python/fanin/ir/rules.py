@@ -5,11 +5,10 @@ import math
 from collections.abc import Sequence
 
 from fanin.errors import InvalidArgument
-from fanin.ir import dtypes, functions
+from fanin.ir import dtypes, functions, reducers
 from fanin.ir.build import pad
 from fanin.ir.checks import are, are_ids, check, end_of, has_axis, is_float, is_float_or_int64, lives_on, rule, tensor
 from fanin.ir.node import TYPE_RULES, Kind, Node, Shape, Type, make
-from fanin.ir.reducers import REDUCERS
 
 EdgeType = tuple[str, str, str]
 
@@ -154,7 +153,7 @@ def _reduced(message: Node, relation: Node, side: str, dtype: str) -> Type:
 
 @rule
 def _reduce(message: Node, relation: Node, *, side: str, reducer: str, empty: str) -> Type:
-    if not REDUCERS[reducer].integer_state:
+    if not reducers.BY_NAME[reducer].integer_state:
         is_float(message)
     return _reduced(message, relation, side, message.dtype)
 
@@ -162,7 +161,7 @@ def _reduce(message: Node, relation: Node, *, side: str, reducer: str, empty: st
 @rule
 def _winner(message: Node, relation: Node, *, side: str, reducer: str) -> Type:
     """The id of the edge that gives the max or min, or -1."""
-    check(REDUCERS[reducer].winner_state, f"{reducer} has no winner")
+    check(reducers.BY_NAME[reducer].winner_state, f"{reducer} has no winner")
     return _reduced(message, relation, side, "int32")
 
 

@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fanin.errors import InvalidArgument, ResourceExhausted, quote
-from fanin.ir import build, dtypes, rules
+from fanin.ir import build, dtypes, reducers, rules
 from fanin.ir.checks import MAX_RANK
 from fanin.ir.node import TYPE_RULES, Kind, Node, make, postorder
-from fanin.ir.reducers import REDUCERS
 
 MAX_STEPS = 50_000
 MAX_DEPTH = 2_000
@@ -89,6 +88,6 @@ _ATTRIBUTES: dict[str, Callable[[Any], bool]] = {
     "numbers": lambda value: isinstance(value, tuple) and all(map(_is_count, value)),
     "sides": lambda value: isinstance(value, tuple) and len(value) == 3 and all(s in build.SIDES for s in value),
     **dict.fromkeys(("offsets", "past_end"), lambda value: isinstance(value, bool)),
-    "reducer": lambda value: _is_text(value) and value in REDUCERS,
+    "reducer": lambda value: _is_text(value) and value in reducers.BY_NAME,
     "side": lambda value: value in build.SIDES,
 }

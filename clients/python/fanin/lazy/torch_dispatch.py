@@ -24,15 +24,15 @@ def dispatch(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str
         advice = "" if evaluation.tracing.get() else "; compute it first, with .torch()"
         raise InvalidArgument(f"torch's {name} does not work on a lazy Value{advice}")
     is_method = getattr(function, "__qualname__", "").startswith("Tensor")
-    return (method if is_method else _apply)(known, *args, **kwargs)
+    return (method if is_method else apply)(known, *args, **kwargs)
 
 
 def method(name: str, /, *args: Any, **kwargs: Any) -> Any:
     """`x.name(...)`, which is `torch.name(x, ...)` but for `where`."""
-    return _apply("where_method" if name == "where" else name, *args, **kwargs)
+    return apply("where_method" if name == "where" else name, *args, **kwargs)
 
 
-def _apply(name: str, /, *args: Any, **kwargs: Any) -> Any:
+def apply(name: str, /, *args: Any, **kwargs: Any) -> Any:
     in_place = kwargs.get("inplace")
     kwargs = {_SYNONYMS.get(key, key): x for key, x in kwargs.items() if key not in _IGNORED and x is not None}
     args = (kwargs.pop("input"), *args) if "input" in kwargs and name != "where" else args
