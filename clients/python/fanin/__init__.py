@@ -74,7 +74,7 @@ from fanin.version import __version__
 
 DGLGraph = DGLHeteroGraph = Graph
 
-# These, and their documented members, are the public names. So is `nn`, but `import *` must not need torch.
+# These, and their documented members, are the public names. So are `nn` and `pyg`, but `import *` must not need torch.
 __all__ = [  # noqa: RUF022
     # Engines, graphs and values
     "connect",
@@ -163,6 +163,6 @@ __all__ = [  # noqa: RUF022
 
 
 def __getattr__(name: str) -> Any:
-    if name == "nn":
-        return importlib.import_module("fanin.nn")  # it needs torch, which the SDK does not
+    if name in ("nn", "pyg"):
+        return importlib.import_module(f"fanin.{name}")  # they need torch, which the SDK does not
     return moved.attribute("", name)

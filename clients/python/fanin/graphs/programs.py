@@ -29,6 +29,8 @@ def deploy(g: GraphCore, name: str, value: Value) -> None:
         array([0., 1., 3.])
     """
     commands.check_name(name, "program")
+    if hasattr(type(value), "as_value"):  # as a PyG model's parts give
+        value = value.as_value()
     if not isinstance(value, Value):
         raise InvalidArgument(
             f"deploy: 'value' is {quote(value)}; call the model on a stored field, as in model(g, g.ndata['x'])"

@@ -1,6 +1,7 @@
 """Collects the graphs, fields and arrays that a program refers to, and gives each a slot."""
 
 import contextvars
+import sys
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
@@ -14,6 +15,8 @@ from fanin.protocol.commands import Binding, FieldRef, Frame, GraphRef
 from fanin.protocol.descriptions import count_of, fields_of, frame_of
 from fanin.torch_hooks.traceable import Traceable
 from fanin.transport.session import Session
+
+_COLLECTORS = ("collect", "edge_collect")  # which PyG generates for each layer
 
 Descriptions = dict[GraphRef, commands.Document]  # so that one call asks about each graph once
 
@@ -74,6 +77,18 @@ class Expression(Traceable):
         self, node: Node, bindings: tuple[Binding, ...], client: Session | None, walk: Walk | None = None
     ) -> None:
         self.node, self.bindings, self.client, self.walk = node, bindings, client, walk
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance(x, Tensor)` asks. PyG would take the answer to mean that there is no input, and fail far away."""
+        caller = sys._getframe(1)
+        in_pyg = caller.f_globals.get("__name__", "").startswith("torch_geometric.nn.conv")
+        if (in_pyg or caller.f_code.co_name in _COLLECTORS) and hasattr(caller.f_locals.get("self"), "propagate"):
+            raise InvalidArgument(
+                "a PyG layer was given a lazy Value; call fanin.pyg.accelerate(model) first, "
+                "and take its edge_index from fanin.pyg.data(g)"
+            )
+        return type(self)
 
     def _traced_names(self) -> Iterable[str]:
         return Expression.__slots__

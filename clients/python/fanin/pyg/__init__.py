@@ -1,0 +1,10 @@
+"""PyTorch Geometric models on Fanin's kernels: `accelerate` to train them, and `data` to deploy them."""
+
+from fanin.optional import require
+
+require("torch_geometric", "fanin.pyg")
+
+from fanin.pyg.layers import LayerReport, Report, accelerate, report, restore
+from fanin.pyg.live import data
+
+__all__ = ["LayerReport", "Report", "accelerate", "data", "report", "restore"]
