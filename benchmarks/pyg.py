@@ -80,10 +80,11 @@ def timed(steps: dict[str, Callable[[], Tensor]], device: torch.device, warm: in
     for name, out in first.items():
         if name.startswith(OURS):
             harness.check(out, first["eager" if name == OURS else "sparse"], 1e-3)
-    for name, step in steps.items():
-        for _ in range(warm if name.startswith(OURS) else 1):
-            step()
-    times = [{name: harness.milliseconds(step, device) for name, step in steps.items()} for _ in range(rounds)]
+    for step in [*steps.values()] * warm:
+        step()
+    # Whoever goes first brings the batch into the cache.
+    turns = [list(steps)[:: -1 if turn % 2 else 1] for turn in range(rounds)]
+    times = [{name: harness.milliseconds(steps[name], device) for name in names} for names in turns]
     return {name: statistics.median(each[name] for each in times) for name in steps}
 
 
@@ -103,7 +104,7 @@ def on_one_graph(name: str, x: Tensor, edge_index: Tensor, rounds: int) -> dict[
     if name in TAKE_A_MATRIX:
         adj_t = to_torch_csr_tensor(edge_index.flip(0), size=len(x))
         steps |= {"sparse": step(lambda own: own, adj_t), f"{OURS}, sparse": step(accelerated, adj_t)}
-    found = timed(steps, device, 6, rounds)
+    found = timed(steps, device, 2, rounds)
     return found | {f"{each} MB": peak_megabytes(steps[each], device) for each in (OURS, "eager", "compiled")}
 
 
@@ -134,20 +135,22 @@ def sampled(edge_index: Tensor, random: np.random.Generator) -> tuple[int, np.nd
     return len(seen), position[np.stack([src, dst])[:, np.concatenate(chosen)]]
 
 
-def on_new_graphs(name: str, batches: list[Batch], rounds: int) -> dict[str, float]:
+def on_new_graphs(name: str, batches: list[Batch], rounds: int, strict: bool) -> dict[str, float]:
     def fresh() -> Iterator[Batch]:
         return ((x, edges.clone()) for x, edges in itertools.cycle(batches))
 
     torch.manual_seed(0)
     theirs = Model(name, batches[0][1]).to(device := batches[0][0].device)
-    ours = fanin.pyg.accelerate(copy.deepcopy(theirs), strict=True)
-    return timed({OURS: trainer(ours, ours, fresh()), "eager": trainer(theirs, theirs, fresh())}, device, 1, rounds)
+    ours = fanin.pyg.accelerate(copy.deepcopy(theirs), strict)
+    found = timed({OURS: trainer(ours, ours, fresh()), "eager": trainer(theirs, theirs, fresh())}, device, 9, rounds)
+    return found | {"layers fused": sum(layer.fused for layer in fanin.pyg.report(ours))}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.pyg", description=__doc__)
     parser.add_argument("graph", help=f"an edge file, or one of {', '.join(graphs.GENERATED)}")
     parser.add_argument("--new-graphs", action="store_true", help="molecules, and batches sampled from the graph")
+    parser.add_argument("--strict", action="store_true", help="fuse even on small new graphs")
     parser.add_argument("--models", nargs="+", choices=LAYERS, default=list(LAYERS))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--device", default="auto")
@@ -169,7 +172,7 @@ def main() -> None:
         kinds[f"{SEEDS} seeds"] = [sampled(edge_index, random) for _ in range(8)]
         for (kind, made), name in itertools.product(kinds.items(), args.models):
             batches = [(torch.randn(n, WIDTH, device=device), torch.tensor(e, device=device)) for n, e in made]
-            show(f"{kind}, {name}", on_new_graphs(name, batches, args.rounds * len(batches) // 4))
+            show(f"{kind}, {name}", on_new_graphs(name, batches, args.rounds * len(batches) // 4, args.strict))
     else:
         x = torch.randn(num_nodes, WIDTH, device=device)
         for name in args.models:

@@ -112,6 +112,8 @@ def plan_on_host(target: Target, side: Side) -> Adjacency:
 
 def place(target: Target, planned: Sequence[Adjacency]) -> list[Adjacency]:
     """Send what the host has planned to the device, in one copy."""
+    if target.card is None:
+        return list(planned)
     placed = target.send(array for rows in planned for array in rows.arrays())
     return [rows.placed(placed) for rows in planned]
 
@@ -251,10 +253,10 @@ def _from_device(
 def _scheduled(scheduling: Scheduling, num_edges: int, offsets: Tensor, *edges: Tensor) -> Adjacency:
     """By the host, from offsets that are there."""
     items, cuts, bounds = extension.ops().schedule_rows(offsets, *scheduling)
-    slots, chunks, slot_chunks = cuts.numpy()[2::4], NOTHING, 0
-    num_slots, max_slots = int(slots.sum()), int(slots.max(initial=0))
+    slots, chunks, slot_chunks = cuts.numpy()[2::4].tolist() if cuts.numel() else [], NOTHING, 0
+    num_slots, max_slots = sum(slots), max(slots, default=0)
     if scheduling.chunk_cost < NO_CHUNKS:
-        chunks, slot_chunks = bounds, int(bounds.numpy().searchsorted(num_slots))
+        chunks, slot_chunks = bounds, num_slots and int(bounds.numpy().searchsorted(num_slots))
     kept = None if chunks is bounds else offsets  # the CPU's own are the host's
     return Adjacency(
         offsets, edges[0], edges[1], items, cuts, chunks, num_edges, num_slots, max_slots, slot_chunks, kept

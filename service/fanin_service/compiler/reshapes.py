@@ -20,6 +20,8 @@ def _move_back(facts: Facts, node: Node) -> Node | None:
     (x,) = node.args
     if x.op == "reshape" or x.shape == node.shape:
         return build.reshape(x, node.shape)
+    if x.op == "expand" and x.args[0].op == "constant":
+        return build.expand(x.args[0], x.domain, node.shape)
     return _reshaped_operands(x, node.shape) if x in facts.walked and _can_absorb(facts, x, node.shape) else None
 
 

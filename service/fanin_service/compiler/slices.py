@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Callable
 
 from fanin.ir import Node, build, functions, make
+from fanin.ir.node import Shape
+from fanin.ir.rules import resize
 from fanin_service.compiler.lowering import tensor_args
 from fanin_service.compiler.rewriting import Facts, Rules
 
@@ -38,6 +40,32 @@ def _slice_the_operands(facts: Facts, node: Node) -> Node | None:
         return build.cat(parts, axis)
     moves = x.op == "expand" or (x in facts.walked and x.op in _POSITION_WISE | {"gather", "won", "cat"})
     return _on_operands(x, axis, lambda arg: node.with_args([arg])) if moves else None
+
+
+def _axis_after(old: Shape, axis: int, new: Shape) -> int | None:
+    """Where a reshape that only adds and drops axes of size 1 puts a longer one."""
+    before, after = ([at for at, size in enumerate(shape) if size != 1] for shape in (old, new))
+    is_same = axis in before and [old[at] for at in before] == [new[at] for at in after]
+    return after[before.index(axis)] if is_same else None
+
+
+@rules("reshape")
+def _reshape_the_parts(facts: Facts, node: Node) -> Node | None:
+    (x,) = node.args
+    if x.op != "cat" or x not in facts.walked or (axis := _axis_after(x.shape, x.attrs["axis"], node.shape)) is None:
+        return None
+    return build.cat(
+        [build.reshape(part, resize(node.shape, axis, end - begin)) for part, begin, end in _spans(x)], axis
+    )
+
+
+@rules("slice")
+def _slice_before_a_reshape(facts: Facts, node: Node) -> Node | None:
+    (x,) = node.args
+    if x.op != "reshape" or x not in facts.walked:
+        return None
+    axis = _axis_after(x.shape, node.attrs["axis"], x.args[0].shape)
+    return None if axis is None else build.reshape(node.with_args(x.args, axis=axis), node.shape)
 
 
 @rules("permute")

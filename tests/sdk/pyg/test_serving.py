@@ -128,7 +128,9 @@ def test_a_heterogeneous_model_over_rest(name, http, url):
 
     data["b"].x = torch.cat([data["b"].x, torch.ones(1, W)])
     data["t"].edge_index = torch.cat([data["t"].edge_index, torch.tensor([[21, 21], [3, 22]])], 1)
-    assert_allclose(reply.json()["out"]["data"], theirs(data.x_dict, data.edge_index_dict)["a"].detach()[[3, 22, 0]], atol=2e-5)
+    assert_allclose(
+        reply.json()["out"]["data"], theirs(data.x_dict, data.edge_index_dict)["a"].detach()[[3, 22, 0]], atol=2e-5
+    )
 
 
 class Between(torch.nn.Module):

@@ -107,6 +107,8 @@ class Deferred(StandIn):
         shape = (*node.shape[:axis], rows.size, *node.shape[axis:]) if rows else node.shape
         x: Deferred = cls.blank(shape, getattr(torch, node.dtype), like.device)
         x.value, x.rows, x.axis, x.call = value, rows, axis, scope.current.get()
+        if rows and rows.are_edges and x.call and node.op not in ("reshape", "slice", "expand", "permute"):
+            x.call.numbers += math.prod(node.shape) * int(rows.size)
         x.tracks_grad, x.is_live = tracks_grad and x.dtype.is_floating_point, like.is_live  # type: ignore[attr-defined]
         return x
 

@@ -15,6 +15,7 @@ from torch_geometric.utils import loop
 
 from fanin.client import Client
 from fanin.ir import Node, make
+from fanin.ir.build import SIDES
 from fanin.ir.rules import EdgeType
 from fanin.lazy.builder import Expression
 from fanin.protocol import commands
@@ -39,7 +40,7 @@ class GivenEdges(Edges):
         self._made: dict[Hashable, Any] = {}
 
     def came_from(self, source: Sequence[Tensor], form: Hashable) -> bool:
-        return form == self._form and all(map(_are_same, source, self._source))
+        return form == self._form and all(map(torch.equal, source, self._source))
 
     def ids(self) -> Tensor:
         return self._ids.clone()
@@ -69,6 +70,15 @@ class GivenEdges(Edges):
             is_loop = self._ids[0] == self._ids[1]
             at_loops[self._ids[0][is_loop]] = data[is_loop]
         return edges, torch.cat([kept, at_loops])
+
+    def inverse_root_degrees(self, side: str, num_nodes: int, dtype: torch.dtype) -> Tensor:
+        """0 for a node with no edges."""
+
+        def compute() -> Tensor:
+            degrees = self._ids[SIDES.index(side)].bincount(minlength=num_nodes)
+            return degrees.to(dtype).rsqrt_().nan_to_num_(posinf=0)
+
+        return self._once((side, num_nodes, dtype), compute)
 
     def _once(self, key: Hashable, make_it: Callable[..., Any], *arguments: Any) -> Any:
         if (made := self._made.get(key)) is None:
@@ -136,10 +146,6 @@ def _recognised(owner: Tensor, source: Sequence[Tensor], layout: Any, as_ids: Ca
     if edges not in call.used:
         call.used.append(edges)
     return edges
-
-
-def _are_same(a: Tensor, b: Tensor) -> bool:
-    return torch.equal(a, b)
 
 
 @functools.cache

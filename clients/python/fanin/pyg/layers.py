@@ -15,7 +15,7 @@ from torch_geometric.nn import MessagePassing
 from fanin.errors import FaninError, FaninWarning, InvalidArgument, quote
 from fanin.lazy.values import Value
 from fanin.pyg import calls as calls  # it gives stand-ins their torch functions
-from fanin.pyg import deferred, live, scope, utilities
+from fanin.pyg import deferred, live, scope, small_graphs, utilities
 from fanin.pyg.deferred import Deferred, StandIn
 from fanin.torch_hooks import torch_modes
 
@@ -76,7 +76,8 @@ def accelerate(model: Model, strict: bool = False) -> Model:
 
     Args:
         model: A torch module that holds PyG's layers or your own, or one such layer.
-        strict: Raise `InvalidArgument` where a layer would be left to PyG.
+        strict: Raise `InvalidArgument` where a layer would be left to PyG. Without it, a layer whose graphs are small
+            and new at every call is also left to PyG, which is quicker there.
 
     Returns:
         The same model.
@@ -197,6 +198,7 @@ class _Layer(_Forward):
         self.gave_up = False
         self._warned: set[str] = set()
         self._recent: list[Any] = []
+        self._small = small_graphs.SmallGraphs()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_recent": []}
@@ -217,6 +219,8 @@ class _Layer(_Forward):
             return out
         if not torch_modes.is_eager():
             self._leave_to_pyg("torch is tracing or transforming the model")
+        elif not self.strict and self._small.go_on((*args, *kwargs.values())):
+            self.reason = small_graphs.REASON
         elif not self.gave_up:
             undo = self._checkpoint(args, kwargs)
             try:
@@ -241,6 +245,7 @@ class _Layer(_Forward):
         call = scope.Scope(self.module, self._recent)
         out = self._within(call, args, kwargs)
         self._recent = call.used
+        self._small.saw(call)
         if kept := [x for ref in call.made if (x := ref()) is not None]:
             # They are in the result, in the layer's cache or with a hook, and the weights may change before their use.
             deferred.compute(x for x in kept if isinstance(x, Deferred))
@@ -249,7 +254,9 @@ class _Layer(_Forward):
         return call, out
 
     def _in_pyg(self, args: Any, kwargs: dict[str, Any]) -> Any:
-        token = scope.current.set(None)
+        if scope.current.get() is None:
+            return self.original(*args, **kwargs)
+        token = scope.current.set(None)  # it is within another layer
         try:
             return self.original(*deferred.real(args), **deferred.real(kwargs))
         finally:
@@ -357,6 +364,8 @@ def _of_matrix(layer: Any, names: list[str], adj_t: Tensor, size: Any, kwargs: d
 
 def _after_propagate(layer: Any, inputs: Any, out: Any) -> Any:
     """The rest of a layer is dense work on nodes, which is torch's."""
+    if type(out) is Tensor:
+        return None
     if type(out) is Deferred:
         return None if out.is_live or out.is_by_edge else out.tensor()
     by_node = [x for x in tree_leaves(out) if type(x) is Deferred and not x.is_live and not x.is_by_edge]

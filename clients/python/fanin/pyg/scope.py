@@ -35,6 +35,7 @@ class Scope:
         self.used: list[Any] = []
         self.made: list[weakref.ref[Any]] = []
         self.has_walked = False
+        self.numbers = 0  # in the values by edge that were deferred, but for views
         self.fallback: str | None = None
         self._versions: dict[int, tuple[Tensor, int]] = {}
 

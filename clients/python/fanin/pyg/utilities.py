@@ -162,7 +162,7 @@ def _listed(edges: Edges, data: Any, counts: dict[str, int]) -> tuple[Tensor, An
 
 
 _replaces(utils.add_self_loops)(_adding("with_loops"))
-_replaces(utils.add_remaining_self_loops)(_adding("with_remaining_loops"))
+_with_remaining_loops = _replaces(utils.add_remaining_self_loops)(_adding("with_remaining_loops"))
 
 
 @_replaces(gcn_conv.gcn_norm)
@@ -175,12 +175,16 @@ def _gcn_norm(
     flow: str = "source_to_target",
     dtype: torch.dtype | None = None,
 ) -> Any:
-    """PyG's, but with weights of 1 that are never stored."""
+    """PyG's, but weights of 1 are never stored, and what follows from a real graph's degrees is kept with it."""
     counts = {} if num_nodes is None else {"src": num_nodes, "dst": num_nodes}
     if (index := edge_list(edge_index, counts)) is None:
         return _NOT_OURS
     if edge_weight is None:
         if add_self_loops:
-            index, add_self_loops = utils.add_remaining_self_loops(index, num_nodes=num_nodes)[0], False
+            index, add_self_loops = _with_remaining_loops(index, num_nodes=num_nodes)[0], False
+        if isinstance(index, EdgeList) and isinstance(index.edges, given.GivenEdges) and index.counts:
+            side = "dst" if flow == "source_to_target" else "src"
+            scale = index.edges.inverse_root_degrees(side, index.counts[side], dtype or torch.get_default_dtype())
+            return index, index.row(0).rows_of(scale, 0) * index.row(1).rows_of(scale, 0)
         edge_weight = Deferred.filled(index.shape[1:], 1, _dtype_name(dtype), index)
     return _originals[gcn_conv.gcn_norm](index, edge_weight, num_nodes, improved, add_self_loops, flow, dtype)

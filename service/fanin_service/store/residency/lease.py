@@ -95,7 +95,7 @@ class Lease:
 
     def add(self, graph: StoredGraph, replace: bool) -> Document:
         """Store a graph that was built in this lease's workspace, and describe it."""
-        size = 0 if graph.placement else graph.nbytes
+        size = 0 if graph.placement or not self._ledger else graph.nbytes
         self.reserve(max(0, size - self._asked))
         replaced = self._catalog.description_of(graph.name) if replace else None
         entry = self._catalog.add(graph, replace)
