@@ -113,6 +113,9 @@ class Engine:
         if call := calls.current.get():
             _check_allowed(call, command)
         try:
+            # With no memory limit and nothing to store, a run is never started again.
+            if type(command) is commands.Run and self._shared_lease and not command.store:
+                return self._run(self._shared_lease, command)
             return self._handle(command)
         except (MemoryError, KernelUnavailable, RuntimeError) as error:
             if not (failure := failures.translated(error)):

@@ -227,6 +227,8 @@ def to_torch(x: Array) -> "torch.Tensor":
         return x
     if x.dtype == BFLOAT16_BITS:
         return to_torch(x.view(np.uint16)).view(torch.bfloat16)
+    if x.flags.carray and x.size and 1 not in x.shape:  # an axis of one may have any stride
+        return torch.from_numpy(x)
     if not x.flags.aligned or any(stride < 0 or stride % x.itemsize for stride in x.strides):
         x = x.copy()
     if x.flags.writeable:

@@ -14,15 +14,15 @@ from fanin_kernels.toolchain import extension
 
 MOST_TENSORS = 2
 MOST_ROW_BYTES = 16
+_PLAIN = (Tensor, torch.nn.Parameter)
 _SAMPLES = 61
 _WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def are_same(a: Tensor, b: Tensor) -> bool:
     """Bit for bit, of two tensors of one dtype and device."""
-    if a.shape == b.shape and all(
-        type(x) in (Tensor, torch.nn.Parameter) and x.is_cpu and x.is_contiguous() for x in (a, b)
-    ):
+    are_plain = type(a) in _PLAIN and type(b) in _PLAIN and a.is_cpu
+    if are_plain and a.shape == b.shape and a.is_contiguous() and b.is_contiguous():
         return bool(extension.ops().same_bytes.default(a, b))
     return torch.equal(*(x.view(_WORDS[x.dtype.itemsize]) for x in (a, b)))
 

@@ -231,6 +231,10 @@ class Selection:
         return make("pairs", *ends, *(self._domain(self.end(edges, side)) for side in build.SIDES), label=_LABEL)
 
 
+def selects_rows(program: Sequence[Node]) -> bool:
+    return any(map(_is_root, postorder(program)))
+
+
 def _is_root(node: Node) -> bool:
     """Rows of a graph's nodes or edges, by ids that are known before anything runs."""
     if node.op != "gather" or (index := node.args[1]).op != "index":

@@ -92,25 +92,31 @@ class Bindings:
         return node.op == "input" and node.attrs["slot"] in self._vouched
 
     def revisions(self) -> dict[str, int]:
-        return {name: graph.revision for name, graph in self._graphs.items() if graph.revision}
+        revised = {}
+        for name, graph in self._graphs.items():
+            if graph.revision:
+                revised[name] = graph.revision
+        return revised
 
     def is_field(self, node: Node) -> bool:
         return isinstance(self._bound(node, object, "a tensor"), FieldRef)
 
     def source(self, node: Node) -> Tensor | Field:
         """What an input is bound to, checked, and where it lies. It must not be changed or returned."""
-        bound = self._bound(node, object, "a tensor")
+        bound = self._bindings[slot] if (slot := node.attrs["slot"]) < len(self._bindings) else None
         source: Tensor | Field
-        if isinstance(bound, FieldRef):
-            source = self._resolve(bound.graph).field(bound)
-        elif isinstance(bound, Tensor):
+        if isinstance(bound, Tensor):
             source = bound.detach() if bound.requires_grad else bound
+        elif isinstance(bound, FieldRef):
+            source = self._resolve(bound.graph).field(bound)
         elif arrays.is_array(bound):
             source = arrays.to_torch(bound)
         elif callable(bound):  # the rows of a selection
             source = bound().onto(self.target)
         else:
-            raise InvalidArgument(f"input {node.attrs['slot']} must be a tensor or a field")
+            raise InvalidArgument(
+                f"input {node.attrs['slot']} must be a tensor{'' if bound is None else ' or a field'}"
+            )
 
         shape, dtype, domain = tuple(source.shape), arrays.dtype_of(source), node.domain
         if dtype != node.dtype or (shape[1:] if domain else shape) != node.shape or (domain and not shape):

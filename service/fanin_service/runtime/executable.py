@@ -43,7 +43,8 @@ class Checks:
 
     def inputs(self, bound: Bindings) -> dict[Node, Any]:
         tensors = {node: bound.tensor(node, placed) for node, placed in self._inputs}
-        self.verify_rows(bound)
+        if self._row_checks:
+            self.verify_rows(bound)
         return tensors
 
     def verify(self, bound: Bindings) -> None:

@@ -28,7 +28,7 @@ class Launcher:
 
     def __call__(self, bound: Bindings, values: dict[Node, Any]) -> None:
         target, stage = self._target, self._stage
-        reads, writes = [target.as_operand(values[node]) for node in self._inputs], []
+        reads, writes = list(map(target.as_operand, map(values.__getitem__, self._inputs))), []
         for node, dtype in self._outputs:
             writes.append(values.setdefault(node, target.empty(bound.shape(node), dtype)))
         if stage.relation is None:
@@ -45,6 +45,10 @@ class Launcher:
             softmax_sweep.softmax(target, relation.endpoints(side), num_rows, reads[0], writes[0])
             return
         rows, in_walk_order, by_length = relation.adjacency(side), False, None
+        is_small = rows.num_edges < min(target.copies_from_edges, target.abreast_from_edges)
+        if is_small and rows.num_edges * (self._neighbour_bytes + self._edge_bytes) < target.cluster_from_bytes:
+            self._kernel.over_edges(rows, reads, writes, stage.scalars)
+            return
         is_scattered = rows.num_edges >= target.copies_from_edges and rows.edge_ids.numel()
         derived, owner = bound.derived, bound.owner_of(edges)
         if not self._kernel.goes_abreast(rows.num_edges):

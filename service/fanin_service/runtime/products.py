@@ -22,8 +22,9 @@ _SPARSE = frozenset(["sampled_product", "sample"])
 
 def is_widened(target: Target, node: Node) -> bool:
     """Whether a step runs on float32 copies, because its kernel takes no halves on this target."""
-    takes_no_halves = node.op in _SPARSE or (node.op in TYPED and not typed_matmul.takes_halves(target))
-    return takes_no_halves and node.dtype in dtypes.HALVES
+    if node.dtype not in dtypes.HALVES:
+        return False
+    return node.op in _SPARSE or (node.op in TYPED and not typed_matmul.takes_halves(target))
 
 
 def _as_matrix(x: Tensor) -> Tensor:

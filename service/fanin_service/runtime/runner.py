@@ -20,7 +20,7 @@ from fanin_service import calls
 from fanin_service.compiler import explain
 from fanin_service.compiler.fuser import Leaning
 from fanin_service.compiler.plan import make_plan
-from fanin_service.compiler.selection import Selection
+from fanin_service.compiler.selection import Selection, selects_rows
 from fanin_service.runtime import exactness, listing, replay, workspace
 from fanin_service.runtime.bindings import Bindings
 from fanin_service.runtime.executable import Checks, Executable, Values
@@ -97,8 +97,12 @@ class Runner:
         if run.explain is not None:
             return {"explain": self._explain(lease, run, bound)}
         if not run.store:
-            reply = {"out": self._exactly(lease, run, bound, len(run.outputs), sampling)}
-            return reply | {"revisions": revisions} if (revisions := bound.revisions()) else reply
+            is_direct = not (self.scheduler or bound.is_distributed or lease.is_limited)
+            if is_direct and (checks := _plain_checks(run.outputs)):
+                out = self._run_here(run.outputs, checks, bound)
+            else:
+                out = self._exactly(lease, run, bound, len(run.outputs), sampling)
+            return {"out": out, "revisions": revisions} if (revisions := bound.revisions()) else {"out": out}
 
         returned = len(run.outputs) - len(run.store)
         writes = Writes(run, bound)
@@ -282,6 +286,13 @@ class Runner:
             if field.is_complete:
                 program, bound = selection.outputs, field.bind()
         return heading, program, bound
+
+
+@by_program
+def _plain_checks(program: tuple[Node, ...]) -> Checks | None:
+    """Of a program that runs as it is written: it selects no rows, and does no arithmetic on integers."""
+    is_plain = exactness.exact_form(program) is None and not selects_rows(program)
+    return checks_of(program) if is_plain else None
 
 
 def _derived_for(program: tuple[Node, ...], bound: Bindings) -> list[str]:

@@ -104,11 +104,12 @@ def _pairs(bound: Bindings, node: Node, *ends: Tensor) -> Relation:
 @step
 def _index(bound: Bindings, node: Node, index: Tensor) -> Relation:
     count, given = bound.count(node.end("dst")), node.args[0]
-    if is_stack(node):
+    if given.op != "input" and is_stack(node):
         return relations.stack(bound, node.end("dst"), len(given.args))
     if bound.is_vouched(given):
         return relation_between(bound, node, [index])
-    is_stored = viewed(given).op == "input" and bound.is_field(viewed(given))
+    source = given if given.op == "input" else viewed(given)
+    is_stored = source.op == "input" and bound.is_field(source)
     return relations.of_ids(bound, index, count, lambda: relation_between(bound, node, [index]), is_stored)
 
 

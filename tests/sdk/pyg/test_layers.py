@@ -40,7 +40,7 @@ def test_a_layer_is_fused_unless_the_manual_says_why_not(name):
 @pytest.mark.parametrize("name", FUSED)
 def test_a_fused_layer_under_the_emulator(name, monkeypatch):
     client = emulator.connect()
-    monkeypatch.setattr(session, "_default_session", lambda *_: client)
+    monkeypatch.setattr(session, "_session_near", lambda *_: client)
 
     _layer = assert_same_as_pyg(*CASES[name], strict=True, calls=1)
 

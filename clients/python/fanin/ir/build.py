@@ -19,7 +19,9 @@ def constant(number: float, dtype: str) -> Node:
 
 
 def _needs_int64(number: float) -> bool:
-    return isinstance(number, numbers.Integral) and -(2**63) <= (whole := int(number)) < 2**63 and whole != float(whole)
+    if -(2**53) <= number <= 2**53 or not isinstance(number, numbers.Integral):
+        return False
+    return -(2**63) <= (whole := int(number)) < 2**63 and whole != float(whole)
 
 
 def is_constant(x: Node, number: float) -> bool:
@@ -61,14 +63,15 @@ def with_rank(operands: Sequence[Node], rank: int | None = None) -> list[Node]:
 
 def promote(operands: Sequence[Operand], dtype: str | None = None) -> list[Node]:
     """The operands in one dtype. Plain numbers have no say in which."""
-    dtype = dtype or dtypes.computed_in(x.dtype for x in operands if isinstance(x, Node))
+    dtype = dtype or dtypes.computed_in([x.dtype for x in operands if isinstance(x, Node)])
 
-    def promoted(x: Operand) -> Node:
-        if not isinstance(x, Node):
-            return as_float(constant(x, "int64")) if dtype == "float64" and _needs_int64(x) else constant(x, dtype)
+    return [x if isinstance(x, Node) and x.dtype == dtype else _promoted(x, dtype) for x in operands]
+
+
+def _promoted(x: Operand, dtype: str) -> Node:
+    if isinstance(x, Node):
         return cast(as_float(x) if dtype == "float64" else x, dtype)
-
-    return list(map(promoted, operands))
+    return as_float(constant(x, "int64")) if dtype == "float64" and _needs_int64(x) else constant(x, dtype)
 
 
 def apply(function: str, *operands: Operand) -> Node:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from fanin.transport.session import Session
 _WORTH_SAVING = frozenset(["reduce", "matmul", "typed_matmul"])
 _UNUSED = 0  # stands in the slot of an array that backward does not read
 _CACHED_PROGRAMS = 1024
+_REQUIRES_GRAD, _FALSE = itertools.repeat("requires_grad"), itertools.repeat(False)  # to map without a frame
 
 
 class _Forward(NamedTuple):
@@ -37,7 +39,7 @@ def run(client: Session, outputs: tuple[Node, ...], bindings: Sequence[Binding],
         rules = _with_rules if torch_modes.is_transforming() else torch_op.record
         return rules(client, outputs, bindings, device)
     if not torch.is_grad_enabled() or True not in (wanted := _wanted(bindings)):
-        return _send(client, outputs, bindings, device)
+        return _as_tensors(client._compute(outputs, bindings), device)
     return list(_Program.apply(client, _forward(outputs, wanted), device, *bindings)[: len(outputs)])
 
 
@@ -57,7 +59,7 @@ def backward_program(outputs: tuple[Node, ...], bindings: Sequence[Binding]) -> 
 
 
 def _wanted(bindings: Sequence[Binding]) -> tuple[bool, ...]:
-    return tuple([getattr(binding, "requires_grad", False) for binding in bindings])
+    return tuple(map(getattr, bindings, _REQUIRES_GRAD, _FALSE))
 
 
 def _send(client: Session, outputs: tuple[Node, ...], bindings: Sequence[Binding], device: Any) -> list[Tensor]:

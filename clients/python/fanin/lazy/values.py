@@ -527,7 +527,9 @@ def combine(label: str, operands: Sequence[Any], body: Callable[..., Node]) -> V
 
     def fit(position: int, x: Any) -> build.Operand:
         name = f"{label}: operand {position + 1}"
-        if isinstance(x, numbers.Real | np.bool_):
+        if type(x) is float or (type(x) is int and -(2**63) <= x <= 2**63):
+            return x
+        if position not in adopted and isinstance(x, numbers.Real | np.bool_):
             return int(x) if isinstance(x, numbers.Integral) and abs(int(x)) <= 2**63 else float(x)
         if position not in adopted:
             x = arrays.as_array(x, name)

@@ -3,12 +3,13 @@
 import functools
 import sys
 import warnings
-from collections.abc import Callable, Hashable
-from typing import Any, Self, cast
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 from fanin.errors import FaninWarning, InvalidArgument
+from fanin.ir import Node
 from fanin.protocol import commands
-from fanin.protocol.commands import Command, Document
+from fanin.protocol.commands import Binding, Command, Document
 from fanin.torch_hooks import torch_modes
 from fanin.torch_hooks.dynamo import opaque_methods
 from fanin.transport import Transport, embedded
@@ -52,6 +53,10 @@ class Session:
                 self._warn(text)
         return reply
 
+    def _compute(self, outputs: tuple[Node, ...], bindings: Sequence[Binding]) -> list[Any]:
+        """`send` of a run that stores nothing, for a caller who knows that torch is eager."""
+        return self._transport.send(commands.Run(outputs, bindings))["out"]
+
     def _send_outside_torch(self, command: Command) -> Document:
         """Torch is tracing or transforming the caller, and the engine's own work is no part of that."""
         if torch_modes.is_recording() and commands.edited_graphs(command):
@@ -82,9 +87,12 @@ class Session:
     @classmethod
     def nearest(cls, device: Any) -> Self:
         """On the embedded engine that serves calls with no graph and no client, for tensors on this torch device."""
-        return _default_session(
-            cast(Hashable, cls), str(device) if device is not None and device.type == "cuda" else "cpu"
-        )
+        return _session_near(cls, device)  # type: ignore[arg-type]
+
+
+@functools.cache
+def _session_near(kind: Any, device: Any) -> Any:
+    return _default_session(kind, str(device) if device is not None and device.type == "cuda" else "cpu")
 
 
 @functools.cache

@@ -25,6 +25,7 @@ Builder = Callable[[Callable[[], Any], int], Any]  # runs a job of about so many
 
 _ENTRY_BYTES = 400
 _NO = ("0", "false", "no", "off")
+_STILL_RECENT = 3
 _ASKS_BETWEEN_TRIES = 1000
 _log = logging.getLogger("fanin")
 
@@ -42,6 +43,7 @@ class _Entry(Generic[Value]):
     value: Value | None = None
     nbytes: int = _ENTRY_BYTES
     asks: int = 0
+    moved_at: int = 0
 
 
 class Derived:
@@ -64,6 +66,7 @@ class Derived:
         self._changing = threading.Lock()
         self._background = ThreadPoolExecutor(1, thread_name_prefix="fanin-derive")
         self._is_closed = False
+        self._moves = 0
 
     def needed(
         self,
@@ -80,7 +83,11 @@ class Derived:
             build: Gives it, and its bytes.
             is_current: For a source that a caller can change.
         """
-        value = (entry := self._entry(source, kind, key, owner)).value
+        entry = self._entries.get((id(source), kind, key))
+        # One that was used within the last few is recent enough, and putting it last takes a lock.
+        if entry is None or entry.source() is not source or self._moves - entry.moved_at > _STILL_RECENT:
+            entry = self._entry(source, kind, key, owner)
+        value = entry.value
         if value is None or (is_current and not is_current(value)):
             value, nbytes = build()
             self._fill(entry, (id(source), kind, key), value, nbytes)
@@ -180,6 +187,7 @@ class Derived:
                 siblings = self._by_source[place[:2]]
                 siblings[key] = siblings.pop(key)
             self._entries[place] = entry
+            entry.moved_at = self._moves = self._moves + 1
         return entry
 
     def _fill(self, entry: _Entry[Value], place: tuple[int, Kind, Hashable], value: Value | None, nbytes: int) -> None:
