@@ -142,7 +142,7 @@ def on_new_graphs(name: str, batches: list[Batch], rounds: int, strict: bool) ->
     torch.manual_seed(0)
     theirs = Model(name, batches[0][1]).to(device := batches[0][0].device)
     ours = fanin.pyg.accelerate(copy.deepcopy(theirs), strict)
-    found = timed({OURS: trainer(ours, ours, fresh()), "eager": trainer(theirs, theirs, fresh())}, device, 9, rounds)
+    found = timed({OURS: trainer(ours, ours, fresh()), "eager": trainer(theirs, theirs, fresh())}, device, 20, rounds)
     return found | {"layers fused": sum(layer.fused for layer in fanin.pyg.report(ours))}
 
 

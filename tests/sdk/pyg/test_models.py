@@ -268,12 +268,12 @@ def test_bad_input_gets_pygs_own_error_and_the_layer_stays_fused():
 def test_small_graphs_that_never_repeat_are_left_to_pyg_until_one_does():
     strict, theirs = pair()
     ours = fanin.pyg.accelerate(copy.deepcopy(theirs))
-    for edges in (EDGES.roll(shift, 1) for shift in range(12)):
+    for edges in (EDGES.roll(shift, 1) for shift in range(20)):
         assert_close((ours(X, edges), strict(X, edges)), (theirs(X, edges),) * 2)
     assert is_fused(strict) and all("small and new" in layer.reason for layer in fanin.pyg.report(ours))
 
     large = copy.deepcopy(ours)
-    for shift in range(12):
+    for shift in range(20):
         large(X, EDGES.repeat(1, 2000).roll(shift, 1))
     ours(X, edges)
 

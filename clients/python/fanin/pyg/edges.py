@@ -140,6 +140,8 @@ class Ends(StandIn):
             raise Unsupported(f"there is no kernel for the {reducer} of {x.dtype}")
         block, axis = self.block(count), dim % x.ndim
         rows = on_rows(x, block.edges, axis, self.is_live)
+        if call := scope.current.get():
+            call.numbers += 3 * int(x.numel())
         is_one = rows.node.op == "expand" and build.is_constant(rows.node.args[0], 1) and not rows.node.shape
         if is_one and REDUCERS[reducer] == "sum":
             return self.degree(count, rows.node.dtype)

@@ -138,6 +138,7 @@ def _recognised(owner: Tensor, source: Sequence[Tensor], layout: Any, as_ids: Ca
         with torch.inference_mode(False):
             copies = [x.clone(memory_format=torch.contiguous_format) for x in source]
             edges = GivenEdges(as_ids(*copies), copies, form)
+        call.has_new_edges = True
     if not known or known[1] is not edges:
         with _changing:
             _kept[id(owner)] = weakref.ref(owner, functools.partial(_kept.pop, id(owner))), edges

@@ -35,7 +35,8 @@ class Scope:
         self.used: list[Any] = []
         self.made: list[weakref.ref[Any]] = []
         self.has_walked = False
-        self.numbers = 0  # in the values by edge that were deferred, but for views
+        self.has_new_edges = False  # that no earlier call or layer has had
+        self.numbers = 0  # that PyG would have written by edge, or three for each that it would have scattered
         self.fallback: str | None = None
         self._versions: dict[int, tuple[Tensor, int]] = {}
 

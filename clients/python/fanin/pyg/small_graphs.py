@@ -13,7 +13,7 @@ from fanin.pyg import given
 from fanin.pyg.scope import Scope
 
 REASON = "its graphs are small and new at every call, where PyG's own code is quicker"
-MOST_NUMBERS = 2**21  # in all the values by edge that PyG would store
+MOST_NUMBERS = 3_000_000  # as `Scope.numbers` counts them
 CALLS_TO_SEE = 8
 
 
@@ -28,7 +28,7 @@ class SmallGraphs:
 
     def saw(self, call: Scope) -> None:
         """After a traced call."""
-        is_small = len(call.used) == 1 and call.used[0] not in call.recent and call.numbers < MOST_NUMBERS
+        is_small = len(call.used) == 1 and call.has_new_edges and call.numbers < MOST_NUMBERS
         self._calls = self._calls + 1 if is_small and call.numbers else 0
         if self._calls:
             self._most_edges = call.used[0].count * MOST_NUMBERS / call.numbers
