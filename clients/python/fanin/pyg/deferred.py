@@ -19,7 +19,7 @@ from fanin.pyg.scope import Unsupported, Untraceable
 
 
 class StandIn(Tensor):
-    """It knows its shape, dtype and device. Every other use of it goes to `dispatch`, which calls.py sets."""
+    """It knows its shape, dtype and device. Every other use of it goes to `dispatch`, which calls/dispatch.py sets."""
 
     dispatch: ClassVar[Callable[[Any, Sequence[Any], dict[str, Any]], Any]]
 

@@ -13,7 +13,7 @@ from fanin.pyg import given
 from fanin.pyg.scope import Scope
 
 REASON = "its graphs are small and new at every call, where PyG's own code is quicker"
-MOST_NUMBERS = 3_000_000  # as `Scope.numbers` counts them
+MOST_NUMBERS = 3_500_000  # as `Scope.numbers` counts them
 CALLS_TO_SEE = 8
 
 
