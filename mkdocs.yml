@@ -34,6 +34,7 @@ nav:
   - Home: index.md
   - Getting started: [install.md, tutorial.md, concepts.md]
   - Guides:
+      - pyg.md
       - files.md
       - message-passing.md
       - training.md
@@ -54,6 +55,7 @@ nav:
           - reference/ops.md
           - reference/functions.md
           - reference/nn.md
+          - reference/pyg.md
           - reference/making.md
           - reference/batches.md
           - reference/sampling.md

@@ -20,6 +20,7 @@ TRANSPORTS = ["rest", "flight"]
 # A bare GPU host has no web stack, and these import it.
 _SERVED = ["api", "store/test_durability.py", "distributed/test_faults.py", "distributed/test_hosts.py"]
 collect_ignore = [] if importlib.util.find_spec("fastapi") else [f"service/{path}" for path in _SERVED]
+collect_ignore += [] if importlib.util.find_spec("torch_geometric") else ["sdk/pyg", "project/test_help.py"]
 
 
 @pytest.fixture(scope="session")
@@ -79,7 +80,13 @@ def shared():
 _QUICK = [
     *("sdk/protocol/", "sdk/io/", "sdk/transforms/", "sdk/interop/", "sdk/lazy/test_call_cache"),
     *("sdk/graphs/test_graphs", "sdk/graphs/test_vertex_programs", "sdk/ops/test_operators", "sdk/ops/test_reducers"),
-    *("sdk/nn/", "service/api/test_rest", "service/api/test_flight", "service/cli/test_self_check"),
+    *(
+        "sdk/pyg/test_models",
+        "sdk/nn/",
+        "service/api/test_rest",
+        "service/api/test_flight",
+        "service/cli/test_self_check",
+    ),
     *("service/compiler/test_integers", "service/compiler/test_selection", "service/runtime/test_waits"),
     *("service/serving/", "service/store/test_derived", "service/store/test_edits"),
     "service/store/test_durability.py::test_every_released_format",

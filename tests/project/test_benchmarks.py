@@ -9,6 +9,7 @@ import textwrap
 import time
 import types
 
+import numpy as np
 import pytest
 import torch
 
@@ -438,3 +439,13 @@ def test_without_a_card_no_step_seems_to_pass(tmp_path):
     assert [(result["jobs"][MACHINE]["status"], statuses(result)) for result in results.values()] == [
         ("failed", {})
     ] * 2
+
+
+def test_pyg_models_are_checked_and_timed_on_new_graphs():
+    pyg = pytest.importorskip("benchmarks.pyg")
+    random = np.random.default_rng(0)
+    made = [pyg.molecules(2, random), pyg.sampled(torch.tensor(random.integers(1500, size=(2, 9000))), random)]
+
+    found = pyg.on_new_graphs("GraphSAGE", [(torch.randn(n, pyg.WIDTH), torch.tensor(e)) for n, e in made], 1, True)
+
+    assert found["layers fused"] == 2 and found["Fanin"] > 0 < found["eager"]

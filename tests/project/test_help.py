@@ -16,10 +16,11 @@ import torch
 
 import fanin
 import fanin.nn.functional
+import fanin.pyg
 from benchmarks import peers
 from tests.support.machine import ROOT
 
-MODULES = [fanin.ops, fanin.fn, fanin.functional, fanin.nn, fanin.nn.functional, fanin.utils]
+MODULES = [fanin.ops, fanin.fn, fanin.functional, fanin.nn, fanin.nn.functional, fanin.pyg, fanin.utils]
 # What the SDK's own modules call on one another. Any other name without an underscore needs its help.
 INTERNAL = {
     "fanin.Client": "disown handle nearest send upload",
