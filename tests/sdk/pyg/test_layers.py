@@ -76,7 +76,7 @@ class OwnAttention(MessagePassing):
     def message(self, x_i, x_j, scale_j, index, size_i):
         weights = softmax(self.score(torch.cat([x_i, x_j], 1)), index, num_nodes=size_i)
         out = x_j - scatter(x_j, index, 0, size_i, "mean")[index]
-        out /= scale_j
+        out /= scale_j * x_j.new_ones(W) + torch.pairwise_distance(x_i, x_j, keepdim=True)
         return torch.einsum("ef,eh->ef", out.relu_(), weights)
 
     def aggregate(self, inputs, index, dim_size):

@@ -125,6 +125,60 @@ def test_an_explainer_finds_the_same_masks(make):
     assert is_fused(ours)
 
 
+@pytest.mark.parametrize("kind", [pyg.GATConv, pyg.TransformerConv])
+def test_attention_and_messages_have_their_gradients(kind):
+    def gradients(layer):
+        messages = []
+        layer.register_message_forward_hook(lambda layer, inputs, out: messages.append(out))
+        out, (_, weights) = layer(X, EDGES, return_attention_weights=True)
+        return torch.autograd.grad(out.square().sum(), [weights, *messages])
+
+    assert_close(*map(gradients, pair(kind)))
+
+
+def test_a_residual_may_be_added_in_place():
+    def gradient(layer):
+        h = (x := X.clone().requires_grad_()) * 2
+        h += layer(h, EDGES, X[EDGES[0]] - 1)
+        return torch.autograd.grad(h.square().sum(), x)
+
+    layer = pyg.GINEConv(nn.Linear(W, W))
+
+    assert_close(gradient(fanin.pyg.accelerate(copy.deepcopy(layer))), gradient(layer))
+
+
+def test_a_replica_runs_its_own_weights():
+    replicas = [model.convs[0]._replicate_for_data_parallel() for model in pair(pyg.GCN)]
+    for replica in replicas:
+        replica.bias = torch.ones(W)
+
+    assert_close(*(replica(X, EDGES) for replica in replicas))
+
+
+def test_export_runs_pygs_code_and_torchscript_is_refused():
+    ours, theirs = pair(pyg.GraphSAGE)
+
+    with pytest.warns(fanin.FaninWarning, match="tracing or transforming"):
+        exported = torch.export.export(fanin.pyg.accelerate(ours), (X, EDGES)).module()
+
+    assert_close(exported(X, EDGES), theirs(X, EDGES))
+    with pytest.raises(fanin.InvalidArgument, match="restore"):
+        torch.jit.script(ours.convs[0])
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_a_sparse_product_of_its_own_is_reported():
+    class Product(pyg.MessagePassing):
+        def forward(self, x, adj_t):
+            return self.propagate(adj_t, x=x)
+
+        def message_and_aggregate(self, adj_t, x):
+            return torch.sparse.mm(adj_t, x)
+
+    with pytest.raises(fanin.InvalidArgument, match="multiplies by the sparse matrix itself"):
+        fanin.pyg.accelerate(Product(), strict=True)(X, utils.to_torch_csr_tensor(EDGES, size=NODES))
+
+
 def test_checkpointing_and_second_derivatives():
     def penalty(model):
         x = X.clone().requires_grad_()
@@ -216,11 +270,18 @@ def after_a_write(x_j, x):
     return x_j
 
 
+def clipped(x_j, x):
+    with torch.no_grad():
+        x_j.clamp_(-1, 1)
+    return x_j
+
+
 UNTRACEABLE = {
     "cumsum": lambda x_j, x: x_j.cumsum(0),
     "custom autograd Function": lambda x_j, x: Doubled.apply(x_j),
     "x_j.sum() > 0": lambda x_j, x: x_j if x_j.sum() > 0 else -x_j,
     "x_j[0]": lambda x_j, x: x_j - x_j[0],
+    "behind autograd's back": clipped,
     "view of it": through_a_view,
     "changed in place": after_a_write,
 }

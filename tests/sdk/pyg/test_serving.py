@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch_geometric.nn as pyg
 from numpy.testing import assert_allclose
+from torch_geometric import utils
 from torch_geometric.data import Data, HeteroData
 
 import fanin.pyg
@@ -47,7 +48,33 @@ class OnData(torch.nn.Module):
         return self.second(x, data.edge_index).log_softmax(1)
 
 
+class Tutorial(pyg.MessagePassing):
+    """A GCN as people write their own, with an embedding of an integer that it works out."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed = torch.nn.Embedding(2, W)
+
+    def forward(self, data):
+        edges = utils.add_self_loops(data.edge_index, num_nodes=data.num_nodes)[0]
+        source, destination = edges
+        scale = utils.degree(destination, data.num_nodes).pow(-0.5)
+        scale[scale == float("inf")] = 0
+        x = data.x + self.embed((data.x[:, 0] > 0.5).long()) - data.x.max(0)[0]
+        return self.propagate(edges, x=x, norm=scale[source] * scale[destination])
+
+    def message(self, x_j, norm):
+        return norm.view(-1, 1) * x_j
+
+
 MODELS = {
+    "own layer": (Tutorial, lambda model, data: model(data)),
+    "another method": (
+        lambda: pyg.GAE(pyg.GCN(W, W, 2, norm="graph_norm")),
+        lambda model, data: model.encode(data.x, data.edge_index),
+    ),
+    "normalised": (lambda: pyg.SAGEConv(W, W, normalize=True), plain),
+    "GCNII": (lambda: pyg.GCN2Conv(W, 0.1, 0.5, 1), lambda model, data: model(data.x, data.x, data.edge_index)),
     "GCN": (lambda: pyg.GCN(W, W, 2, norm="batch_norm", jk="cat"), plain),
     "GCN with weights": (lambda: pyg.GCN(W, W, 2, improved=True, norm="graph_norm"), weighted),
     "GraphSAGE": (lambda: pyg.GraphSAGE(W, W, 2, 3, norm="layer_norm", jk="max"), plain),
@@ -102,6 +129,7 @@ def hetero_conv(how):
 
 TYPED = {
     "to_hetero": lambda: pyg.to_hetero(pyg.GraphSAGE(W, W, 2, 3), METADATA, "mean"),
+    "HANConv": lambda: pyg.HANConv(W, W, METADATA, 2),
     "HeteroConv sum": lambda: hetero_conv("sum"),
     "HeteroConv max": lambda: hetero_conv("max"),
 }
@@ -147,6 +175,9 @@ REFUSED = {
     r"the layer 'convs.0' \(GATConv\).*call model.eval": lambda: pyg.GAT(W, W, 2, dropout=0.5),
     "number of nodes or edges.*test_serving.py, line": lambda: Between(lambda x, edges: (x / x.size(0), edges)),
     "number of nodes or edges": lambda: Between(lambda x, edges: (x * x.size(0) ** -0.5, edges)),
+    "GraphSizeNorm": lambda: pyg.GraphSAGE(W, W, 2, norm=pyg.GraphSizeNorm()),
+    "the graph grows": lambda: Between(lambda x, edges: (x / np.log(len(x)), edges)),
+    "changes as the graph": lambda: Between(lambda x, edges: (x / torch.tensor(x.size(0)), edges)),
     "its own row for each node": lambda: Between(lambda x, edges: (x + torch.rand(NODES, W), edges)),
     "store it as a field": lambda: Between(lambda x, edges: (torch.rand(NODES, W), edges)),
     "edges of its own": lambda: Between(lambda x, edges: (x, sample().edge_index)),

@@ -266,7 +266,10 @@ def _norm(x: Value, p: Any = 2, dim: Any = None, keepdim: bool = False, ord: Any
         raise InvalidArgument(f"norm: an order of {power} does not work on a lazy Value")
     if power == math.inf:
         return abs(x).reduce("max", dim, keepdim)
-    return _root((x * x).sum(dim, keepdim)) if power == 2 else (abs(x) ** power).sum(dim, keepdim) ** (1 / power)
+    if power == 2:
+        return _root((x * x).sum(dim, keepdim))
+    total = (abs(x) ** power).sum(dim, keepdim)
+    return F.where(total == 0, total * 0, F.where(total == 0, 1, total) ** (1 / power))
 
 
 @call("linalg_norm")

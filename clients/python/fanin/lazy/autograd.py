@@ -58,6 +58,11 @@ def backward_program(outputs: tuple[Node, ...], bindings: Sequence[Binding]) -> 
     return _backward(program.outputs, program.inputs, seeded, len(bindings))[1]
 
 
+def saved_slots(outputs: tuple[Node, ...], bindings: Sequence[Binding]) -> list[int]:
+    """The bindings that backward will read."""
+    return [slot for slot in _forward(outputs, _wanted(bindings)).saved if slot < len(bindings)]
+
+
 def _wanted(bindings: Sequence[Binding]) -> tuple[bool, ...]:
     return tuple(map(getattr, bindings, _REQUIRES_GRAD, _FALSE))
 

@@ -4,7 +4,7 @@ from fanin.optional import require
 
 require("torch_geometric", "fanin.pyg")
 
-from fanin.pyg.layers import LayerReport, Report, accelerate, report, restore
 from fanin.pyg.live import data
+from fanin.pyg.models import LayerReport, Report, accelerate, report, restore
 
 __all__ = ["LayerReport", "Report", "accelerate", "data", "report", "restore"]

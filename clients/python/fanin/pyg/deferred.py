@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from fanin.ir import Node, build, make, rewrite
-from fanin.lazy import evaluation
+from fanin.lazy import autograd, evaluation
 from fanin.lazy.builder import Builder, Expression
 from fanin.lazy.values import Value
 from fanin.pyg import scope
@@ -61,6 +61,8 @@ class StandIn(Tensor):
     is_sparse = is_nested = False
 
     def __len__(self) -> int:
+        if self.is_live and scope.current.get() is None:  # there is no second trace to notice its use
+            raise scope.refusal(scope.COUNTED)
         return int(self.shape[0])
 
     def __repr__(self) -> str:  # type: ignore[override]
@@ -109,6 +111,8 @@ class Deferred(StandIn):
         x.value, x.rows, x.axis, x.call = value, rows, axis, scope.current.get()
         if rows and rows.are_edges and x.call and node.op not in ("reshape", "slice", "expand", "permute"):
             x.call.numbers += math.prod(node.shape) * int(rows.size)
+        if x.call and x.call.on_step:
+            x.call.on_step(value)
         x.tracks_grad, x.is_live = tracks_grad and x.dtype.is_floating_point, like.is_live  # type: ignore[attr-defined]
         return x
 
@@ -180,12 +184,26 @@ def compute(pending: Iterable[Deferred]) -> None:
         client, bindings = builder.client, tuple(builder.bindings)
     else:
         return
+    if (call := wanted[0].call) and call.inputs and any(x.tracks_grad for x in wanted):
+        bindings = _with_copies_of_inputs(call.inputs, outputs, bindings)
     # It may be asked for under no_grad, and have been made outside that.
     with torch.set_grad_enabled(any(x.tracks_grad for x in wanted)):
         for x, result in zip(wanted, evaluation.run(client, outputs, bindings, wanted[0].device), strict=True):
             assert isinstance(result, Tensor)
             result = result.movedim(0, x.axis).contiguous() if x.axis else result
             x.result = result if x.tracks_grad or not result.requires_grad else result.detach()
+
+
+def _with_copies_of_inputs(
+    inputs: Sequence[Tensor], outputs: tuple[Node, ...], bindings: Sequence[Any]
+) -> tuple[Any, ...]:
+    """Backward reads the rows where PyG would have saved what it gathered, and `h += layer(h, ...)` changes them."""
+    copied = list(bindings)
+    for slot in autograd.saved_slots(outputs, bindings):
+        if isinstance(x := bindings[slot], Tensor) and any(x is each or x._base is each for each in inputs):
+            with torch.enable_grad():
+                copied[slot] = x.clone()
+    return tuple(copied)
 
 
 def real(x: Any) -> Any:
@@ -200,9 +218,10 @@ def is_pending(x: Any) -> bool:
 def as_parameter(x: Tensor, is_live: bool) -> Value:
     if is_pending(x):
         assert isinstance(x, Deferred)
-        if x.rows:
+        if not x.rows:
+            return x.value
+        if is_live or not x.rows.is_uniform:
             raise Unsupported("a value by row is used as a weight")
-        return x.value
     return _bound(x, None, is_live)
 
 
@@ -236,6 +255,13 @@ def _spread(x: Node, domain: Node) -> Node:
 
 def _aligned(x: Node, domain: Node) -> Node:
     return build.align(x, domain, "a tensor")
+
+
+def as_table(x: Tensor, is_live: bool) -> Value:
+    """With rows of its own, to look up."""
+    if is_pending(x):
+        raise Unsupported("the table is itself lazy")
+    return _bound(x, Rows(Expression(make("rows", slot=0), (len(x),), None), len(x)), is_live)
 
 
 def _bound(x: Tensor, rows: Rows | None, is_live: bool) -> Value:

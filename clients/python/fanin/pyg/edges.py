@@ -147,10 +147,11 @@ class Ends(StandIn):
             return self.degree(count, rows.node.dtype)
         return Deferred.of(block.reduce(rows, REDUCERS[reducer], self.side), block.nodes[self.side], axis, [self, x])
 
-    def normalised(self, x: Tensor, dim: int, count: int | None) -> Deferred:
+    def normalised(self, x: Tensor, dim: int, count: int | None) -> Tensor:
         block, axis = self.block(self.whole.counts.get(self.side, count)), dim % x.ndim
         weights = block.softmax(on_rows(x, block.edges, axis, self.is_live), self.side)
-        return Deferred.of(weights, block.edges, axis, [self, x])
+        out, call = Deferred.of(weights, block.edges, axis, [self, x]), scope.current.get()
+        return out.tensor() if call and call.keeps_attention else out
 
     def degree(self, count: int | None, dtype: str) -> Deferred:
         block = self.block(count)

@@ -86,6 +86,10 @@ def _count(now: int) -> LiveCount:
     return LiveCount(max(now, 2))
 
 
+def larger(count: int) -> LiveCount:
+    return LiveCount(2 * count + 1)
+
+
 def _stored_block(g: Graph, etype: EdgeType) -> Block:
     builder = Builder()
     relation = Expression(make("relation", builder.graph(g), etype=etype), tuple(builder.bindings), builder.client)
@@ -105,8 +109,13 @@ class LiveEdges(Edges):
         if not all(
             isinstance(count, LiveCount) or count == self._block.nodes[side].size for side, count in counts.items()
         ):
-            raise scope.refusal("it fixes the number of nodes, which changes as the graph grows")
+            raise scope.refusal(scope.COUNTED)
         return self._block
+
+    def grown(self) -> "LiveEdges":
+        stored = self._stored
+        counts = {side: larger(rows.size) for side, rows in stored.nodes.items()}
+        return LiveEdges(Block(stored.relation, counts, larger(stored.edges.size)), self._drops, self._adds)
 
     def ids(self) -> Tensor:
         raise scope.refusal("it needs the numbers in a live edge_index")

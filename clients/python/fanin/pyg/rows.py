@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -11,7 +11,6 @@ from fanin.ir import Node, make, wire
 from fanin.lazy import evaluation
 from fanin.lazy.builder import Builder, Expression, notes
 from fanin.lazy.values import Value
-from fanin.pyg import scope
 
 MAX_STEPS = 2**14
 
@@ -28,13 +27,7 @@ class Rows(NamedTuple):
 
 
 class LiveCount(int):
-    """A size of a live graph. It can be compared and passed on, but a deployed program must not keep it."""
-
-    def _refuse(self, *others: Any) -> NoReturn:
-        raise scope.refusal("it computes with the number of nodes or edges, which changes as the graph grows")
-
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = __rpow__ = _refuse
-    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __float__ = __neg__ = _refuse
+    """A size of a live graph. Where one is passed on, as to `view` or `new_zeros`, it stands for those rows."""
 
 
 def bound(x: Tensor, rows: Rows | None) -> Value:

@@ -5,7 +5,7 @@ import linecache
 import os
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -14,6 +14,9 @@ from torch import Tensor, nn
 
 import fanin.errors
 from fanin.errors import InvalidArgument
+from fanin.lazy.values import Value
+
+COUNTED = "it computes with the number of nodes or edges, which changes as the graph grows"
 
 _LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (fanin.errors, torch))
 
@@ -37,7 +40,11 @@ class Scope:
         self.has_walked = False
         self.has_new_edges = False  # that no earlier call or layer has had
         self.numbers = 0  # that PyG would have written by edge, or three for each that it would have scattered
+        self.has_edges = False
+        self.keeps_attention = False  # it is returned, and so must be a step of the result's autograd graph
+        self.inputs: list[Tensor] = []  # the caller's, who may change them before backward
         self.fallback: str | None = None
+        self.on_step: Callable[[Value], None] | None = self.outer.on_step if self.outer else None
         self._versions: dict[int, tuple[Tensor, int]] = {}
 
     def falls_back(self, why: str) -> None:
@@ -61,7 +68,9 @@ def refusal(why: str) -> InvalidArgument:
     """For a model that is being called on a live graph. It names the innermost module that is running."""
     outermost = current.get()
     if outermost is None:
-        return InvalidArgument(f"{why}; a PyG model works on lazy values only after fanin.pyg.accelerate(model)")
+        return InvalidArgument(
+            f"{why}; lazy values work only within the forward of a model after fanin.pyg.accelerate(model)"
+        )
     while outermost.outer:
         outermost = outermost.outer
     names = {id(module): name for name, module in outermost.module.named_modules()}

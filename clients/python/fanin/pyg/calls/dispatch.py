@@ -25,10 +25,14 @@ def dispatch(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     name, is_reflected, in_place = _parsed(function)
     in_place = in_place or bool(kwargs.get("inplace"))
     why = "there is no kernel for it"
-    if (handler := _HANDLERS.get(name)) and args and "out" not in kwargs:
+    if name == "numpy" and isinstance(args[0], Deferred) and args[0].is_live:
+        return args[0].as_value().numpy()
+    if (handler := _HANDLERS.get(name)) and args and kwargs.get("out") is None:
         try:
             if in_place and not is_pending(args[0]) and name not in ("index_add", "scatter_add"):
                 raise Unsupported("it writes into a tensor")
+            if in_place and args[0].requires_grad and not torch.is_grad_enabled():
+                raise Unsupported("it changes a value behind autograd's back")
             options = {key: x for key, x in kwargs.items() if x is not None and key != "inplace"} if kwargs else kwargs
             out = handler(name, *(args[1::-1] if is_reflected else args), **options)
             if not in_place or out is args[0]:

@@ -10,9 +10,10 @@ from fanin.errors import InvalidArgument
 from fanin.interop import torch_calls
 from fanin.lazy import torch_dispatch
 from fanin.lazy.values import Value
+from fanin.pyg import scope
 from fanin.pyg.deferred import Deferred, as_parameter, is_pending, on_rows
 from fanin.pyg.rows import LiveCount, step
-from fanin.pyg.scope import Unsupported
+from fanin.pyg.scope import COUNTED, Unsupported
 
 _VIEWS = frozenset("unsqueeze squeeze unbind narrow unflatten split chunk flatten detach".split())  # noqa: SIM905
 # On a real graph's nodes, torch does these as well as a program would.
@@ -32,7 +33,7 @@ def _template(x: Any, tensors: list[Tensor]) -> Any:
     if isinstance(x, tuple | list):
         return tuple, tuple([_template(item, tensors) for item in x])
     if type(x) is LiveCount:
-        x._refuse()
+        raise scope.refusal(COUNTED)
     return (float, repr(x)) if type(x) is float else (type(x), x)
 
 

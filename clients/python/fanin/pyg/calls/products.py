@@ -30,6 +30,13 @@ def _product(name: str, x: Tensor, weight: Tensor, bias: Tensor | None = None) -
     return (operands[0].unsqueeze(-1) * operands[1].unsqueeze(-3)).sum(-2)
 
 
+@handles("addmm")
+def _addmm(name: str, x: Tensor, rows: Tensor, weight: Tensor, beta: float = 1, alpha: float = 1) -> Any:
+    lead_of("matmul", [x, rows, weight])
+    product = (rows @ weight) * alpha
+    return x * beta + product if beta else product
+
+
 @handles("einsum")
 def _einsum(name: str, equation: str, *operands: Any) -> Any:
     operands = tuple(operands[0]) if isinstance(operands[0], list | tuple) else operands
@@ -50,12 +57,14 @@ def _einsum(name: str, equation: str, *operands: Any) -> Any:
     return (product.sum(summed) if summed else product).permute([order.index(letter) for letter in result])
 
 
-@handles("dropout")
+@handles("dropout", "alpha_dropout")
 def _dropout(name: str, x: Tensor, p: float = 0.5, training: bool = True, train: bool = True) -> Any:
     if not (training and train and p):
         return x
     if lead_of(name, [x]).is_live:
         raise Unsupported("it is in training mode; call model.eval() first")
+    if name != "dropout":
+        raise Unsupported("there is no kernel for it")
     # The same draws as PyG would make.
     return x * torch.nn.functional.dropout(torch.ones(x.shape, dtype=x.dtype, device=x.device), p)
 
@@ -72,6 +81,12 @@ def _instance_norm(name: str, x: Tensor, weight: Any = None, bias: Any = None, *
         mean, variance = options["running_mean"], options["running_var"]
     out = (rows - mean) * (variance + options["eps"]).rsqrt()
     return (out if weight is None else out * weight + bias).t().unsqueeze(0)
+
+
+@handles("pairwise_distance")
+def _distance(name: str, a: Tensor, b: Tensor, p: float = 2, eps: float = 1e-6, keepdim: bool = False) -> Any:
+    lead_of(name, [a, b])
+    return (a - b + eps).norm(p, -1, keepdim)
 
 
 @handles("cross")

@@ -11,11 +11,10 @@ from fanin import arrays
 from fanin.errors import InvalidArgument
 from fanin.ir import build
 from fanin.lazy import indexing, torch_dispatch
-from fanin.lazy.values import Value
 from fanin.pyg.calls.arithmetic import along, elementwise
 from fanin.pyg.calls.dispatch import handles
 from fanin.pyg.calls.operands import lead_of
-from fanin.pyg.deferred import Deferred, StandIn, as_parameter, is_pending
+from fanin.pyg.deferred import Deferred, StandIn, as_table, is_pending
 from fanin.pyg.edges import EdgeList, Ends
 from fanin.pyg.rows import LiveCount, built, step
 from fanin.pyg.scope import Unsupported
@@ -55,6 +54,8 @@ def _reshape(name: str, x: Tensor, *given: Any) -> Any:
 
 @handles("expand", "expand_as", "broadcast_to")
 def _expand(name: str, x: Tensor, *given: Any) -> Any:
+    if name == "expand_as" and not isinstance(x, StandIn) and is_pending(given[0]):
+        return torch.zeros_like(given[0]).to(x.dtype) + x
     sizes, lead = list(given[0].shape) if name.endswith("_as") else sizes_of(given), lead_of(name, [x])
     old = [*[1] * (gained := len(sizes) - lead.ndim), *lead.shape]
     shape = [was if size == -1 else size for was, size in zip(old, sizes, strict=True)]
@@ -124,17 +125,9 @@ def _embedding(name: str, ids: Tensor, weight: Tensor, **options: Any) -> Any:
     lead = lead_of(name, [ids])
     if lead.ndim != 1 or "max_norm" in options or (not lead.is_live and "padding_idx" in options):
         raise Unsupported("it needs one id for each row, and no max_norm or padding_idx")
-    table = as_parameter(weight, lead.is_live)
-    rows = step(
-        "look up",
-        lambda *values: torch_dispatch.apply("getitem", *values),
-        [step("rows", _as_rows, [table]), lead.value],
-    )
+    table = as_table(weight, lead.is_live)
+    rows = step("look up", lambda *values: torch_dispatch.apply("getitem", *values), [table, lead.value])
     return Deferred.of(rows, lead.rows, 0, [lead, weight])
-
-
-def _as_rows(table: Value) -> Value:
-    return table[:]
 
 
 @handles("index_add", "scatter_add")
@@ -163,6 +156,16 @@ def _new(name: str, x: StandIn, *given: Any, dtype: torch.dtype | None = None, d
 @handles("is_floating_point", "numel")
 def _described(name: str, x: StandIn) -> Any:
     return getattr(x, name)()
+
+
+@handles("float", "double", "half", "bfloat16", "bool", "int", "long")
+def _as_type(name: str, x: Tensor) -> Any:
+    return _to(name, x, getattr(torch, name))
+
+
+@handles("new_tensor")
+def _new_tensor(name: str, x: StandIn, data: Any, **options: Any) -> Any:
+    return torch.tensor(data, **{"dtype": x.dtype, "device": x.device} | options)
 
 
 @handles("to", "type_as", "contiguous")
