@@ -33,7 +33,7 @@ def check_files():
         try:
             importlib.import_module(module.name)
         except ModuleNotFoundError as error:
-            assert error.name == "torch" or module.name == "fanin.nn", f"{module.name} needs {error.name}"
+            assert error.name == "torch" or module.name in ("fanin.nn", "fanin.pyg"), f"{module.name} needs {error.name}"
 
 
 def check_service(url):
@@ -55,6 +55,7 @@ def check_service(url):
 
 def check_refusals():
     assert "pip install torch" in refusal(lambda: fanin.nn)
+    assert "pip install torch" in refusal(lambda: fanin.pyg)
     for embedded in (fanin.connect, lambda: ops.segment_reduce([1], [1.0]), lambda: fanin.graph(([0], [1]))):
         assert "install the full `fanin`" in refusal(embedded)
 

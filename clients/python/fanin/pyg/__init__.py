@@ -1,7 +1,8 @@
 """PyTorch Geometric models on Fanin's kernels: `accelerate` to train them, and `data` to deploy them."""
 
-from fanin.optional import require
+from fanin.optional import require, require_torch
 
+require_torch("fanin.pyg")
 require("torch_geometric", "fanin.pyg")
 
 from fanin.pyg.live import data
