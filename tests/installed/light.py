@@ -33,7 +33,9 @@ def check_files():
         try:
             importlib.import_module(module.name)
         except ModuleNotFoundError as error:
-            assert error.name == "torch" or module.name in ("fanin.nn", "fanin.pyg"), f"{module.name} needs {error.name}"
+            assert error.name == "torch" or module.name in ("fanin.nn", "fanin.pyg"), (
+                f"{module.name} needs {error.name}"
+            )
 
 
 def check_service(url):
