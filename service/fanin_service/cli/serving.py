@@ -101,6 +101,8 @@ def serve(
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # so would torch, of every worker that comes or goes
+    # Arrow's own allocator keeps more and more freed pages as Flight's threads come and go. glibc's can be trimmed.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     from fanin_service.api import serve
 
     _keep_to_cpu_quota()
