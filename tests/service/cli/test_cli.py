@@ -270,3 +270,15 @@ def test_with_no_compiler_the_demo_says_what_to_install(tmp_path, edges):
     done = fanin("demo", edges, PATH="", CXX="", PYTHONPATH=hidden, FANIN_KERNEL_CACHE=str(tmp_path / "kernels"))
 
     assert "no C++ compiler; run `apt-get install g++` or `pip install ziglang`" in error_of(done)
+
+
+def test_a_service_gives_arrow_the_allocator_that_it_trims():
+    reporting = (
+        "import signal, sys, fanin_service.cli\n"
+        "signal.signal(signal.SIGUSR1, lambda *_: "
+        "print(sys.modules['pyarrow'].default_memory_pool().backend_name, flush=True))\n"
+        "fanin_service.cli.main()"
+    )
+    with ServiceProcess("--log-level", "error", command=[sys.executable, "-c", reporting]) as service:
+        service.process.send_signal(signal.SIGUSR1)
+        assert service.process.stdout.readline() == "system\n"
