@@ -14,6 +14,8 @@ import numpy as np
 import pytest
 import torch
 
+pytest.importorskip("torch_geometric", exc_type=ImportError)
+
 import fanin
 import fanin.nn.functional
 import fanin.pyg

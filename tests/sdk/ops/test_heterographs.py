@@ -137,8 +137,8 @@ def test_500_relations_cost_no_more_kernels_or_requests_than_2(monkeypatch):
         client = fanin.Client(Engine(target))
         g = client.create_graph({(f"t{i % 7}", f"r{i}", f"t{i % 3}"): ([0, 1], [i % 2, 1]) for i in range(relations)})
         x = {ntype: torch.ones(2, 4, requires_grad=True) for ntype in g.ntypes}
-        sent, send, kernels, load = [], client.send, [], target._load
-        monkeypatch.setattr(client, "send", lambda command: sent.append(command) or send(command))
+        sent, send, kernels, load = [], client._transport.send, [], target._load
+        monkeypatch.setattr(client._transport, "send", lambda command: sent.append(command) or send(command))
         monkeypatch.setattr(target, "_load", lambda source: kernels.append(source) or load(source))
         out = ops.u_mul_e_max(g, x, ops.edge_softmax(g, ops.u_dot_v(g, x, x)))
         sum(each.sum() for each in out.values()).backward()

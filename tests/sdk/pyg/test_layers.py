@@ -5,6 +5,9 @@ import warnings
 
 import pytest
 import torch
+
+pytest.importorskip("torch_geometric", exc_type=ImportError)
+
 import torch_geometric.nn as pyg
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing, aggr, conv

@@ -7,6 +7,9 @@ import io
 
 import pytest
 import torch
+
+pytest.importorskip("torch_geometric", exc_type=ImportError)
+
 import torch_geometric.nn as pyg
 from torch import nn
 from torch.testing import assert_close

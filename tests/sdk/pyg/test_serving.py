@@ -5,6 +5,9 @@ import copy
 import numpy as np
 import pytest
 import torch
+
+pytest.importorskip("torch_geometric", exc_type=ImportError)
+
 import torch_geometric.nn as pyg
 from numpy.testing import assert_allclose
 from torch_geometric import utils
