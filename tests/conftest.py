@@ -78,20 +78,15 @@ def shared():
 
 # With these, `pytest -m quick` passes through every layer.
 _QUICK = [
-    *("sdk/protocol/", "sdk/io/", "sdk/transforms/", "sdk/interop/", "sdk/lazy/test_call_cache"),
-    *("sdk/graphs/test_graphs", "sdk/graphs/test_vertex_programs", "sdk/ops/test_operators", "sdk/ops/test_reducers"),
-    *(
-        "sdk/pyg/test_models",
-        "sdk/nn/",
-        "service/api/test_rest",
-        "service/api/test_flight",
-        "service/cli/test_self_check",
-    ),
-    *("service/compiler/test_integers", "service/compiler/test_selection", "service/runtime/test_waits"),
-    *("service/serving/", "service/store/test_derived", "service/store/test_edits"),
+    *("sdk/protocol/", "sdk/io/test_readers", "sdk/io/test_formats", "sdk/transforms/", "sdk/interop/"),
+    *("sdk/lazy/test_call_cache", "sdk/ops/test_operators", "sdk/ops/test_reducers", "sdk/pyg/test_models", "sdk/nn/"),
+    *("sdk/graphs/test_graphs.py::test_a_field", "sdk/graphs/test_vertex_programs.py::test_a_model_and_its_gradients"),
+    *("service/api/test_rest", "service/api/test_flight", "service/cli/test_self_check"),
+    *("service/compiler/test_integers", "service/runtime/test_waits"),
+    *("service/serving/", "service/store/test_derived"),
     "service/store/test_durability.py::test_every_released_format",
     "service/distributed/test_programs.py::test_a_heterograph",
-    *("kernels/test_cpu_walks", "kernels/test_emulator", "kernels/test_cuts"),
+    *("kernels/test_cpu_walks", "kernels/test_emulator"),
 ]
 
 
