@@ -14,8 +14,8 @@ from tests.support import samples
 
 def as_if_large(instruction_set=None):
     target = CpuTarget(instruction_set)
-    target.abreast_from_edges = target.copies_from_edges = target.leans_firmly_from_edges = 0
-    target.abreast_after_walks = 0
+    target.by_length_from_edges = target.copies_from_edges = target.leans_firmly_from_edges = 0
+    target.reorders_after_walks = 0
     return Client(Engine(target))
 
 
@@ -52,7 +52,7 @@ def everything(g, dtype):
     ("sorted_by", "dtype"),
     [("src", torch.float32), ("dst", torch.float32), (None, torch.float64), (None, torch.bfloat16)],
 )
-def test_rows_abreast_give_the_same_bits(clients, sorted_by, dtype):
+def test_rows_by_length_give_the_same_bits(clients, sorted_by, dtype):
     large, small = graphs(clients, sorted_by)
 
     torch.testing.assert_close(everything(large, dtype), everything(small, dtype), rtol=0, atol=0, equal_nan=True)
@@ -60,7 +60,7 @@ def test_rows_abreast_give_the_same_bits(clients, sorted_by, dtype):
     assert "rows by length" in ops.copy_e_sum(large, fanin.value(np.ones(12_000))).explain()
 
 
-def test_rows_abreast_without_avx():
+def test_rows_by_length_without_avx():
     baseline = INSTRUCTION_SETS["baseline"]
     large, small = graphs([as_if_large(baseline), Client(Engine(CpuTarget(baseline)))], None)
     w = torch.randn(12_000, generator=torch.Generator().manual_seed(0))
@@ -75,7 +75,7 @@ def test_a_dense_graphs_softmax_is_written_in_the_edges_order(clients):
 
 
 @pytest.mark.parametrize("width", [1, 16])
-def test_a_copy_of_repeated_weights_follows_any_write(clients, width):
+def test_a_callers_weights_are_read_afresh_at_each_call_and_never_copied(clients, width):
     large, small = graphs(clients, None)
     random = np.random.default_rng(2)
     x, w = random.random((300, width), np.float32), random.random((12_000, 1), np.float32)
@@ -83,43 +83,13 @@ def test_a_copy_of_repeated_weights_follows_any_write(clients, width):
     before = large.info()["bytes"]
 
     for call in range(8):
-        if call == 5:
-            assert large.info()["bytes"] == before + 2 * w.nbytes
-            w[1] += 1  # where no sample looks
+        w[1] += call == 5
         np.testing.assert_array_equal(ops.u_mul_e_sum(large, x, w), ops.u_mul_e_sum(small, x, w))
 
     assert large.info()["bytes"] == before
 
 
-class Tagged(torch.Tensor):
-    pass
-
-
-@pytest.mark.parametrize("kind", [torch.Tensor, torch.nn.Parameter, Tagged])
-def test_a_copy_of_repeated_weights_follows_the_sign_of_a_zero(clients, kind):
-    g, x, w = graphs(clients, None)[0], torch.ones(300), torch.ones(12_000)
-    w[1] = 0.0
-    for _ in range(4):
-        assert ops.u_div_e_sum(g, x, w.as_subclass(kind)).max() == torch.inf
-
-    w[1] = -0.0
-
-    assert ops.u_div_e_sum(g, x, w.as_subclass(kind)).min() == -torch.inf
-
-
-def test_weights_that_keep_changing_are_not_copied(clients):
-    g, w = graphs(clients, None)[0], np.ones(12_000)
-    ops.u_mul_e_sum(g, np.ones(300), w)
-    before = g.info()["bytes"]
-
-    for _ in range(5):
-        w += 1
-        ops.u_mul_e_sum(g, np.ones(300), w)
-
-    assert g.info()["bytes"] == before
-
-
-@pytest.mark.parametrize("width", [3, 41, 200])
+@pytest.mark.parametrize("width", [1, 3, 41, 200])
 def test_a_plain_softmax_keeps_the_rules_of_a_fused_one(clients, width):
     groups = [[1, 2, 3], [np.nan, 1, 2], [1, np.inf, 2], [-np.inf] * 3, [-np.inf, 5, 5], [3e38, -3e38, 0], [-3e38] * 3]
     g = clients[1].create_graph((np.zeros(21, int), np.arange(21) % 7))
@@ -134,13 +104,13 @@ def test_a_plain_softmax_keeps_the_rules_of_a_fused_one(clients, width):
 
 def test_a_graph_that_is_walked_only_a_few_times_gets_no_further_orders():
     target = CpuTarget()
-    target.abreast_from_edges = target.cluster_from_bytes = 0
+    target.by_length_from_edges, target.cluster_from_bytes = 0, 2**16
     client, random = Client(Engine(target)), np.random.default_rng(0)
     client.create_graph(tuple(random.integers(300, size=(2, 1000))), num_nodes=300, name="sparse")
     sizes = [client.graph("sparse").info()["bytes"]]
 
-    for width in [1] * 3 + [8] * 8:
+    for width in [1] * 9 + [128] * 9:
         ops.copy_u_sum(client.graph("sparse"), np.ones((300, width)))
         sizes.append(client.graph("sparse").info()["bytes"])
 
-    assert np.flatnonzero(np.diff(sizes)).tolist() == [2, 10]
+    assert np.flatnonzero(np.diff(sizes)).tolist() == [7, 16]

@@ -24,7 +24,7 @@ BUGS = {
     ),
     "dropped tail of columns": ("cuda/tile.cuh", "kWidth < columns", "kWidth + kWidth < columns", DOT_OF_41, WRONG),
     "dropped partial": (
-        "common/phases.h",
+        "common/stage.h",
         "i <= count;",
         "i < count;",
         SUM_OF_100,

@@ -71,7 +71,7 @@ def test_any_number_of_threads_gives_the_same_bits(sweeps):
 def test_it_keeps_the_rules_for_infinities(sweeps):
     groups = [[1, 2, 3], [np.nan, 1, 2], [1, np.inf, 2], [-np.inf] * 3, [-np.inf, 5, 5], [3e38, -3e38, 0], [-3e38] * 3]
     scores, target = np.float32(groups).T.ravel(), CpuTarget()
-    target.sweeps_from_edges = 1
+    target.sweeps_from_edges = target.sweeps_from_degree = 1
     clients = Client(Engine(target)), fanin.connect(device="cpu")
 
     swept, walked = (ops.edge_softmax(c.create_graph((np.zeros(21, int), np.arange(21) % 7)), scores) for c in clients)
@@ -103,7 +103,8 @@ def test_groups_that_lie_together_are_walked(sweeps):
 @pytest.mark.parametrize("columns", [1, 2])
 def test_groups_too_many_for_the_cache_are_walked(sweeps, columns):
     src, dst = ends()
-    client, most = fanin.connect(device="cpu"), softmax_sweep.MOST_ROWS[columns]
+    client, most = Client(Engine(target := CpuTarget())), softmax_sweep.MOST_ROWS[columns]
+    target.sweeps_from_degree = 0
     scores = torch.randn(EDGES, columns, generator=torch.Generator().manual_seed(2))
 
     for num_nodes in (most, most + 1):
@@ -111,3 +112,13 @@ def test_groups_too_many_for_the_cache_are_walked(sweeps, columns):
 
         torch.testing.assert_close(weights.double(), in_float64(dst, scores), rtol=2e-6, atol=0)
         assert len(sweeps) == 1
+
+
+@pytest.mark.parametrize("instructions", [None, "baseline"])
+def test_a_sparse_graphs_groups_are_walked_and_are_as_exact(sweeps, instructions):
+    src, dst = ends()
+    g = Client(Engine(CpuTarget(INSTRUCTION_SETS.get(instructions)))).create_graph((src, dst), num_nodes=4 * NODES)
+    scores = 3 * torch.randn(EDGES, generator=torch.Generator().manual_seed(3))
+
+    torch.testing.assert_close(ops.edge_softmax(g, scores).double(), in_float64(dst, scores), rtol=2e-6, atol=0)
+    assert not sweeps

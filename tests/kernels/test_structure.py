@@ -185,7 +185,7 @@ def test_the_cpu_has_the_same_bits_in_either_order(threads, request):
         out = ops.u_mul_e_sum(g, x, ops.edge_softmax(g, ops.u_dot_v(g, x, x) / 70))
         return out, *torch.autograd.grad(out.square().sum(), x)
 
-    first, target.cluster_from_bytes = attend(), 1
+    first, target.cluster_from_bytes, target.reorders_after_walks = attend(), 1, 3
     torch.set_num_threads(threads)
     last = [attend() for _ in range(2)][-1]
 

@@ -26,7 +26,8 @@ _NUMBERS_PER_TASK = 2**16
 def serves(target: Target, functor: Functor, num_rows: int, num_edges: int) -> bool:
     """Its bits are not a walk's, so this must not depend on threads, or on what has run before."""
     fits = not functor.double and num_rows <= MOST_ROWS.get(math.prod(functor.geometry.shape), 0)
-    return functor.is_plain_softmax and fits and num_edges >= target.sweeps_from_edges
+    is_dense = num_edges >= max(target.sweeps_from_edges, target.sweeps_from_degree * num_rows)
+    return functor.is_plain_softmax and fits and is_dense
 
 
 def scratch_bytes(num_rows: int, num_edges: int, columns: int) -> int:

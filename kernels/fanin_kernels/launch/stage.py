@@ -1,6 +1,5 @@
 """Launches a generated functor in the stage skeleton of csrc/common/stage.h."""
 
-import contextlib
 import itertools
 import math
 from collections.abc import Sequence
@@ -9,13 +8,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fanin_kernels.errors import KernelUnavailable
-from fanin_kernels.structure.adjacency import NOTHING, Adjacency, reschedule
+from fanin_kernels.structure.adjacency import NOTHING, Adjacency
 from fanin_kernels.targets.target import Functor, Target, Tiling, Work, ceil_div
 
 _ACCUMULATE, _MERGE, _EMIT = range(3)
 _REMEMBERED_KERNELS = 256  # by one adjacency
-_LONG_ROWS = 8  # edges, on average
 _CODE_BYTES = 2**16  # of a loaded kernel
 _NO_ADJACENCY = [NOTHING] * 5
 _CHUNK_NUMBERS = 2**15  # of a stage with no edges
@@ -25,7 +22,6 @@ _Launch = tuple[list[int], tuple[int, ...]]  # its sizes and its grid
 
 
 class _Prepared(NamedTuple):
-    kernel: int  # which its StageKernel keeps loaded
     schedule: list[Tensor]
     partial_bytes: int
     launches: list[_Launch]
@@ -34,7 +30,7 @@ class _Prepared(NamedTuple):
 def stage_source(target: Target, functor: Functor, tiling: Tiling | None = None) -> str:
     tiling = tiling or target.tile(functor)
     return (
-        target.translation_unit(tiling.skeleton, functor.double, tiling.constants)
+        target.translation_unit("stage", functor.double, tiling.constants)
         + f"\nnamespace fanin {{\n\n{functor.source}\n\n"
         + f"static_assert(sizeof(Stage::State) <= {max(1, tiling.state_bytes)}, "
         + '"the partials would not fit");\n\n}  // namespace fanin\n\nFANIN_STAGE_KERNEL(fanin::Stage)\n'
@@ -44,10 +40,9 @@ def stage_source(target: Target, functor: Functor, tiling: Tiling | None = None)
 class StageKernel:
     def __init__(self, target: Target, functor: Functor) -> None:
         geometry = functor.geometry
-        self._target, self._functor = target, functor
-        self._tiling, self._abreast = target.tile(functor), target.abreast(functor)
+        self._target = target
+        self._tiling = target.tile(functor)
         self._kernel = target.kernel(stage_source(target, functor, self._tiling))
-        self._abreast_kernel: int | None = None
         self._serial = next(_serials)  # adjacencies know it by this, and so do not keep it alive
         self._emits = functor.emits_after_reducing
         self._width = math.prod(geometry.shape)
@@ -75,47 +70,21 @@ class StageKernel:
         writes: list[Tensor],
         scalars: Sequence[float],
         in_walk_order: bool = False,
-        abreast: bool = False,
     ) -> None:
         """Launch it on each row's edges.
 
         Args:
             in_walk_order: That is the order of the edge operands, and the functor needs no edge ids.
-            abreast: The rows were scheduled by `by_length`, and each takes a lane.
         """
-        prepared = adjacency.launches.get(self._serial) or self._prepare(adjacency, abreast)
-        kernel, schedule, partial_bytes, launches = prepared
+        schedule, partial_bytes, launches = adjacency.launches.get(self._serial) or self._prepare(adjacency)
         partials = self._target.empty([partial_bytes], torch.uint8) if partial_bytes else NOTHING
         edge_ids = NOTHING if in_walk_order else adjacency.edge_ids
         tensors = [*schedule, adjacency.neighbours, edge_ids, self._offsets, partials, *reads]
         for sizes, grid in launches:
-            self._target.launch(kernel, tensors, writes, sizes, scalars, grid)
+            self._target.launch(self._kernel, tensors, writes, sizes, scalars, grid)
 
-    def goes_abreast(self, num_edges: int) -> bool:
-        return self._abreast is not None and num_edges >= self._target.abreast_from_edges
-
-    def gains_abreast(self, rows: Adjacency, in_walk_order: bool) -> bool:
-        if not self.goes_abreast(rows.num_edges):
-            return False
-        # Lanes that wait on scattered edge data pay only where a softmax gives them work.
-        is_scattered = self._functor.by_edge and rows.edge_ids.numel() and not in_walk_order
-        return not is_scattered or (self._emits and rows.num_edges >= _LONG_ROWS * rows.num_rows)
-
-    def by_length(self, rows: Adjacency) -> Adjacency:
-        assert self._abreast and self._abreast.scheduling
-        return reschedule(self._target, rows, self._abreast.scheduling)
-
-    def load_abreast(self) -> bool:
-        """False if that kernel cannot be compiled. The usual one gives the same result."""
-        with contextlib.suppress(KernelUnavailable):
-            if self._abreast_kernel is None:
-                self._abreast_kernel = self._target.kernel(stage_source(self._target, self._functor, self._abreast))
-        return self._abreast_kernel is not None
-
-    def _prepare(self, adjacency: Adjacency, abreast: bool) -> _Prepared:
-        target, tiling, kernel = self._target, self._tiling, self._kernel
-        if abreast and self._abreast and self._abreast_kernel is not None:
-            kernel, tiling = self._abreast_kernel, self._abreast
+    def _prepare(self, adjacency: Adjacency) -> _Prepared:
+        target, tiling = self._target, self._tiling
         slot_bytes = tiling.state_bytes * tiling.column_lanes * tiling.column_tiles * self._head_tiles
         partial_bytes = slot_bytes * adjacency.num_slots
         edge_lanes = target.edge_lanes(tiling, adjacency.num_edges / max(1, adjacency.num_items))
@@ -137,6 +106,6 @@ class StageKernel:
                 launches.append(launch(_EMIT, 0, *cut, lanes))
         if len(adjacency.launches) >= _REMEMBERED_KERNELS:
             adjacency.launches.clear()
-        prepared = _Prepared(int(kernel), adjacency.tensors[:3], partial_bytes, launches)
+        prepared = _Prepared(adjacency.tensors[:3], partial_bytes, launches)
         adjacency.launches[self._serial] = prepared
         return prepared

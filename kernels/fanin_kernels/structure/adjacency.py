@@ -184,33 +184,23 @@ def reschedule(target: Target, rows: Adjacency, scheduling: Scheduling) -> Adjac
     return from_offsets(target, rows.num_edges, offsets, rows.neighbours, rows.edge_ids, scheduling)
 
 
-def reordered(target: Target, rows: Adjacency, order: Tensor) -> Adjacency:
-    """The same items, with their rows visited in this order. Only a stage can read it: `offsets` stay as they were."""
-    scheduling = target.scheduling(rows.num_edges)
-    items, cuts, _, _ = device_structure.schedule_rows(target, rows.offsets, scheduling, order)
-    if scheduling.chunk_cost == NO_CHUNKS:
+def reordered(target: Target, rows: Adjacency, order: Tensor = NOTHING) -> Adjacency:
+    """The same items, with their rows visited in this order, but by length among those that are near in it.
+
+    Only a stage can read the result, since `offsets` stay as they were.
+    """
+    if target.rescheduling is None:
+        items, cuts, _, _ = device_structure.schedule_rows(
+            target, rows.offsets, target.scheduling(rows.num_edges), order
+        )
         return dataclasses.replace(rows, items=items, cuts=cuts)
     # The CPU prefetches by reading ahead in the edges, past the end of a row, so those are copied in this order too.
-    lengths = items[2::4] - items[1::4]
-    ends = lengths.cumsum(0, dtype=torch.int32)
-    places = torch.repeat_interleave(items[2::4] - ends, lengths, output_size=rows.num_edges)
-    places += device_structure.steps(target, rows.num_edges)
-    items[1::4], items[2::4] = ends - lengths, ends
-
-    def moved(ids: Tensor) -> Tensor:
-        return torch.index_select(ids, 0, places, out=target.empty(ids.shape, ids.dtype))
-
-    costs = (lengths + 1).cumsum(0)
-    bounds = torch.searchsorted(costs, torch.arange(0, int(costs[-1]), scheduling.chunk_cost, device="cpu")).unique()
-    chunks = torch.nn.functional.pad(bounds, (0, 1), value=len(costs)).int()
+    copies = [target.empty([count], torch.int32) for count in (len(rows.neighbours), rows.num_edges)]
+    given = rows.offsets, rows.neighbours, rows.edge_ids, order
+    items, cuts, chunks = extension.ops().lay_out(*given, *target.rescheduling, *copies)
+    slot_chunks = int(chunks.numpy().searchsorted(rows.num_slots))
     return dataclasses.replace(
-        rows,
-        neighbours=moved(rows.neighbours),
-        edge_ids=moved(rows.edge_ids) if rows.edge_ids.numel() else places,
-        items=items,
-        cuts=cuts,
-        chunks=chunks,
-        slot_chunks=int(chunks.numpy().searchsorted(rows.num_slots)),
+        rows, neighbours=copies[0], edge_ids=copies[1], items=items, cuts=cuts, chunks=chunks, slot_chunks=slot_chunks
     )
 
 

@@ -1,7 +1,6 @@
 """The CPU as a target."""
 
 import ctypes
-import math
 import platform
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -31,12 +30,12 @@ _FLAGS = ("-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "
 
 # The launch table.
 SCHEDULING = Scheduling(max_edges=256, window=1, chunk_cost=4096)  # short items also keep float32 sums accurate
-ABREAST = Scheduling(SCHEDULING.max_edges, window=2048, chunk_cost=2**15)  # the same cuts, and so the same bits
-LARGE_FROM_EDGES = 2**15  # from here, a second schedule or a copy in walking order wins back its cost
+RESCHEDULING = Scheduling(SCHEDULING.max_edges, window=1024, chunk_cost=2**13)  # the same cuts, and so the same bits
+LARGE_FROM_EDGES = 2**15  # from here, a second schedule wins back its cost
 PANEL_PACKS = 8  # vectors in a tile of one head, if there are several or it has much state
 TILE_PACKS = 16  # vectors in any tile
-PREFETCH_DISTANCE = 24  # edges
-CLUSTER_FROM_BYTES, CLUSTER_FROM_DEGREE = 2**25, 2
+PREFETCH_BYTES, PREFETCH_EDGES = 2**14, (16, 96)  # on their way at once, and the range of edges that may hold them
+CLUSTER_FROM_BYTES, CLUSTER_FROM_DEGREE = 2**23, 2
 STREAM_FROM_BYTES = 2**23  # results this large are written past the cache
 
 
@@ -66,8 +65,9 @@ class CpuTarget(Target):
     folder = "cpu"
     header_suffix = ".h"
     cluster_from_bytes, cluster_from_degree = CLUSTER_FROM_BYTES, CLUSTER_FROM_DEGREE
-    cluster_late_below_degree = 24
-    abreast_from_edges = copies_from_edges = sweeps_from_edges = LARGE_FROM_EDGES
+    reorders_after_walks = 8  # more than a sampled block has, forward and backward
+    rescheduling = RESCHEDULING
+    by_length_from_edges = sweeps_from_edges = LARGE_FROM_EDGES
     leans_firmly_from_edges = 2**22
     most_kernels = 128
 
@@ -101,7 +101,10 @@ class CpuTarget(Target):
         run = geometry.head_offsets.shape[1]
         most_heads = 1 if geometry.rolled else max(1, min(most_lanes, TILE_PACKS // packs))
         heads = ceil_div(run, ceil_div(run, most_heads))
-        lanes = next(count for count in (4, 8, 16) if count >= max(width, heads))
+        least_lanes = min(8, most_lanes) if functor.is_plain_softmax else 4
+        lanes = next(count for count in (4, 8, 16) if count >= max(width, heads, least_lanes))
+        state_values = functor.wide_state * heads * packs + functor.narrow_state
+        fetched = max(1, functor.wide_fetches) * heads * packs * width * functor.itemsizes[0]
         constants = {
             "kLanes": lanes,
             "kWidth": width,
@@ -113,19 +116,10 @@ class CpuTarget(Target):
             "kTabled": geometry.tabled,
             "kMergeFanIn": self.merge_fan_in,
             "kMaxItemEdges": SCHEDULING.max_edges,
-            "kPrefetchDistance": PREFETCH_DISTANCE,
+            "kPrefetchDistance": min(max(PREFETCH_BYTES // fetched, PREFETCH_EDGES[0]), PREFETCH_EDGES[1]),
             "kStreamFromBytes": STREAM_FROM_BYTES,
         }
-        state_values = functor.wide_state * heads * packs + functor.narrow_state
         return Tiling(constants, heads, column_tiles, state_values * lanes * (8 if functor.double else 4))
-
-    def abreast(self, functor: Functor) -> Tiling | None:
-        if not functor.walks_edges or math.prod(functor.geometry.shape) > 1:
-            return None
-        lanes = min(8, self.lanes(functor.double))  # each takes a register for its place in the edges
-        constants = {"kLanes": lanes, "kMergeFanIn": self.merge_fan_in}
-        state_bytes = functor.wide_state * lanes * (8 if functor.double else 4)
-        return Tiling(constants, 1, 1, state_bytes, skeleton="abreast", scheduling=ABREAST)
 
     def grid(self, tiling: Tiling, work: Work, walks_edges: bool) -> tuple[int, ...]:
         return (work.chunks * (work.head_tiles * tiling.column_tiles if walks_edges else 1),)

@@ -22,7 +22,7 @@ Placed = Callable[[Tensor], Tensor]  # from a tensor that was sent to a device, 
 
 
 class Scheduling(NamedTuple):
-    """The arguments of `schedule_rows` in csrc/extension/adjacency.h."""
+    """The arguments of `schedule_rows` in csrc/extension/schedule.h."""
 
     max_edges: int
     window: int
@@ -41,7 +41,6 @@ class Functor:
     wide_state: int  # Values that the reductions hold
     narrow_state: int
     walks_edges: bool
-    by_edge: bool  # reads or writes a row of each edge
     needs_edge_ids: bool  # for more than reading its operands
     emits_after_reducing: bool
     is_plain_softmax: bool  # from its one read to its one write
@@ -57,8 +56,6 @@ class Tiling:
     state_bytes: int  # of one thread's partial result
     column_lanes: int = 1  # CUDA threads that share out a tile's columns
     most_edge_lanes: int = 1  # sets of those that may share out its edges
-    skeleton: str = "stage"
-    scheduling: Scheduling | None = None  # if it is not the adjacency's own
 
 
 class Work(NamedTuple):
@@ -81,12 +78,13 @@ class Target(ABC):
     # Rows are visited by community from this many bytes of scattered reads, if their mean degree is this high.
     cluster_from_bytes: int
     cluster_from_degree: int
-    cluster_late_below_degree = 0  # where rows are shorter, finding communities costs many walks
-    abreast_from_edges: float = math.inf
-    abreast_after_walks = 2
+    reorders_after_walks = 3  # of one relation. Most orders cost more than a walk saves
+    rescheduling: Scheduling | None = None  # of reordered rows, where their edges are copied in that order too
+    by_length_from_edges: float = math.inf  # unless its schedules sort rows by length from the start
+    copies_from_edges = 2**15  # from here, a stored field is worth a copy in walking order
     leans_firmly_from_edges: float = math.inf  # see Leaning in the fuser
-    copies_from_edges: float = math.inf  # see edge_copies.py
     sweeps_from_edges: float = math.inf  # see softmax_sweep.py
+    sweeps_from_degree = 24  # shorter rows are walked as quickly
 
     def __init__(self) -> None:
         self._captured: dict[int, object] = {}
@@ -170,10 +168,6 @@ class Target(ABC):
 
     def edge_lanes(self, tiling: Tiling, mean_edges: float) -> int:
         return 1
-
-    def abreast(self, functor: Functor) -> Tiling | None:
-        """For rows of one number, and `abreast_from_edges` or more: a tiling with a row in each lane."""
-        return None
 
     def available(self) -> int:
         """Bytes that are free on the device."""

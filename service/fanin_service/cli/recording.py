@@ -40,9 +40,8 @@ class CpuRecorder(Recorder, CpuTarget):
     def __init__(self, name: str) -> None:
         CpuTarget.__init__(self, INSTRUCTION_SETS[name])
         self.name, self.sources = name, set()
-        self.cluster_from_bytes = self.cluster_from_degree = self.cluster_late_below_degree = 0
-        self.abreast_from_edges = self.abreast_after_walks = self.leans_firmly_from_edges = 0
-        self.sweeps_from_edges = 1
+        self.cluster_from_bytes = self.cluster_from_degree = self.sweeps_from_degree = self.leans_firmly_from_edges = 0
+        self.reorders_after_walks = self.sweeps_from_edges = 1
 
     def compile(self, source: str) -> Path:
         return Path(self.build(source))

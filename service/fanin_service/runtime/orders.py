@@ -3,24 +3,28 @@
 Most cost more than one walk saves, so they are made only for a walk that keeps coming.
 """
 
+import weakref
+
+import torch
 from torch import Tensor
 
 from fanin.ir.build import other_side
-from fanin_kernels.launch.stage import StageKernel
-from fanin_kernels.structure import adjacency, edge_copies, locality
+from fanin_kernels.structure import adjacency, locality
 from fanin_kernels.structure.adjacency import Adjacency
-from fanin_kernels.targets.target import Scheduling
+from fanin_kernels.targets.target import Scheduling, Target
 from fanin_service.store.model.derived import Derived, Kind
+from fanin_service.store.model.gather import WORDS
 from fanin_service.store.model.relation import Relation
 
 BY_COMMUNITY, BY_LENGTH = Kind("rows by community"), Kind("rows by length")
 OF_TYPES = Kind("schedules of typed products", 8)
-WEIGHTS = Kind("weights in walking order", edge_copies.MOST_TENSORS)
+FIELDS = Kind("fields in walking order", 4)  # for each side, in two orders of its rows
 
 _CACHE_LINE = 128
-_WALKS, _SPARSE_WALKS = 3, 8  # the second is more than a sampled block has, forward and backward
+_SHORT_ROW = 48  # edges, on average
+_COPY_AFTER_WALKS = 2
 _SLOW_FROM_EDGES = 2**22
-_PEAK_BYTES_PER_EDGE, _PEAK_BYTES_PER_ROW = 28, 96
+_PEAK_BYTES_PER_EDGE, _PEAK_BYTES_PER_ROW = 16, 96
 
 
 def by_community(
@@ -28,8 +32,6 @@ def by_community(
 ) -> Adjacency | None:
     """For a kernel that touches this much of each neighbour and of each edge, if that outgrows the cache."""
     target, edges = relation.target, relation.num_edges
-    if edges * (neighbour_bytes + edge_bytes) < target.cluster_from_bytes:
-        return None
     scattered = neighbour_bytes * min(relation.counts.get(other_side(side), 0), edges)
     if edge_bytes < _CACHE_LINE and not relation.is_sorted(side):
         scattered += edge_bytes * edges
@@ -46,39 +48,40 @@ def by_community(
         return dict(zip(("dst", "src"), made, strict=True)), sum(map(Adjacency.bytes_beside, made, sides))
 
     if target.can_wait():
-        after = _SPARSE_WALKS if edges < target.cluster_late_below_degree * relation.counts[side] else _WALKS
         peak = _PEAK_BYTES_PER_EDGE * edges + _PEAK_BYTES_PER_ROW * sum(relation.counts.values())
-        found = derived.adaptive(relation, BY_COMMUNITY, None, build, owner, after, peak, edges >= _SLOW_FROM_EDGES)
+        after, is_slow = target.reorders_after_walks, edges >= _SLOW_FROM_EDGES
+        found = derived.adaptive(relation, BY_COMMUNITY, None, build, owner, after, peak, is_slow)
     else:
         found = derived.peek(relation, BY_COMMUNITY)
     return target.captured(found[side]) if found else None
 
 
-def by_length(
-    derived: Derived, owner: str, relation: Relation, rows: Adjacency, kernel: StageKernel
-) -> Adjacency | None:
+def by_length(derived: Derived, owner: str, target: Target, rows: Adjacency) -> Adjacency | None:
+    """For a kernel that does so little at each edge that it would wait for the end of each row instead."""
+    if not target.by_length_from_edges <= rows.num_edges < _SHORT_ROW * rows.num_rows:
+        return None
+
     def build() -> tuple[Adjacency, int]:
-        return (made := kernel.by_length(rows)), made.bytes_beside(rows)
+        return (made := adjacency.reordered(target, rows)), made.bytes_beside(rows)
 
-    after, peak = relation.target.abreast_after_walks + 1, _PEAK_BYTES_PER_ROW * rows.num_rows
-    found = derived.adaptive(rows, BY_LENGTH, None, build, owner, after, peak)
-    return found if found and kernel.load_abreast() else None
+    size = adjacency.kept_bytes(rows.num_rows, rows.num_edges, in_order=False)
+    return derived.adaptive(rows, BY_LENGTH, None, build, owner, target.reorders_after_walks, size)
 
 
-def in_walking_order(derived: Derived, owner: str, rows: Adjacency, weights: Tensor) -> Tensor | None:
-    """`weights[rows.edge_ids]`, if they have come before, unchanged."""
-    size = 2 * weights.nbytes
-    found = derived.adaptive(
-        rows,
-        WEIGHTS,
-        edge_copies.likeness(weights),
-        lambda: (edge_copies.copied(weights, rows.edge_ids), size),
-        owner,
-        _WALKS,
-        size,
-        is_current=lambda copies: edge_copies.are_same(copies[0], weights),
-    )
-    return found[1] if found else None
+def in_walking_order(derived: Derived, owner: str, target: Target, rows: Adjacency, field: Tensor) -> Tensor | None:
+    """`field[rows.edge_ids]`. A write to a stored field makes a new tensor, so the copy is never stale."""
+
+    def build() -> tuple[Tensor, int]:
+        walked = target.empty(field.shape, field.dtype)
+        source, into = (x.view(len(x), -1).squeeze(1).view(WORDS[x.dtype.itemsize]) for x in (field, walked))
+        torch.index_select(source, 0, rows.edge_ids, out=into)
+        target.share([walked])
+        return walked, walked.nbytes
+
+    key = weakref.ref(rows)
+    if not target.can_wait():
+        return target.captured(derived.peek(field, FIELDS, key))
+    return derived.adaptive(field, FIELDS, key, build, owner, _COPY_AFTER_WALKS, field.nbytes)
 
 
 def of_types(derived: Derived, types: Relation, scheduling: Scheduling) -> Adjacency:

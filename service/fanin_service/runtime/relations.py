@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fanin.ir import Node
 from fanin_kernels.structure import device_structure
-from fanin_kernels.structure.edge_copies import are_same
+from fanin_kernels.toolchain import extension
 from fanin_service.runtime.bindings import Bindings
 from fanin_service.store.model.derived import Kind
 from fanin_service.store.model.graph import StoredGraph
@@ -53,10 +53,16 @@ def of_ids(
         return (relation, copy), _bytes_of(relation) + (0 if copy is None else copy.nbytes)
 
     def is_current(kept: tuple[Relation, Tensor | None]) -> bool:
-        return kept[1] is None or are_same(kept[1], ids)
+        return kept[1] is None or _are_same(kept[1], ids)
 
     key = key, bound.target, bound.target.stream(), ids.dtype, ids.device, is_stored
     return bound.derived.needed(ids, OF_IDS, key, with_ids, is_current=is_current)[0]
+
+
+def _are_same(a: Tensor, b: Tensor) -> bool:
+    if type(b) is Tensor and a.is_cpu and a.shape == b.shape and a.is_contiguous() and b.is_contiguous():
+        return bool(extension.ops().same_bytes.default(a, b))
+    return torch.equal(a, b)
 
 
 def of_lengths(bound: Bindings, key: Hashable, build: Callable[[], Relation]) -> Relation:

@@ -125,12 +125,12 @@ def test_the_common_calls_cover_the_kernels_of_large_graphs():
     g = Client(Engine(used)).create_graph((src, dst))
     x, weights, scores = (torch.ones(shape, requires_grad=True) for shape in [(nodes, 1), (edges, 1), (edges, 4)])
 
-    for _ in range(3):  # some kernels wait for a third walk
+    for _ in range(3):  # communities wait for several walks
         outs = [ops.u_mul_e_sum(g, x, weights), ops.u_dot_v(g, x, x), ops.copy_u_max(g, x)]
         for out in (*outs, ops.edge_softmax(g, weights), ops.edge_softmax(g, scores)):
             out.backward(torch.ones_like(out))
 
-    assert all(any(f"cpu/{name}.h" in source for source in used.sources) for name in ("abreast", "softmax_sweep"))
+    assert all(any(f"cpu/{name}.h" in source for source in used.sources) for name in ("labels", "softmax_sweep"))
     assert used.sources <= common.sources
 
 

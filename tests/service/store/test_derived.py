@@ -12,14 +12,14 @@ from fanin_kernels.targets.cpu import CpuTarget
 from fanin_service.engine import Engine
 
 NODES, EDGES, LIMIT = 2000, 100_000, 12 * 2**20
-ADAPTIVE = {"rows by community", "rows by length", "weights in walking order"}
+ADAPTIVE = {"rows by community", "rows by length", "fields in walking order"}
 
 
 def engine_for_large_graphs(**options):
     """Its thresholds are such that a small graph gets everything that a large one would."""
     target = CpuTarget()
-    target.abreast_from_edges = target.copies_from_edges = target.abreast_after_walks = 0
-    target.cluster_from_bytes = target.cluster_from_degree = target.cluster_late_below_degree = 0
+    target.by_length_from_edges = target.copies_from_edges = target.cluster_from_degree = 0
+    target.cluster_from_bytes, target.reorders_after_walks = 4 * 8 * NODES, 3
     return Engine(target, **options)
 
 
@@ -33,8 +33,9 @@ def fill_every_cache(client, indexes):
     typed = client.create_graph({("a", name, "a"): (ids(2, 9000), ids(3, 9000)) for name in "rs"})
     x, w = torch.arange(NODES * 8.0).view(NODES, 8).cos(), torch.arange(float(EDGES)).sin()
     results = [ops.scatter_add(w, index, NODES, client=client) for index in indexes]
+    g.edata["w"] = w
     for _ in range(4):
-        results += [ops.u_mul_e_sum(g, x, w), ops.u_mul_e_sum(g, x[:, 0].contiguous(), w)]
+        results += [ops.u_mul_e_sum(g, x, g.edata["w"]).torch(), ops.copy_u_sum(g, x[:, 0].contiguous())]
         results += [
             ops.copy_u_sum(typed, {"a": x})["a"],
             ops.segment_mm(x, x[:16].view(2, 8, 8), [5, NODES - 5], client=client),

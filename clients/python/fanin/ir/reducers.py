@@ -152,7 +152,7 @@ REDUCERS = {
     "mean": Reducer(
         meaning="the mean",
         state=State("Sum"),
-        finish="{0}.total / as_real(degree)",
+        finish="{0}.total / Real(degree)",
         merge=_merge_means,
         gradient=Groups.per_edge,
         is_linear=True,

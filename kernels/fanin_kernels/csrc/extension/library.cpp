@@ -5,6 +5,7 @@
 #include "extension/neighbourhood.h"
 #include "extension/partition.h"
 #include "extension/pattern.h"
+#include "extension/schedule.h"
 
 STABLE_TORCH_LIBRARY(fanin, m) {
   m.def("narrow_ids(Tensor ids, int count, Tensor(a!) out) -> bool");
@@ -12,6 +13,8 @@ STABLE_TORCH_LIBRARY(fanin, m) {
   m.def("group_edges(Tensor rows, Tensor others, Tensor(a!) offsets, Tensor(b!) neighbours, Tensor(c!) edge_ids, "
         "Tensor(d!) scratch) -> ()");
   m.def("schedule_rows(Tensor offsets, int max_edges, int window, int chunk_cost) -> (Tensor, Tensor, Tensor)");
+  m.def("lay_out(Tensor offsets, Tensor neighbours, Tensor edge_ids, Tensor order, int max_edges, int window, "
+        "int chunk_cost, Tensor(a!) new_neighbours, Tensor(b!) new_edge_ids) -> (Tensor, Tensor, Tensor)");
   m.def("count_product(Tensor a_offsets, Tensor a_columns, Tensor b_offsets, Tensor b_columns, int num_columns, "
         "int limit) -> Tensor");
   m.def("fill_product(Tensor a_offsets, Tensor a_columns, Tensor b_offsets, Tensor b_columns, int num_columns, "
@@ -31,6 +34,7 @@ STABLE_TORCH_LIBRARY_IMPL(fanin, CompositeExplicitAutograd, m) {
   m.impl("ids_in_order", TORCH_BOX(&fanin::ids_in_order));
   m.impl("group_edges", TORCH_BOX(&fanin::group_edges));
   m.impl("schedule_rows", TORCH_BOX(&fanin::schedule_rows));
+  m.impl("lay_out", TORCH_BOX(&fanin::lay_out));
   m.impl("count_product", TORCH_BOX(&fanin::count_product));
   m.impl("fill_product", TORCH_BOX(&fanin::fill_product));
   m.impl("row_degrees", TORCH_BOX(&fanin::row_degrees));

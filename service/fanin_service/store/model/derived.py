@@ -103,17 +103,13 @@ class Derived:
         after: int,
         peak_bytes: int,
         is_slow: bool = False,
-        is_current: Callable[[Value], bool] | None = None,
     ) -> Value | None:
         """Something that only makes a run quicker, or None. It is built when it is asked for the `after`th time."""
         if not self.adapts:
             return None
         entry, place = self._entry(source, kind, key, owner), (id(source), kind, key)
         if (value := entry.value) is not None:
-            if is_current is None or is_current(value):
-                return value
-            self._fill(entry, place, None, 0)
-            entry.asks = -after * after  # it changes, so try more rarely
+            return value
         entry.asks += 1
         if entry.asks < after or peak_bytes > self.room() - self.nbytes:
             return None
