@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fanin.ir import Kind, Node, build, dtypes, functions, postorder, reducers
-from fanin_service.compiler import terms
+from fanin_service.compiler import online, terms
 from fanin_service.compiler.terms import Form, Level, Role, Term
 
 REDUCTIONS = frozenset(["reduce", "winner", "softmax_peak", "softmax_scale"])
@@ -142,7 +142,7 @@ def _reduction(node: Node, message: Term, winners: Container[Node]) -> Term | No
     name, shape, c_type = node.attrs["reducer"], node.shape, message.c_type
     reducer, message = reducers.BY_NAME[name], terms.unrounded(message)
     if reducer.is_linear and c_type == terms.VALUE:
-        result = _sum(message, shape, reducer.finish)
+        result = online.total(message, shape, reducer.finish)
         if result is None or (name == "sum" and node.attrs["empty"] == terms.ZERO.code):
             return result
     elif message.level >= Level.AFTER:
@@ -165,55 +165,7 @@ def _softmax_total(node: Node, score: Term) -> Term | None:
         return None
     state = terms.state(terms.SOFTMAX, node.shape, score, words=2)
     if node.op == "softmax_scale":
-        return terms.call(_SCALE, node.shape, state)
+        return terms.call(online.SCALE, node.shape, state)
     # A peak must stay finite when it is stored in a narrower type than the kernel's.
     lowest = terms.constant(repr(float(np.finfo(node.dtype).min)))
     return terms.call("op::maximum({0}.peak, {1})", node.shape, state, lowest)
-
-
-_SCALE = "{0}.scale()"
-_MAX_FACTORS = 32
-
-
-def _sum(message: Term, shape: tuple[int, ...], finish: str) -> Term | None:
-    if message.level < Level.AFTER:
-        return terms.call(finish, shape, terms.state("Sum", shape, message))
-    weighed = _without_softmax(message)
-    if weighed is None:
-        return None
-    softmax, rest = weighed
-    total = terms.call(finish, shape, terms.state("Sum", shape, rest, softmax))
-    return terms.call(terms.MULTIPLY, shape, total, terms.call(_SCALE, softmax.shape, softmax))
-
-
-def _without_softmax(x: Term, depth: int = 0) -> tuple[Term, Term] | None:
-    """Splits a term that is linear in one of this stage's softmaxes into that softmax's state and the other factor.
-
-    Their sum can then run online, in the walk that finds the softmax itself.
-    """
-    x = terms.unrounded(x)
-    if x.code == terms.function_code("softmax_weight", 3):
-        scale = terms.unrounded(x.args[2])
-        return (scale.args[0], terms.ONE) if scale.code == _SCALE and scale.args[0].args[0] is x.args[0] else None
-    late = [position for position, arg in enumerate(x.args) if arg.level >= Level.AFTER]
-    if depth > _MAX_FACTORS or not _is_linear_in(x, late):
-        return None
-    parts = {position: part for position in late if (part := _without_softmax(x.args[position], depth + 1))}
-    softmaxes = {softmax for softmax, _ in parts.values()}
-    if len(parts) < len(late) or len(softmaxes) != 1:
-        return None
-    (softmax,), args = softmaxes, [parts[i][1] if i in parts else arg for i, arg in enumerate(x.args)]
-    if x.form is Form.SUM:
-        varies = any(-axis <= len(softmax.shape) and softmax.shape[axis] > 1 for axis in x.axes)
-        return None if varies else (softmax, terms.column_sum(args[0], x.shape, x.axes))
-    other = args[args[0] is terms.ONE] if x.code == terms.MULTIPLY and terms.ONE in args else None
-    return softmax, other if other and other.shape == x.shape else terms.call(x.code, x.shape, *args)
-
-
-def _is_linear_in(x: Term, late: list[int]) -> bool:
-    name = x.code.removeprefix("op::").partition("(")[0]
-    if x.form is Form.SUM or name in (terms.IDENTITY, "neg", "div"):
-        return late == [0]
-    if name == "where":
-        return 0 not in late and all(i in late or x.args[i] is terms.ZERO for i in (1, 2))
-    return len(late) == {"mul": 1, "add": 2, "sub": 2}.get(name)
