@@ -10,7 +10,9 @@ from torch import Tensor
 
 from fanin_kernels.structure.adjacency import NOTHING, Adjacency
 from fanin_kernels.targets.target import Functor, Target, Tiling, Work, ceil_div
+from fanin_kernels.toolchain.extension import Launch
 
+OPERANDS_AT = 7  # among a launch's tensors
 _ACCUMULATE, _MERGE, _EMIT = range(3)
 _REMEMBERED_KERNELS = 256  # by one adjacency
 _CODE_BYTES = 2**16  # of a loaded kernel
@@ -18,13 +20,13 @@ _NO_ADJACENCY = [NOTHING] * 5
 _CHUNK_NUMBERS = 2**15  # of a stage with no edges
 
 _serials = itertools.count()
-_Launch = tuple[list[int], tuple[int, ...]]  # its sizes and its grid
+_Phase = tuple[list[int], tuple[int, ...]]  # its sizes and its grid
 
 
 class _Prepared(NamedTuple):
     schedule: list[Tensor]
     partial_bytes: int
-    launches: list[_Launch]
+    launches: list[_Phase]
 
 
 def stage_source(target: Target, functor: Functor, tiling: Tiling | None = None) -> str:
@@ -63,6 +65,11 @@ class StageKernel:
             grid = self._target.grid(self._tiling, work, False)
             self._target.launch(self._kernel, tensors, writes, [0, 0, rows, 0, 0, *self._sizes], scalars, grid)
 
+    def in_strips(self, rows: int, operands: list[Tensor], scalars: Sequence[float]) -> Launch:
+        """`over_rows`, for the caller to launch on the CPU with other kernels."""
+        tensors = [*_NO_ADJACENCY, self._offsets, NOTHING, *operands]
+        return Launch(self._kernel, tensors, [0, 0, rows, 0, 0, *self._sizes], scalars)
+
     def over_edges(
         self,
         adjacency: Adjacency,
@@ -89,7 +96,7 @@ class StageKernel:
         partial_bytes = slot_bytes * adjacency.num_slots
         edge_lanes = target.edge_lanes(tiling, adjacency.num_edges / max(1, adjacency.num_items))
 
-        def launch(phase: int, stride: int, items: int, chunks: int, lanes: int) -> _Launch:
+        def launch(phase: int, stride: int, items: int, chunks: int, lanes: int) -> _Phase:
             sizes = [phase, stride, items, adjacency.num_edges, lanes.bit_length() - 1, *self._sizes]
             return sizes, target.grid(tiling, Work(items, chunks, self._head_tiles, lanes), True)
 

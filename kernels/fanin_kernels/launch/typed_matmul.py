@@ -16,7 +16,7 @@ from fanin_kernels.targets.target import NO_CHUNKS, Scheduling, Target, ceil_div
 # The launch table.
 OUTER_ITEM_ROWS = 2048  # each piece of a longer type costs one partial matrix
 CPU_ITEM_ROWS = (96, 1536)  # the range of rows that share one packing of the weights
-CPU_BAND_ROWS = 264
+CPU_BAND_ROWS = 132
 CUDA_LEAST_OUTER_ROWS = 128
 CUDA_TILE_BYTES = 512  # of a tile's longest side
 CUDA_HALF_TILE = 128  # the longest side of a tile of halves
@@ -84,6 +84,7 @@ def _item_rows(target: Target, dtype: torch.dtype, outer: bool, rows: int, k: in
 @functools.cache
 def source(target: CpuTarget, double: bool, outer: bool) -> str:
     constants = {"kLanes": target.lanes(double), "kBandRows": CPU_BAND_ROWS, "kStreamFromBytes": STREAM_FROM_BYTES}
+    constants["kPanelValues"] = 4 if target.instruction_set.vector_bytes == 64 else 2  # with 32 registers, or 16
     return target.translation_unit("typed_matmul", double, {"kOuter": outer, **constants})
 
 
@@ -172,4 +173,4 @@ def _launch(target: Target, types: Scheduled, x: Tensor, y: Tensor, out: Tensor,
     partials = target.empty([work.num_slots, k, p], _sum_dtype(x.dtype)) if num_cuts else NOTHING
     kernel, reads = target.kernel(text), [work.items, work.cuts, work.chunks, work.edge_ids, x, y]
     for merges, grid in enumerate(grids[: 2 if num_cuts else 1]):
-        target.launch(kernel, reads, [partials, out], [k, p, merges, n], (), grid)
+        target.launch(kernel, reads, [partials, out], [k, p, merges, n, n], (), grid)

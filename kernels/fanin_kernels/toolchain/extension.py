@@ -6,7 +6,7 @@ import struct
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,6 +17,20 @@ from fanin_kernels.toolchain import cache, host_compiler
 _STABLE_ABI_2_10 = "0x020a000000000000"
 _address = Tensor.data_ptr
 _loading = threading.Lock()
+
+
+class Launch(NamedTuple):
+    kernel: int
+    tensors: Sequence[Tensor]
+    sizes: Sequence[int]
+    scalars: Sequence[float]
+
+
+class Scratch(NamedTuple):
+    """A tensor of which only the present strip's rows exist."""
+
+    row_bytes: int
+    uses: Sequence[tuple[int, int]]  # a launch's position, and the position among its tensors
 
 
 @functools.cache
@@ -40,14 +54,32 @@ def launch(
         raise RuntimeError(error.decode(errors="replace"))
 
 
+def launch_in_strips(launches: Sequence[Launch], scratch: Sequence[Scratch], rows: int, strips: int) -> None:
+    """Run CPU kernels in turn on each strip of rows. See csrc/extension/launch.h."""
+    jobs, uses, bytes_before = [], [], 0
+    for kernel, tensors, sizes, scalars in launches:
+        pack, _ = _launcher(0, len(tensors), len(sizes), len(scalars))
+        jobs.append(pack(kernel, 0, *map(_address, tensors), *sizes, *scalars))
+    for row_bytes, places in scratch:
+        uses += [struct.pack("=4q", *place, row_bytes, bytes_before) for place in places]
+        bytes_before += row_bytes
+    if error := _function("fanin_launch_in_strips")(b"".join(jobs), len(jobs), b"".join(uses), len(uses), rows, strips):
+        raise RuntimeError(error.decode(errors="replace"))
+
+
 @functools.cache
 def _launcher(*counts: int) -> tuple[Callable[..., bytes], Callable[[bytes], bytes | None]]:
     """Packs the `Launch` of csrc/extension/launch.h."""
     parts = zip(counts, (3, MAX_TENSORS, MAX_SIZES, MAX_SCALARS), "qQqd", strict=True)
     layout = struct.Struct("=QQ" + "".join(f"{used}{code}{8 * (room - used)}x" for used, room, code in parts))
-    run = _library().fanin_launch
-    run.restype = ctypes.c_char_p
-    return layout.pack, run
+    return layout.pack, _function("fanin_launch")
+
+
+@functools.cache
+def _function(name: str) -> Callable[..., bytes | None]:
+    function = getattr(_library(), name)
+    function.restype = ctypes.c_char_p
+    return function
 
 
 def _library() -> ctypes.CDLL:

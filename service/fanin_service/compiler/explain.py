@@ -96,7 +96,7 @@ def _whole_shape(node: Node, count: Count) -> list[int]:
 
 def _fused_ops(stage: Stage) -> list[str]:
     """What lies between a stage's reads and its writes, each name once and in order of first use."""
-    read = {node for node, _ in stage.reads}
+    read = set(inputs_of(stage))
     inside = postorder(results_of(stage), lambda node: [arg for arg in tensor_args(node) if arg not in read])
     return list(dict.fromkeys(_op_name(node) for node in inside if node.op not in ("constant", "expand")))
 
@@ -124,8 +124,14 @@ def _details(stage: Stage, names: dict[Node, str], count: Count) -> list[str]:
     own = _SIDES.get(stage.side, "row")
     other = "source" if own == "destination" else "destination"
     where = {Role.ROW: f"by {own}", Role.NEIGHBOUR: f"by {other}", Role.EDGE: "by edge", Role.SHARED: "shared"}
+
+    def operand(position: int) -> str:
+        product = stage.products.get(position)
+        return _expression(product, names) if product else names[stage.reads[position][0]]
+
     return [
-        *(f"reads  {names[node]} {where[role]}" for node, role in stage.reads),
+        *(f"reads  {operand(position)} {where[role]}" for position, (_, role) in enumerate(stage.reads)),
+        *(f"writes {_declaration(node, names, count)} {where[Role.ROW]}" for node in stage.kept),
         *(f"writes {_declaration(node, names, count)} {where[role]}" for node, role in stage.writes),
         f"moves  about {estimated_bytes(stage, count):,} bytes",
     ]
@@ -140,6 +146,8 @@ def estimated_bytes(step: Step, count: Count) -> int:
     if isinstance(step, Node):
         return sum(size(node, node.domain) for node in (*inputs_of(step), step) if node.kind is Kind.TENSOR)
     edges = step.relation.rows if step.relation else None
-    uses = (*step.reads, *step.writes)
+    uses = [use for position, use in enumerate(step.reads) if position not in step.products]
+    uses += [*step.writes, *((x, Role.ROW) for product in step.products.values() for x in product.args)]
+    uses += [(product, Role.ROW) for product in step.kept]
     indices = 4 * count(edges) * len({role for _, role in uses} & {Role.NEIGHBOUR, Role.EDGE}) if edges else 0
     return indices + sum(size(node, edges if role is Role.NEIGHBOUR else node.domain) for node, role in uses)

@@ -1,7 +1,9 @@
 """A program as an ordered list of steps. A plan serves any device, and graphs of any size."""
 
+import dataclasses
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fanin.errors import ResourceExhausted
@@ -27,6 +29,9 @@ class Stage:
     writes: tuple[Use, ...]
     functor: Functor
     scalars: tuple[float, ...]
+    # The dense products that it computes for itself, by the position of the read that is one or a view of one.
+    products: Mapping[int, Node] = dataclasses.field(default_factory=dict)
+    kept: tuple[Node, ...] = ()  # those of them that are outputs too
 
 
 Step = Stage | Node  # a lone node is torch's to compute
@@ -42,11 +47,13 @@ class Plan:
 def inputs_of(step: Step) -> list[Node]:
     if isinstance(step, Node):
         return fuser.step_args(step)
-    return [*(node for node, _ in step.reads), *([step.relation] if step.relation else [])]
+    factors = [arg for product in step.products.values() for arg in product.args]
+    reads = [node for position, (node, _) in enumerate(step.reads) if position not in step.products]
+    return [*factors, *reads, *([step.relation] if step.relation else [])]
 
 
 def results_of(step: Step) -> list[Node]:
-    return [step] if isinstance(step, Node) else [node for node, _ in step.writes]
+    return [step] if isinstance(step, Node) else [*step.kept, *(node for node, _ in step.writes)]
 
 
 def make_plan(program: Sequence[Node], leaning: Leaning | None = None) -> Plan:
@@ -71,7 +78,7 @@ def make_plan(program: Sequence[Node], leaning: Leaning | None = None) -> Plan:
             step_of[group] = _stage(group.body, live) if group.body else node
 
     groups = postorder((homes[n] for n in wanted), lambda group: [homes[n] for n in inputs_of(step_of[group])])
-    steps = tuple(step_of[group] for group in groups)
+    steps = _with_products([step_of[group] for group in groups], outputs)
 
     kept = set(outputs)
     last_reader = {node: i for i, step in enumerate(steps) for node in inputs_of(step) if node not in kept}
@@ -79,6 +86,28 @@ def make_plan(program: Sequence[Node], leaning: Leaning | None = None) -> Plan:
     for node, i in last_reader.items():
         frees[i].append(node)
     return Plan(steps, outputs, tuple(map(tuple, frees)))
+
+
+def _with_products(steps: Sequence[Step], outputs: Sequence[Node]) -> tuple[Step, ...]:
+    """A stage with no edges takes over each dense product that no other step reads, and so becomes its epilogue."""
+    readers = Counter(node for step in steps for node in set(inputs_of(step)))
+    taken: set[Step] = set()
+
+    def with_products(stage: Stage) -> Stage:
+        products = {}
+        for position, (node, role) in enumerate(stage.reads):
+            views = []
+            while node.op in ("align", "reshape") and readers[node] == 1 and node not in outputs:
+                views.append(node)
+                node = node.args[0]
+            if role is Role.ROW and node.op == "matmul" and len(node.shape) == 1 and node.domain and readers[node] == 1:
+                products[position] = node
+                taken.update([node, *views])
+        kept = tuple(node for node in dict.fromkeys(products.values()) if node in outputs)
+        return dataclasses.replace(stage, products=products, kept=kept)
+
+    steps = [with_products(step) if isinstance(step, Stage) and not step.relation else step for step in steps]
+    return tuple(step for step in steps if step not in taken)
 
 
 def _stage(body: Body, live: dict[Node, None]) -> Stage:

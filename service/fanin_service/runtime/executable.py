@@ -14,11 +14,10 @@ from fanin_kernels import cgroups
 from fanin_kernels.launch.stage import stage_source
 from fanin_kernels.targets.target import Target
 from fanin_service.compiler.fuser import Leaning
-from fanin_service.compiler.plan import Stage, inputs_of, make_plan
-from fanin_service.runtime import products as products  # adds its steps to the table
-from fanin_service.runtime import steps
+from fanin_service.compiler.plan import Plan, Stage, inputs_of, make_plan
+from fanin_service.runtime import products, steps
 from fanin_service.runtime.bindings import ROW_CHECKS, Bindings
-from fanin_service.runtime.launching import Launcher
+from fanin_service.runtime.launching import Launcher, launcher_of
 from fanin_service.runtime.staging import Staging
 
 Values = dict[Node, Any]
@@ -69,14 +68,13 @@ class Executable:
     def __init__(self, target: Target, program: Sequence[Node], leaning: Leaning) -> None:
         self.plan = make_plan(program, leaning)
         stages = [step for step in self.plan.steps if isinstance(step, Stage)]
-        sources = {stage_source(target, stage.functor) for stage in stages}
-        if len(sources) > 1:
+        if len(sources := sources_of(target, self.plan)) > 1:
             with ThreadPoolExecutor(cgroups.cores()) as compilers:
                 list(compilers.map(target.kernel, sources))
         readers = Counter([*self.plan.outputs, *(node for step in self.plan.steps for node in inputs_of(step))])
         private = {node for stage in stages for node, _ in stage.writes if readers[node] == 1}
         self._steps = [
-            (Launcher(target, step) if isinstance(step, Stage) else _caller(step, private), frees)
+            (launcher_of(target, step) if isinstance(step, Stage) else _caller(target, step, private), frees)
             for step, frees in zip(self.plan.steps, self.plan.frees, strict=True)
             if isinstance(step, Stage) or step.op != "input"
         ]
@@ -108,8 +106,16 @@ class Executable:
         return [bound.target.copy(values[node]) if must_copy else values[node] for node, must_copy in self._outputs]
 
 
-def _caller(node: Node, private: Container[Node]) -> Callable[[Bindings, Values], None]:
-    function, inputs = steps.STEPS[node.op], inputs_of(node)
+def sources_of(target: Target, plan: Plan) -> set[str]:
+    """Of the kernels that every run of the plan needs."""
+    stages = [step for step in plan.steps if isinstance(step, Stage)]
+    nodes = [*(s for s in plan.steps if isinstance(s, Node)), *(x for s in stages for x in s.products.values())]
+    multiplying = {products.dense_source(target, node) for node in nodes if products.is_ours(target, node)}
+    return {stage_source(target, stage.functor) for stage in stages} | multiplying
+
+
+def _caller(target: Target, node: Node, private: Container[Node]) -> Callable[[Bindings, Values], None]:
+    function, inputs = products.function_of(target, node), inputs_of(node)
 
     def call(bound: Bindings, values: Values) -> None:
         values[node] = function(bound, node, *map(values.__getitem__, inputs))

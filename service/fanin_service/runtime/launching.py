@@ -6,16 +6,18 @@ from typing import Any
 from torch import Tensor
 
 from fanin.ir import Node, dtypes
-from fanin_kernels.launch import softmax_sweep
-from fanin_kernels.launch.stage import StageKernel
+from fanin_kernels.launch import dense, softmax_sweep
+from fanin_kernels.launch.stage import OPERANDS_AT, StageKernel
+from fanin_kernels.structure.adjacency import NOTHING
 from fanin_kernels.targets.target import Target
 from fanin_service.compiler.plan import Stage
 from fanin_service.compiler.terms import Role
-from fanin_service.runtime import orders, steps
+from fanin_service.runtime import orders, products, steps
 from fanin_service.runtime.bindings import Bindings
 from fanin_service.store.model.relation import Relation
 
 _LIGHT_BYTES = 256  # of an edge's operands. Beyond, the time goes to fetching them, whatever the rows' lengths
+_LEAST_STRIPS = 4
 _NARROW_BYTES = 64  # of an edge's row of a field. Beyond, it fills the cache lines that it is read in
 
 
@@ -68,6 +70,55 @@ class Launcher:
             if in_walk_order := all(copy is not None for copy in copies.values()):
                 reads = [read if (copy := copies.get(i)) is None else copy for i, read in enumerate(reads)]
         self._kernel.over_edges(rows, reads, writes, stage.scalars, in_walk_order)
+
+
+class _AfterProducts(Launcher):
+    """For a stage that is the epilogue of dense products. On the CPU, those need never leave the cache."""
+
+    def __init__(self, target: Target, stage: Stage) -> None:
+        super().__init__(target, stage)
+        self._products = {node: products.function_of(target, node) for node in stage.products.values()}
+        order = list(self._products)
+        self._slots = {OPERANDS_AT + position: order.index(node) for position, node in stage.products.items()}
+        self._strips_from = strips_from(target, stage)
+        if self._strips_from < math.inf:
+            self._multiply = target.kernel(products.dense_source(target, order[0]))
+
+    def __call__(self, bound: Bindings, values: dict[Node, Any]) -> None:
+        target, stage, rows = self._target, self._stage, bound.count(self._stage.rows)
+        in_strips, made = rows >= self._strips_from, {}
+        for node, multiply in self._products.items():
+            if not in_strips:
+                made[node] = multiply(bound, node, *map(values.__getitem__, node.args))
+            elif node in stage.kept:
+                made[node] = steps.empty(bound, node)
+        values.update((node, made[node]) for node in stage.kept)
+        reads = [
+            made.get(stage.products[position], NOTHING) if position in stage.products else target.as_operand(values[x])
+            for position, x in enumerate(self._inputs)
+        ]
+        writes = [values.setdefault(node, target.empty(bound.shape(node), dtype)) for node, dtype in self._outputs]
+        if not in_strips:
+            self._kernel.over_rows(rows, reads, writes, stage.scalars)
+            return
+        factors = [
+            dense.Product(target.as_operand(values[node.args[0]]), target.as_operand(values[node.args[1]]), made.get(node))
+            for node in self._products
+        ]
+        epilogue = self._kernel.in_strips(rows, reads + writes, stage.scalars)
+        dense.before_stage(self._multiply, factors, epilogue, self._slots, rows)
+
+
+def launcher_of(target: Target, stage: Stage) -> Launcher:
+    return (_AfterProducts if stage.products else Launcher)(target, stage)
+
+
+def strips_from(target: Target, stage: Stage) -> float:
+    """The number of rows from which a stage computes its products a strip at a time, and so does not store them."""
+    nodes = set(stage.products.values())
+    if len({node.dtype for node in nodes}) != 1 or not all(products.is_ours(target, node) for node in nodes):
+        return math.inf
+    return _LEAST_STRIPS * dense.strip_rows(sum(node.shape[0] * dtypes.itemsize(node.dtype) for node in nodes))
 
 
 def _row_bytes(stage: Stage, role: Role) -> int:

@@ -1,19 +1,21 @@
-"""The steps that multiply matrices: dense ones by torch, typed and sparse ones by our kernels."""
+"""The steps that multiply matrices: by our kernels, but for dense ones that torch does as well."""
 
 import functools
+import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from fanin.errors import InvalidArgument
 from fanin.ir import Node, dtypes
-from fanin_kernels.launch import sparse, typed_matmul
+from fanin_kernels.launch import dense, sparse, typed_matmul
 from fanin_kernels.launch.sparse import Matrix
 from fanin_kernels.targets.target import Target
 from fanin_service.runtime import orders
 from fanin_service.runtime.bindings import Bindings
-from fanin_service.runtime.steps import empty, step
+from fanin_service.runtime.steps import STEPS, empty, step
 from fanin_service.store.model.relation import Relation
 
 TYPED = frozenset(["typed_matmul", "typed_outer"])
@@ -25,6 +27,27 @@ def is_widened(target: Target, node: Node) -> bool:
     if node.dtype not in dtypes.HALVES:
         return False
     return node.op in _SPARSE or (node.op in TYPED and not typed_matmul.takes_halves(target))
+
+
+def is_ours(target: Target, node: Node) -> bool:
+    """Whether a step is a dense product that our kernel computes, and not torch's."""
+    if node.op not in ("matmul", "outer"):
+        return False
+    return dense.serves(target, node.dtype, math.prod(node.shape if node.op == "outer" else node.args[1].shape))
+
+
+def dense_source(target: Target, node: Node) -> str:
+    return dense.source(target, node.dtype, node.op == "outer")
+
+
+def _dense_step(target: Target, node: Node) -> Callable[..., Tensor]:
+    kernel, launch = target.kernel(dense_source(target, node)), getattr(dense, node.op)
+
+    def multiply(bound: Bindings, node: Node, a: Tensor, b: Tensor) -> Tensor:
+        launch(target, kernel, target.as_operand(a), target.as_operand(b), out := empty(bound, node))
+        return out
+
+    return multiply
 
 
 def _as_matrix(x: Tensor) -> Tensor:
@@ -41,6 +64,11 @@ def _matmul(bound: Bindings, node: Node, x: Tensor, weight: Tensor) -> Tensor:
 @step
 def _outer(bound: Bindings, node: Node, x: Tensor, y: Tensor) -> Tensor:
     return torch.mm(_as_matrix(x).T, _as_matrix(y), out=empty(bound, node))
+
+
+def function_of(target: Target, node: Node) -> Callable[..., Any]:
+    """What computes a step that is no stage."""
+    return _dense_step(target, node) if is_ours(target, node) else STEPS[node.op]
 
 
 def _in_full_precision(bound: Bindings, node: Node, kernel: Callable[..., None], *operands: Tensor) -> Tensor:

@@ -6,9 +6,9 @@ from collections import Counter
 from typing import NamedTuple
 
 from fanin.ir import Kind, Node
-from fanin_kernels.launch import softmax_sweep, typed_matmul
+from fanin_kernels.launch import dense, softmax_sweep, typed_matmul
 from fanin_service.compiler.plan import Plan, Stage, inputs_of, results_of
-from fanin_service.runtime import products, relations, steps
+from fanin_service.runtime import launching, products, relations, steps
 from fanin_service.runtime.bindings import Bindings
 from fanin_service.store.model import footprint
 
@@ -106,8 +106,13 @@ def _scratch(bound: Bindings, step: Stage | Node) -> int:
     total = sum(nbytes(bound, node) for node in tensors if _is_strided(node))
     if isinstance(step, Node):
         widened = [*tensors, step] if products.is_widened(bound.target, step) else []
+        if step.op == "outer" and products.is_ours(bound.target, step):
+            rows = math.prod(bound.shape(step.args[0])[:-1])
+            total += dense.outer_scratch(rows, *step.shape) * steps.dtype_of(step).itemsize
         total += _typed_scratch(bound, step) if step.op in products.TYPED else 0
         return total + 2 * sum(nbytes(bound, node) for node in ([step] if step.op in _LOOKUPS else widened))
+    if bound.count(step.rows) < launching.strips_from(bound.target, step):
+        total += sum(nbytes(bound, node) for node in {*step.products.values()} - {*step.kept})
     if step.relation is not None:
         edges, real_bytes = bound.count(step.relation.rows), 8 if step.functor.double else 4
         rows, columns = bound.count(step.rows), math.prod(step.functor.geometry.shape)

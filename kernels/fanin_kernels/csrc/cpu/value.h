@@ -158,6 +158,28 @@ FANIN_INLINE void store(T* to, V x) {
   }
 }
 
+// The first `count` lanes, which are fewer than all. Nothing beyond them is touched, and the other lanes read as 0.
+template <class V = Value>
+FANIN_INLINE V load_first(const Real* from, i64 count) {
+  V x{};
+  if constexpr (!kInX86Register<V>) FANIN_COPY(&x, from, count * sizeof(Real));
+#if FANIN_X86_BYTES == 64
+  else asm("vmovups %1, %0%{%2%}%{z%}" : "=v"(x) : "m"(*(const V*)from), "Yk"(u16((1 << count * sizeof(Real) / 4) - 1)));
+#elif FANIN_X86_BYTES == 32
+  else asm("vmaskmovps %1, %2, %0" : "=x"(x) : "m"(*(const V*)from), "x"(lane_numbers() < IndexLane(count)));
+#endif
+  return x;
+}
+
+template <class V>
+FANIN_INLINE void store_first(Real* to, V x, i64 count) {
+#if FANIN_X86_BYTES == 64
+  asm("vmovups %1, %0%{%2%}" : "+m"(*(V*)to) : "v"(x), "Yk"(u16((1 << count * sizeof(Real) / 4) - 1)));
+#else
+  FANIN_COPY(to, &x, count * sizeof(Real));  // a masked store is slower on some processors that have no AVX-512
+#endif
+}
+
 template <class T> constexpr bool kCanStream = kSame<T, Real> && kInX86Register<Value>;
 
 // A non-temporal store to an aligned address. Other threads see it after finish_streaming.

@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 
 #include <cstring>
+#include <memory>
 #include <string>
 
 #include "extension/tensors.h"
@@ -109,17 +110,58 @@ inline void launch(Launch& job) {
   job.gpu->launch(job.kernel, job.args, job.blocks_x, job.blocks_y, job.threads);
 }
 
-}  // namespace fanin
+// Where a kernel finds a tensor of which only the present strip's rows exist.
+struct ScratchUse {
+  i64 launch, slot, row_bytes, bytes_before;  // the last is of a row of the earlier such tensors
+};
 
-// A plain function, because the dispatcher takes longer to box a list of tensors than a small kernel takes to run.
+// Runs CPU kernels in turn on each strip of rows, so that what one writes is in the cache when the next reads it.
+// Each kernel must give task t of n the rows from rows * t / n up to rows * (t + 1) / n, and touch no others.
+inline void launch_in_strips(const std::vector<Launch>& jobs, const std::vector<ScratchUse>& uses, i64 rows, i64 strips) {
+  const i64 most_rows = (rows / strips + 64) / 64 * 64;  // so that every tensor starts on a cache line
+  const i64 bytes = uses.empty() ? 0 : most_rows * (uses.back().bytes_before + uses.back().row_bytes);
+  std::atomic<i64> next{0};
+  run_tasks(std::min<i64>(strips, torch::stable::get_num_threads()), [&](i64) {
+    std::vector<Launch> own = jobs;
+    const std::unique_ptr<char[]> scratch(new char[bytes + 64]);
+    const u64 start = (reinterpret_cast<u64>(scratch.get()) + 63) / 64 * 64;
+    for (i64 strip; (strip = next++) < strips;) {
+      for (const ScratchUse& use : uses)
+        own[use.launch].args.tensor[use.slot] =
+            reinterpret_cast<void*>(start + most_rows * use.bytes_before - rows * strip / strips * use.row_bytes);
+      for (Launch& job : own) reinterpret_cast<CpuKernel*>(job.kernel)(job.args, strip, strips);
+    }
+  });
+}
+
 // Returns null, or what went wrong.
-extern "C" const char* fanin_launch(const char* packed) {
+template <class Work>
+const char* error_of(const Work& work) {
   static thread_local std::string error;
-  fanin::Launch job;
-  std::memcpy(&job, packed, sizeof(job));
   try {
-    return fanin::launch(job), nullptr;
+    return work(), nullptr;
   } catch (const std::exception& thrown) {
     return (error = thrown.what()).c_str();
   }
+}
+
+template <class T>
+std::vector<T> unpacked(const char* packed, i64 count) {
+  std::vector<T> all(count);
+  std::memcpy(all.data(), packed, count * sizeof(T));
+  return all;
+}
+
+}  // namespace fanin
+
+// Plain functions, because the dispatcher takes longer to box a list of tensors than a small kernel takes to run.
+extern "C" const char* fanin_launch(const char* packed) {
+  fanin::Launch job;
+  std::memcpy(&job, packed, sizeof(job));
+  return fanin::error_of([&] { fanin::launch(job); });
+}
+
+extern "C" const char* fanin_launch_in_strips(const char* jobs, int num_jobs, const char* uses, int num_uses, int rows, int strips) {
+  using namespace fanin;
+  return error_of([&] { launch_in_strips(unpacked<Launch>(jobs, num_jobs), unpacked<ScratchUse>(uses, num_uses), rows, strips); });
 }
