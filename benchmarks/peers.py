@@ -6,6 +6,7 @@ import importlib.util
 import os
 import sys
 import types
+from collections.abc import Callable
 from importlib import metadata
 from typing import Any
 
@@ -38,6 +39,12 @@ def dgl(device: torch.device) -> Any:
 
 def pyg() -> Any:
     return _optional("torch_geometric")
+
+
+def compiled(function: Callable[..., Any], dynamic: bool = False) -> Callable[..., Any]:
+    """`torch.compile`, with nothing left over from an earlier case to use up its limit on recompiling."""
+    torch.compiler.reset()
+    return torch.compile(function, dynamic=dynamic)
 
 
 def require_web_stack() -> None:

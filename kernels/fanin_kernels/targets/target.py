@@ -82,6 +82,7 @@ class Target(ABC):
     rescheduling: Scheduling | None = None  # of reordered rows, where their edges are copied in that order too
     by_length_from_edges: float = math.inf  # unless its schedules sort rows by length from the start
     copies_from_edges = 2**15  # from here, a stored field is worth a copy in walking order
+    groups_from_edges = 2**15  # see grouping.py in the compiler
     leans_firmly_from_edges: float = math.inf  # see Leaning in the fuser
     sweeps_from_edges: float = math.inf  # see softmax_sweep.py
     sweeps_from_degree = 24  # shorter rows are walked as quickly

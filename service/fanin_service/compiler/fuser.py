@@ -40,11 +40,12 @@ def loaded_by(roots: Iterable[Term]) -> list[Node]:
 
 
 class Leaning(NamedTuple):
-    """The side that a stage walks if it could walk either: the one that the edges came in order of."""
+    """All that a plan knows of its graph."""
 
-    side: str = "dst"
+    side: str = "dst"  # that a stage walks if it could walk either: the one that the edges came in order of
     # Narrow edge results are then written from that side even at the cost of another stage, or another gather.
     firmly: bool = False
+    groups_types: bool = False  # whether the rules of grouping.py repay sorting the edges again
 
 
 def fuse(outputs: Sequence[Node], leaning: Leaning) -> dict[Node, Group]:

@@ -61,8 +61,9 @@ def make_plan(program: Sequence[Node], leaning: Leaning | None = None) -> Plan:
     wire.check_size(len(nodes), max((node.depth for node in program), default=0))
     # Relations are built first, and even if nothing is left to use them, so that bad ids are always refused.
     relations = [node for node in nodes if node.kind is Kind.RELATION]
-    wanted = simplify([*relations, *program])
-    outputs, homes = wanted[len(relations) :], fuser.fuse(wanted, leaning or Leaning())
+    leaning = leaning or Leaning()
+    wanted = simplify([*relations, *program], leaning.groups_types)
+    outputs, homes = wanted[len(relations) :], fuser.fuse(wanted, leaning)
 
     def needs(node: Node) -> list[Node]:
         body = homes[node].body

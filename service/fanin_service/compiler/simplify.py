@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from fanin.ir import Kind, Node, build, dtypes, make, postorder, reducers
 from fanin.ir.node import TYPE_RULES
-from fanin_service.compiler import reshapes, slices
+from fanin_service.compiler import grouping, reshapes, slices
 from fanin_service.compiler.fuser import needs_edges
 from fanin_service.compiler.lowering import can_inline, tensor_args
 from fanin_service.compiler.rewriting import Facts, Rules, normalise
@@ -18,11 +18,12 @@ algebra, hoisting, lowering = Rules(), Rules(), Rules()
 _FREE_STEPS = 2  # on one gathered row. They hide behind its load, and hoisting them would add a pass.
 
 
-def simplify(outputs: Sequence[Node]) -> tuple[Node, ...]:
+def simplify(outputs: Sequence[Node], groups_types: bool = False) -> tuple[Node, ...]:
     facts = Facts()
     tables = [algebra.by_op, reshapes.rules.by_op, slices.rules.by_op, hoisting.by_op]
     hoisted = [_hoisted(facts, output) for output in normalise(outputs, tables, facts)]
-    return tuple(normalise(hoisted, [lowering.by_op], Facts()))
+    grouped = normalise(hoisted, [grouping.rules.by_op], Facts()) if groups_types else hoisted
+    return tuple(normalise(grouped, [lowering.by_op], Facts()))
 
 
 @algebra(*TYPE_RULES.keys() - {"input"})
@@ -40,6 +41,14 @@ def _gradients_are_already_made(facts: Facts, node: Node) -> Node:
 @algebra("sum")
 def _drop_trivial_axes(facts: Facts, node: Node) -> Node:
     return build.sum_axes(node.args[0], node.attrs["axes"])
+
+
+@algebra("permute")
+def _transpose_for_free(facts: Facts, node: Node) -> Node | None:
+    x = node.args[0]
+    if x.op == "permute":
+        return build.permute(x.args[0], [x.attrs["axes"][axis] for axis in node.attrs["axes"]])
+    return make("outer", *x.args[::-1]) if x.op == "outer" and node.attrs["axes"] == (1, 0) else None
 
 
 @algebra("pow")

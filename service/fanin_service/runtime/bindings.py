@@ -50,7 +50,9 @@ class Bindings:
 
     def owner_of(self, relation: Node) -> str:
         """The id of the graph whose edges these are, if they are a graph's."""
-        stored = relation.args[0] if relation.op == "bundle" else relation
+        stored = relation
+        while stored.op in ("bundle", "into_groups", "of_groups"):
+            stored = stored.args[0]
         return self.graph(stored.args[0]).id if stored.op == "relation" else ""
 
     def count(self, domain: Node) -> int:
@@ -58,6 +60,9 @@ class Bindings:
         if count is None:
             count = self._counts[domain] = self._count(domain)
         return count
+
+    def found(self, groups: Node, count: int) -> None:
+        self._counts[groups] = count
 
     def starts(self, union: Node) -> list[int]:
         """Where each part of a union begins."""
@@ -154,6 +159,9 @@ class Bindings:
             return self.graph(domain.args[0]).count(frame_of(domain))
         if domain.op == "one_row":
             return 1
+        if domain.op == "groups":  # at most, until they are `found`
+            (relation, types), side = domain.args, domain.attrs["side"]
+            return min(self.count(relation.rows), self.count(relation.end(side)) * self.count(types.end("dst")))
         if domain.op == "union":
             check_count(count := sum(map(self.count, domain.args)), "the number of joined rows")
             return count

@@ -23,6 +23,7 @@ from fanin_service.runtime.staging import Staging
 Values = dict[Node, Any]
 
 _TO_DESTINATIONS = Leaning()
+_SHARED = 4  # edges for each node, from which many of them share a node and a type
 _DENSE = 16  # edges for each node, from which a value stored by node is small beside those by edge
 
 
@@ -39,6 +40,7 @@ class Checks:
         self._inputs = [(node, node in placed) for node in nodes if node.op == "input"]
         self._row_checks = [(ROW_CHECKS[node.op], node) for node in nodes if node.op in ROW_CHECKS]
         self._graph = next((node for node in nodes if node.op == "graph"), None)
+        self._has_types = any(node.op in products.TYPED for node in nodes)
 
     def inputs(self, bound: Bindings) -> dict[Node, Any]:
         tensors = {node: bound.tensor(node, placed) for node, placed in self._inputs}
@@ -58,10 +60,15 @@ class Checks:
 
     def leaning(self, bound: Bindings) -> Leaning:
         """Edge results are written fastest from the side that the edges were uploaded in order of."""
-        if self._graph is None or (graph := bound.graph(self._graph)).sorted_side == "dst":
+        if self._graph is None:
+            return _TO_DESTINATIONS
+        graph, target = bound.graph(self._graph), bound.target
+        if (side := graph.sorted_side) == "dst" and not self._has_types:
             return _TO_DESTINATIONS
         edges, nodes = graph.description["num_edges"], graph.description["num_nodes"]
-        return Leaning("src", edges >= max(bound.target.leans_firmly_from_edges, _DENSE * nodes))
+        firmly = side == "src" and edges >= max(target.leans_firmly_from_edges, _DENSE * nodes)
+        groups = self._has_types and not graph.is_block and edges >= max(target.groups_from_edges, _SHARED * nodes)
+        return Leaning(side, firmly, groups)
 
 
 class Executable:

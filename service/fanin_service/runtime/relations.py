@@ -1,15 +1,17 @@
-"""Relations that are made from something else, and kept: bundles, and those of an index or of segment lengths.
+"""Relations that are made from something else, and kept: bundles, groups, and those of an index or of lengths.
 
 A model passes the same index at every step, and again in backward. Comparing ids costs far less than sorting them,
 and unlike torch's version counter it notices every kind of write.
 """
 
+import weakref
 from collections.abc import Callable, Hashable
 
 import torch
 from torch import Tensor
 
 from fanin.ir import Node
+from fanin.ir.build import other_side
 from fanin_kernels.structure import device_structure
 from fanin_kernels.toolchain import extension
 from fanin_service.runtime.bindings import Bindings
@@ -18,6 +20,7 @@ from fanin_service.store.model.graph import StoredGraph
 from fanin_service.store.model.relation import Relation, settled_bytes
 
 OF_IDS, OF_LENGTHS = Kind("sorted indexes", 4), Kind("short lists of segments", 32)
+GROUPS = Kind("edges by node and type", 4)
 
 
 def bundle(bound: Bindings, node: Node) -> Relation:
@@ -39,6 +42,33 @@ def stack(bound: Bindings, nodes: Node, copies: int) -> Relation:
         return Relation.from_endpoints(target, {"dst": count}, {"dst": ids})
 
     return _of_graph(bound, bound.graph(nodes.args[0]), (count, copies), build)
+
+
+class Grouped(Relation):
+    """Edges that lead to their groups. The `ends` lead from each group to its node, and to its type."""
+
+    ends: tuple[Relation, Relation]
+
+
+def grouped(bound: Bindings, node: Node, relation: Relation, types: Relation) -> Relation:
+    """An `into_groups`. The groups are in order of node, and then of type."""
+    target, side, num_types = bound.target, node.attrs["side"], types.counts["dst"]
+
+    def leading_to(ids: Tensor, count: int) -> Relation:
+        return Relation.from_endpoints(target, {"dst": count}, {"dst": ids.int()})
+
+    def build() -> tuple[Relation, int]:
+        keys = relation.endpoints(side).long().mul_(num_types).add_(types.endpoints("dst"))
+        keys, groups = keys.unique(return_inverse=True)
+        counts = {"src": relation.counts[other_side(side)], "dst": len(keys)}
+        made = Grouped.from_endpoints(target, counts, {"src": relation.endpoints(other_side(side)), "dst": groups.int()})
+        made.ends = leading_to(keys // num_types, relation.counts[side]), leading_to(keys % num_types, num_types)
+        made.clusters = False  # its sides do not have the same nodes
+        return made, sum(map(_bytes_of, (made, *made.ends)))
+
+    made = bound.derived.needed(types, GROUPS, (weakref.ref(relation), side), build, bound.owner_of(node))
+    bound.found(node.end("dst"), made.counts["dst"])
+    return target.captured(made)
 
 
 def of_ids(

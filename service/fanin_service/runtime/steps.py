@@ -86,6 +86,14 @@ def _bundle(bound: Bindings, node: Node, *parts: Relation) -> Relation:
     return relations.bundle(bound, node)
 
 
+STEPS["into_groups"] = relations.grouped
+
+
+@step
+def _of_groups(bound: Bindings, node: Node, grouped: relations.Grouped) -> Relation:
+    return grouped.ends[node.attrs["part"]]
+
+
 @step
 def _subset(bound: Bindings, node: Node, whole: Relation, edge_ids: Tensor) -> Relation:
     given = ids.readable(bound.target, edge_ids)

@@ -61,7 +61,7 @@ class GraphCore(Resident):
         return twin
 
     def _call_form(self) -> Hashable:
-        return (self.types.relations[0], self.id_dtype) if len(self.types.relations) == 1 else None
+        return self.types.form, self.id_dtype
 
     @property
     def name(self) -> str | None:

@@ -42,6 +42,7 @@ class Types:
             for side in _PREFIXES
         }
         self.nodes = [*self.sides["src"], *self.sides["dst"]] if is_block else list(nodes)
+        self.form = repr((self.nodes, self.relations, is_block))  # as text, which keeps its hash
         self._nodes = {side: self._by_name(side) for side in (None, *self.sides)}
         self._relations: dict[Any, list[EdgeType]] = {None: self.relations}
         for etype in relations:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from fanin.errors import InvalidArgument
 from fanin.ir import dtypes, functions, reducers
-from fanin.ir.build import pad
+from fanin.ir.build import other_side, pad
 from fanin.ir.checks import are, are_ids, check, end_of, has_axis, is_float, is_float_or_int64, lives_on, rule, tensor
 from fanin.ir.node import TYPE_RULES, Kind, Node, Shape, Type, make
 
@@ -393,6 +393,30 @@ def _as_rows(x: Node, domain: Node, *, label: str) -> Type:
 # What the compiler makes, for a selection, for `softmax` and for workers. No caller can send these.
 
 INTERNAL = frozenset(["first_rows", "softmax_peak", "softmax_scale", "softmax_weight", "merge", "find", "pick"])
+INTERNAL |= {"groups", "into_groups", "of_groups"}
+
+
+@rule
+def _groups(relation: Node, types: Node, *, side: str) -> Type:
+    """A member for each distinct pair of an edge's end and its type. How many there are is known only in a run."""
+    end_of(relation, side)
+    check(types.domain is relation.domain, "expected a type for each edge")
+    return Type(Kind.DOMAIN)
+
+
+@rule
+def _into_groups(relation: Node, types: Node, *, side: str) -> Type:
+    """Each edge, from its other end to its group."""
+    groups = make("groups", relation, types, side=side)
+    return Type(Kind.RELATION, relation.domain, src=relation.end(other_side(side)), dst=groups)
+
+
+@rule
+def _of_groups(into_groups: Node, *, part: int) -> Type:
+    """Each group leads to its node, or with part 1, to its type."""
+    check(into_groups.op == "into_groups", "expected groups")
+    end = into_groups.args[part].end("dst" if part else into_groups.attrs["side"])
+    return Type(Kind.RELATION, into_groups.end("dst"), dst=end)
 
 
 @rule

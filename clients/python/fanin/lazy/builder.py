@@ -47,11 +47,14 @@ class Built(NamedTuple):
     results: list[Any]
 
 
-# While a call is being cached: each program built, and None for each look at something besides the arguments.
-notes: contextvars.ContextVar[list[Built | None] | None] = contextvars.ContextVar("notes", default=None)
+# While a call is being cached: each program built, None for each look at something besides the arguments, and
+# COUNTED for each use of a number of rows as a number.
+Note = Built | str | None
+COUNTED = "counted"
+notes: contextvars.ContextVar[list[Note] | None] = contextvars.ContextVar("notes", default=None)
 
 
-def note(built: Built | None) -> None:
+def note(built: Note) -> None:
     if (made := notes.get()) is not None:
         made.append(built)
 
@@ -139,6 +142,10 @@ class Builder:
         return make("edges", self.graph(graph), etype=frame)
 
     def rows(self, count: int, label: str) -> Node:
+        note(COUNTED)
+        return self._rows(count, label)
+
+    def _rows(self, count: int, label: str) -> Node:
         commands.check_count(count, label)
         return make("rows", slot=self.slot(count))
 
@@ -189,7 +196,7 @@ class Builder:
         array = arrays.as_array(x, label)
         if array.ndim == 0:
             raise InvalidArgument(f"{label} is a single number; pass an array with one row each")
-        domain = domain or self.rows(int(array.shape[0]), f"the length of {label}")
+        domain = domain or self._rows(int(array.shape[0]), f"the length of {label}")
         return self._input(array, (domain,), tuple(array.shape[1:]), label)
 
     def ids(self, x: Any, label: str, domain: Node | None = None) -> Node:
@@ -224,6 +231,7 @@ class Builder:
             return sum(map(self.count, domain.args))
         bound = self.bindings[(domain.args[0] if domain.args else domain).attrs["slot"]]
         if isinstance(bound, int):
+            note(COUNTED)
             return bound
         note(None)
         return count_of(self._describe(bound), frame_of(domain))

@@ -8,7 +8,9 @@ from torch import nn
 from fanin import functional as F
 from fanin.graphs.passing.vertex import VertexProgram
 from fanin.handles import Graph
+from fanin.nn import fusing
 from fanin.nn.common import Activation, NeedsInEdges, ends, like
+from fanin.nn.fusing import through
 from fanin.utils import expand_as_pair
 
 
@@ -23,6 +25,7 @@ def _attend(v: Any, slope: float, attn: Any, scaled: bool, get_attention: bool) 
 
 class _Attention(NeedsInEdges):
     res_fc: nn.Module | None
+    activation: Activation
 
     def __init__(self, heads: int, width: int, dropouts: tuple[float, float], slope: float, allow_zero: bool) -> None:
         super().__init__(allow_zero)
@@ -47,11 +50,9 @@ class _Attention(NeedsInEdges):
             elif not name.startswith("activation"):
                 nn.init.xavier_normal_(parameter, nn.init.calculate_gain("relu"))
 
-    def by_head(self, x: Any) -> Any:
-        return x.reshape(*x.shape[:-1], self._heads, self._width)
-
-    def attend(self, graph: Graph, own: Any, edge_weight: Any, get_attention: bool, **inputs: Any) -> list[Any]:
-        """The attended features with the residual, and the attention if it is wanted."""
+    def attend(self, graph: Graph, feat: Any, edge_weight: Any, get_attention: bool, *weights: Any) -> Any:
+        """`weights` are the linear layers of each end, their two vectors or GATv2's one, and the bias."""
+        sources, own = ends(graph, feat, self.feat_drop)
         self.check_in_edges(graph, own)
         scale = None if edge_weight is None else edge_weight.reshape(-1, 1, 1)
         if self.training and self.attn_drop.p > 0:
@@ -59,10 +60,46 @@ class _Attention(NeedsInEdges):
             template = next(self.parameters())
             mask = self.attn_drop(template.new_ones(graph.num_edges(), *own.shape[1:-1], self._heads, 1))
             scale = mask if scale is None else scale * mask
-        bound = inputs if scale is None else {**inputs, "scale": scale}
-        results = _attend(graph, slope=self._slope, scaled=scale is not None, get_attention=get_attention, **bound)
-        out, *attention = (like(own, result) for result in results)
-        return [out if self.res_fc is None else out + self.by_head(self.res_fc(own)), *attention]
+        for_sources, for_own, *others = weights
+        linears = fusing.linear(for_sources), None if for_own is for_sources else fusing.linear(for_own)
+        residual = () if fusing.is_plain(self.res_fc, nn.Identity) else fusing.linear(self.res_fc)
+        settings = self._heads, self._width, self._slope, get_attention
+        out, *attention = _layer(graph, sources, own, scale, *linears, residual, *others, *settings)
+        out = self.activation(out) if self.activation else out
+        return (out, *attention) if get_attention else out
+
+
+@fusing.one_program(feat="u", own="v", edge_weight="e")
+def _layer(
+    graph: Graph,
+    sources: Any,
+    own: Any,
+    scale: Any,
+    for_sources: fusing.Linear,
+    for_own: fusing.Linear | None,
+    residual: fusing.Linear | tuple[()] | None,
+    attn: tuple[Any, ...],
+    bias: Any,
+    heads: int,
+    width: int,
+    slope: float,
+    get_attention: bool,
+) -> tuple[Any, ...]:
+    def by_head(x: Any) -> Any:
+        return torch.unflatten(x, -1, (heads, width))
+
+    value = by_head(through(for_sources, sources))
+    query = value if own is sources and for_own is None else by_head(through(for_own or for_sources, own))
+    if len(attn) == 1:
+        inputs = {"left": value, "right": query, "attn": attn[0].squeeze(0)}
+    else:
+        left, right = ((x * vector).sum(-1, keepdims=True) for x, vector in zip((value, query), attn, strict=True))
+        inputs = {"left": left, "right": right, "value": value, "attn": None}
+    inputs |= {} if scale is None else {"scale": scale}
+    results = _attend(graph, slope=slope, scaled=scale is not None, get_attention=get_attention, **inputs)
+    out, *attention = (like(own, result) for result in results)
+    out = out if residual is None else out + by_head(own if residual == () else through(residual, own))
+    return out if bias is None else out + by_head(bias), *attention
 
 
 class GATConv(_Attention):
@@ -132,17 +169,8 @@ class GATConv(_Attention):
             >>> attention
             <fanin.Value float32[3 edges, 2, 1], lazy>
         """
-        sources, own = ends(graph, feat, self.feat_drop)
-        for_sources, for_own = expand_as_pair(self.fc) if hasattr(self, "fc") else (self.fc_src, self.fc_dst)
-        value = self.by_head(for_sources(sources))
-        query = value if own is sources and for_own is for_sources else self.by_head(for_own(own))
-        left, right = (value * self.attn_l).sum(-1, keepdims=True), (query * self.attn_r).sum(-1, keepdims=True)
-        out, *attention = self.attend(
-            graph, own, edge_weight, get_attention, left=left, right=right, value=value, attn=None
-        )
-        out = out if self.bias is None else out + self.by_head(self.bias)
-        out = self.activation(out) if self.activation else out
-        return (out, *attention) if get_attention else out
+        linears = expand_as_pair(self.fc) if hasattr(self, "fc") else (self.fc_src, self.fc_dst)
+        return self.attend(graph, feat, edge_weight, get_attention, *linears, (self.attn_l, self.attn_r), self.bias)
 
 
 class GATv2Conv(_Attention):
@@ -211,9 +239,4 @@ class GATv2Conv(_Attention):
             >>> attention
             <fanin.Value float32[3 edges, 2, 1], lazy>
         """
-        sources, own = ends(graph, feat, self.feat_drop)
-        left = self.by_head(self.fc_src(sources))
-        right = left if own is sources and self.fc_dst is self.fc_src else self.by_head(self.fc_dst(own))
-        out, *attention = self.attend(graph, own, None, get_attention, left=left, right=right, attn=self.attn[0])
-        out = self.activation(out) if self.activation else out
-        return (out, *attention) if get_attention else out
+        return self.attend(graph, feat, None, get_attention, self.fc_src, self.fc_dst, (self.attn,), None)

@@ -14,7 +14,9 @@ from fanin.handles import Graph
 from fanin.ir import make
 from fanin.lazy import values
 from fanin.lazy.values import Value
+from fanin.nn import fusing
 from fanin.nn.common import Activation, NeedsInEdges, aggregate, degrees, ends, normalised_sum
+from fanin.nn.fusing import through
 from fanin.torch_hooks.dynamo import opaque
 from fanin.utils import expand_as_pair
 
@@ -95,13 +97,18 @@ class GraphConv(NeedsInEdges):
                 "GraphConv: 'weight' was passed, but the layer has its own; build it with weight=False"
             )
         weight, h = self.weight if weight is None else weight, expand_as_pair(feat)[0]
-        narrows = weight is not None and weight.shape[0] > weight.shape[1]
+        first = weight is not None and fusing.multiplies_first(graph, h, *weight.shape)
+        relu = fusing.is_relu(self._activation)
+        h = _convolve(graph, h, edge_weight, weight, self.bias, self._norm, first, relu)
+        return self._activation(h) if self._activation and not relu else h
 
-        h = h @ weight if narrows else h
-        h = normalised_sum(graph, h, edge_weight, *_NORM_POWERS[self._norm])
-        h = h if narrows or weight is None else h @ weight
-        h = h if self.bias is None else h + self.bias
-        return self._activation(h) if self._activation else h
+
+@fusing.one_program(feat="u", edge_weight="e")
+def _convolve(graph: Graph, h: Any, edge_weight: Any, weight: Any, bias: Any, norm: str, first: bool, relu: bool) -> Any:
+    h = normalised_sum(graph, h @ weight if first else h, edge_weight, *_NORM_POWERS[norm])
+    h = h if first or weight is None else h @ weight
+    h = h if bias is None else h + bias
+    return h.relu() if relu else h
 
 
 class EdgeWeightNorm(nn.Module):
@@ -234,27 +241,17 @@ class SAGEConv(nn.Module):
             torch.Size([1, 4])
         """
         sources, own = ends(graph, feat, self.feat_drop)
-        if self._aggregator == "pool":
-            h = self.fc_neigh(aggregate(graph, "max", self.fc_pool(sources).relu(), edge_weight))
-        elif self._aggregator == "lstm":
-            h = self.fc_neigh(self._run_lstm(graph, sources, edge_weight))
+        how, fc = self._aggregator, self.fc_neigh
+        relu = how != "lstm" and fusing.is_relu(self.activation)
+        if how == "lstm":
+            h = fc(self._run_lstm(graph, sources, edge_weight)) + self.fc_self(own)
         else:
-            h = self._average(graph, sources, own, edge_weight)
-        if self._aggregator != "gcn":
-            h = h + self.fc_self(own)
-        elif self.bias is not None:
-            h = h + self.bias
-        h = self.activation(h) if self.activation else h
+            first = how != "pool" and fusing.multiplies_first(graph, sources, fc.in_features, fc.out_features)
+            pool = fusing.linear(self.fc_pool) if how == "pool" else None
+            last = self.bias if how == "gcn" else fusing.linear(self.fc_self)
+            h = _sage(graph, sources, own, edge_weight, how, pool, fusing.linear(fc), last, first, relu)
+        h = self.activation(h) if self.activation and not relu else h
         return self.norm(h) if self.norm else h
-
-    def _average(self, graph: Graph, sources: Any, own: Any, edge_weight: Any) -> Any:
-        narrows = self.fc_neigh.in_features > self.fc_neigh.out_features
-        before, after = (self.fc_neigh, nn.Identity())[:: 1 if narrows else -1]
-        sent = before(sources)
-        if self._aggregator == "mean":
-            return after(aggregate(graph, "mean", sent, edge_weight))
-        total = aggregate(graph, "sum", sent, edge_weight) + (sent if own is sources else before(own))
-        return after(total / (degrees(graph.in_degrees, total) + 1))
 
     def _run_lstm(self, graph: Graph, sources: Any, edge_weight: Any) -> Any:
         def last_state(nodes: Any) -> dict[str, Any]:
@@ -270,6 +267,21 @@ class SAGEConv(nn.Module):
                 fn.copy_u("h", "m") if edge_weight is None else fn.u_mul_e("h", "w", "m"), Eager(last_state)
             )
             return graph.dstdata["out"]
+
+
+@fusing.one_program(feat="u", own="v", edge_weight="e")
+def _sage(
+    graph: Graph, sources: Any, own: Any, weight: Any, how: str, pool: Any, fc: Any, last: Any, first: bool, relu: bool
+) -> Any:
+    """`last` is the bias if the aggregator is `gcn`, and else the linear layer of a node's own features."""
+    sent = through(pool, sources).relu() if how == "pool" else through(fc, sources) if first else sources
+    h = aggregate(graph, {"pool": "max", "gcn": "sum"}.get(how, how), sent, weight)
+    if how == "gcn":
+        h = h + (sent if own is sources else through(fc, own) if first else own)
+        h = h / (degrees(graph.in_degrees, h) + 1)
+    h = h if first else through(fc, h)
+    h = h + through(last, own) if how != "gcn" else h if last is None else h + last
+    return h.relu() if relu else h
 
 
 class GINConv(nn.Module):
@@ -319,6 +331,11 @@ class GINConv(nn.Module):
             tensor([1., 3., 7.])
         """
         sources, own = ends(graph, feat)
-        h = own * (1 + self.eps) + aggregate(graph, self._aggregator, sources, edge_weight)
+        h = _with_own(graph, sources, own, edge_weight, self.eps, self._aggregator)
         h = h if self.apply_func is None else self.apply_func(h)
         return self.activation(h) if self.activation else h
+
+
+@fusing.one_program(feat="u", own="v", edge_weight="e")
+def _with_own(graph: Graph, sources: Any, own: Any, edge_weight: Any, eps: Any, reducer: str) -> Any:
+    return own * (1 + eps) + aggregate(graph, reducer, sources, edge_weight)

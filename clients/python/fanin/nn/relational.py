@@ -5,11 +5,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from fanin import fn, ops
+from fanin import ops
 from fanin.errors import InvalidArgument, require_choice
 from fanin.graphs.core import require_graph
 from fanin.handles import Graph
-from fanin.nn.common import Activation, like
+from fanin.nn import fusing
+from fanin.nn.common import Activation
 
 
 class TypedLinear(nn.Module):
@@ -75,13 +76,21 @@ class TypedLinear(nn.Module):
             >>> fanin.nn.TypedLinear(2, 4, num_types=2)(fanin.value(torch.ones(3, 2)), torch.tensor([0, 1, 1]))
             <fanin.Value float32[3 rows, 4], lazy>
         """
+        return _by_type(self._matrices(), x, x_type)
+
+    def _matrices(self) -> tuple[torch.Tensor, ...]:
+        """For each block on the diagonal, `(num_types, in, out)`."""
         weights = torch.tensordot(self.coeff, self.W, 1) if self.regularizer == "basis" else self.W
-        blocks = weights.view(len(weights), self._blocks, *self._block_shape).unbind(1)
-        parts = [
-            ops.gather_mm(part, block, idx_b=x_type)
-            for part, block in zip(x.chunk(self._blocks, 1), blocks, strict=True)
-        ]
-        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+        if self.regularizer != "bdd":
+            return (weights,)
+        return weights.view(len(weights), self._blocks, *self._block_shape).unbind(1)
+
+
+def _by_type(blocks: tuple[Any, ...], x: Any, types: Any) -> Any:
+    if len(blocks) == 1:
+        return ops.gather_mm(x, blocks[0], idx_b=types)
+    pairs = zip(x.chunk(len(blocks), 1), blocks, strict=True)
+    return torch.cat([ops.gather_mm(part, block, idx_b=types) for part, block in pairs], 1)
 
 
 class RelGraphConv(nn.Module):
@@ -130,7 +139,7 @@ class RelGraphConv(nn.Module):
         self.activation, self.dropout = activation, nn.Dropout(dropout)
 
     def forward(self, g: Graph, feat: Any, etypes: Any, norm: Any = None, *, presorted: bool = False) -> Any:
-        """Convolve features over a graph or a block. It holds a row for each edge while it does.
+        """Convolve features over a graph or a block.
 
         Args:
             feat: `(num_src_nodes, in_feat)`, as a tensor or a Value.
@@ -147,18 +156,24 @@ class RelGraphConv(nn.Module):
             >>> layer(g, torch.ones(3, 2), torch.tensor([0, 1, 1]), norm=torch.full((3, 1), 0.5)).shape
             torch.Size([3, 4])
         """
-
-        def message(edges: Any) -> dict[str, Any]:
-            sent = self.linear_r(edges.src["h"], edges.data["type"])
-            return {"m": sent if norm is None else sent * edges.data["norm"]}
-
-        with require_graph("RelGraphConv", "g", g).local_scope():
-            g.srcdata["h"] = feat
-            g.edata.update({"type": etypes} if norm is None else {"type": etypes, "norm": norm})
-            g.update_all(message, fn.sum("m", "out"))
-            h = like(feat, g.dstdata["out"])
-        h = h if self.layer_norm_weight is None else self.layer_norm_weight(h)
-        h = h if self.h_bias is None else h + self.h_bias
-        if self.loop_weight is not None:
-            h = h + (feat if len(g.ntypes) == 1 else feat[: g.num_dst_nodes()]) @ self.loop_weight
+        require_graph("RelGraphConv", "g", g)
+        own = None if self.loop_weight is None else feat if len(g.ntypes) == 1 else feat[: g.num_dst_nodes()]
+        linear = self.linear_r._matrices() if fusing.is_plain(self.linear_r, TypedLinear) else self.linear_r
+        if self.layer_norm_weight is None:
+            h = _convolve(g, feat, own, etypes, norm, linear, self.h_bias, self.loop_weight)
+        else:
+            h = self.layer_norm_weight(_convolve(g, feat, None, etypes, norm, linear, None, None))
+            h = _with_own(h, own, self.h_bias, self.loop_weight)
         return self.dropout(self.activation(h) if self.activation else h)
+
+
+@fusing.one_program(always=True, feat="u", own="v", etypes="e", norm="e")
+def _convolve(g: Graph, feat: Any, own: Any, etypes: Any, norm: Any, linear: Any, bias: Any, loop_weight: Any) -> Any:
+    sent = ops.copy_u(g, feat)
+    sent = _by_type(linear, sent, etypes) if isinstance(linear, tuple) else linear(sent, etypes)
+    return _with_own(ops.copy_e_sum(g, sent if norm is None else sent * norm), own, bias, loop_weight)
+
+
+def _with_own(h: Any, own: Any, bias: Any, loop_weight: Any) -> Any:
+    h = h if bias is None else h + bias
+    return h if loop_weight is None else h + own @ loop_weight

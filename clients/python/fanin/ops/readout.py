@@ -233,8 +233,12 @@ def _operand(graph: Graph, frame: Frame, x: Any) -> Any:
     return FieldReader(graph).read(frame, x) if isinstance(x, str) else x
 
 
+def _sizes(graph: Graph, frame: Frame) -> np.ndarray:
+    return np.array(graph.batch_sizes(frame), np.int64)
+
+
 def _readout(graph: Graph, frame: Frame, feat: Any, weight: Any, op: str) -> Any:
-    sizes, feat, weight = graph.batch_sizes(frame), _operand(graph, frame, feat), _operand(graph, frame, weight)
+    sizes, feat, weight = _sizes(graph, frame), _operand(graph, frame, feat), _operand(graph, frame, weight)
     if weight is None:
         return ops.segment_reduce(sizes, feat, op, client=graph.client)
     weighted = ops.segment_reduce(sizes, value(feat) * value(weight), op, client=graph.client)
@@ -242,7 +246,7 @@ def _readout(graph: Graph, frame: Frame, feat: Any, weight: Any, op: str) -> Any
 
 
 def _softmax(graph: Graph, frame: Frame, feat: Any) -> Any:
-    return ops.segment_softmax(graph.batch_sizes(frame), _operand(graph, frame, feat), client=graph.client)
+    return ops.segment_softmax(_sizes(graph, frame), _operand(graph, frame, feat), client=graph.client)
 
 
 def _broadcast(graph: Graph, frame: Frame, rows: Any) -> Any:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -50,7 +50,7 @@ class Relation:
         self._is_shared = False
 
     @classmethod
-    def from_endpoints(cls, target: Target, counts: Mapping[str, int], endpoints: Mapping[str, Tensor]) -> "Relation":
+    def from_endpoints(cls, target: Target, counts: Mapping[str, int], endpoints: Mapping[str, Tensor]) -> Self:
         """From checked int32 ids, on the host or the device."""
         relation = cls(target, counts, len(endpoints["dst"]))
         is_small = target.plans_on_host(max(relation.num_edges, *counts.values()))

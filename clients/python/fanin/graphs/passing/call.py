@@ -1,6 +1,6 @@
 """One message-passing call: the fields that it reads, and the writes that it commits together."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fanin import arrays
@@ -8,10 +8,10 @@ from fanin.errors import InvalidArgument, NotFound, quote
 from fanin.graphs.core import GraphCore
 from fanin.graphs.field_views import FieldReader, assign
 from fanin.ir import Node, build, integers, make
-from fanin.lazy import evaluation, values
+from fanin.lazy import call_cache, evaluation, values
 from fanin.lazy.builder import Builder, Expression, note
 from fanin.lazy.values import Value
-from fanin.protocol.commands import Frame
+from fanin.protocol.commands import Frame, check_name
 
 
 class LazyFields(Mapping[str, Any]):
@@ -54,8 +54,9 @@ def existing(fields: Mapping[str, Any], what: str) -> LazyFields:
 
 
 class Call:
-    def __init__(self, graph: GraphCore) -> None:
+    def __init__(self, graph: GraphCore, has_its_fields: bool = False) -> None:
         self.graph, self.reader = graph, FieldReader(graph)
+        self._has_its_fields = has_its_fields  # among its arguments, as the call cache sees them
         self.writes: dict[tuple[Frame, str], Value] = {}
         self.read_lazy = False  # whether the caller gave a Value, and so wants Values back
         self._borrowed: dict[int, arrays.Array] = {}  # the caller's arrays, not copied
@@ -86,7 +87,8 @@ class Call:
 
     def fields(self, frame: Frame) -> LazyFields:
         def read(name: str) -> Value:
-            note(None)
+            if not self._has_its_fields:
+                note(None)
             data = self.reader.read(frame, name)
             self.read_lazy |= isinstance(data, Value) and (frame, name) in (self.graph.home.private or ())
             return self.rows(data, f"the field {quote(name)}", self.domain(frame))
@@ -124,6 +126,24 @@ class Call:
         nodes = [builder.adopt(result) for result in results]
         from_graph = self.graph.home.follows(self.uses_arrays(results))
         return evaluation.evaluate(builder, nodes, self.graph.torch_device if from_graph else None)
+
+
+def run(graph: GraphCore, name: Hashable, reads: Sequence[tuple[Frame, str]], body: Callable[[Call], None]) -> None:
+    """Make a call and commit it. If it only `reads` these fields, and they are tensors, it is remembered by `name`."""
+    private = graph.home.private
+    fields = tuple(map(private.get, reads)) if private else ()
+    if private is None or not fields or not all(map(arrays.is_torch, fields)):
+        body(call := Call(graph))
+        call.commit()
+        return
+
+    def results(graph: GraphCore, *fields: arrays.Array) -> dict[tuple[Frame, str], arrays.Array]:
+        body(call := Call(graph, has_its_fields=True))
+        for _, field in call.writes:
+            check_name(field, "field")
+        return dict(zip(call.writes, call.fetch(list(call.writes.values())), strict=True))
+
+    private.update(call_cache.call(name, results, (graph, *fields), {}))
 
 
 def placed(name: str, rows: Value, ids: Value, domain: Expression, old: Value | None = None) -> Value:

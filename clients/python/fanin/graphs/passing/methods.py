@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fanin import arrays
+from fanin import arrays, fn
 from fanin.base import ALL, is_all
 from fanin.errors import InvalidArgument, quote, require_choice
 from fanin.graphs import bundles, selections
@@ -20,11 +20,12 @@ from fanin.graphs.graph_types import Relation
 from fanin.graphs.passing import blocks, functions
 from fanin.graphs.passing.blocks import Block, Fields
 from fanin.graphs.passing.bucketing import Eager
-from fanin.graphs.passing.call import Call, LazyFields, layered
+from fanin.graphs.passing.call import Call, LazyFields, layered, run
 from fanin.ir import Node, build
 from fanin.ir.rules import EdgeType
 from fanin.lazy import values
 from fanin.lazy.values import Value
+from fanin.protocol.commands import Frame
 
 
 class _Sent(NamedTuple):
@@ -61,14 +62,18 @@ def update_all(
         >>> g.ndata["h"].numpy()
         array([0. , 1. , 1.5])
     """
-    call = Call(g)
-    for etypes in bundles.grouped(_relations(g, etype), lambda each: each[2]).values():
-        block = blocks.whole(call, etypes)
-        # A Python function may tell the relations apart, so it sees one at a time.
-        senders = [blocks.whole(call, [each]) for each in etypes] if callable(message_func) else [block]
-        messages = blocks.joined([functions.send(call, each, message_func) for each in senders])
-        _reduce_and_write(call, block, messages, reduce_func, apply_node_func)
-    call.commit()
+    relations = _relations(g, etype)
+
+    def body(call: Call) -> None:
+        for etypes in bundles.grouped(relations, lambda each: each[2]).values():
+            block = blocks.whole(call, etypes)
+            # A Python function may tell the relations apart, so it sees one at a time.
+            senders = [blocks.whole(call, [each]) for each in etypes] if callable(message_func) else [block]
+            messages = blocks.joined([functions.send(call, each, message_func) for each in senders])
+            _reduce_and_write(call, block, messages, reduce_func, apply_node_func)
+
+    is_built_in = type(reduce_func) is fn.Reduce and apply_node_func is None
+    run(g, (message_func, reduce_func, *relations), _reads(relations, message_func) if is_built_in else (), body)
 
 
 def multi_update_all(
@@ -281,11 +286,14 @@ def apply_edges(g: GraphCore, func: Any, edges: Any = ALL, etype: Relation = Non
         >>> g.edata["y"].numpy()
         array([3., 5., 6.])
     """
-    call = Call(g)
-    for each in _relations(g, etype) if is_all(edges) else [g.types.relation(etype)]:
-        block, ids = _edge_block(g, call, each, edges, "apply_edges: 'edges'")
-        call.write(each, functions.send(call, block, func), ids)
-    call.commit()
+    relations = _relations(g, etype) if is_all(edges) else [g.types.relation(etype)]
+
+    def body(call: Call) -> None:
+        for each in relations:
+            block, ids = _edge_block(g, call, each, edges, "apply_edges: 'edges'")
+            call.write(each, functions.send(call, block, func), ids)
+
+    run(g, (func, *relations), _reads(relations, func) if is_all(edges) else (), body)
 
 
 def group_apply_edges(g: GraphCore, group_by: str, func: Any, edges: Any = ALL, etype: Relation = None) -> None:
@@ -409,6 +417,12 @@ def filter_edges(g: GraphCore, predicate: Any, edges: Any = ALL, etype: Relation
 
 def _relations(g: GraphCore, etype: Relation) -> list[EdgeType]:
     return g.types.relations if etype is None else [g.types.relation(etype)]
+
+
+def _reads(relations: Sequence[EdgeType], message: Any) -> list[tuple[Frame, str]]:
+    """The fields that a built-in reads. Those of a Python function are not known before it runs."""
+    operands = message.operands if type(message) is fn.Message else ()
+    return [(bundles.frame_for(etype, target), name) for target, name in operands for etype in relations]
 
 
 def _edge_block(g: GraphCore, call: Call, etype: EdgeType, edges: Any, label: str) -> tuple[Block, Value | None]:

@@ -15,7 +15,7 @@ from fanin.graphs.passing.call import Call, LazyFields, mapped
 from fanin.graphs.passing.purity import surroundings
 from fanin.graphs.passing.tracing import trace
 from fanin.ir.reducers import REDUCERS
-from fanin.lazy import call_cache, values
+from fanin.lazy import call_cache, evaluation, values
 from fanin.lazy.builder import Builder, note
 from fanin.lazy.values import Value
 from fanin.protocol.commands import FieldRef, Frame
@@ -134,6 +134,8 @@ class VertexProgram(Traceable):
 
     def _run(self, g: GraphCore, /, *args: Any, **keywords: Any) -> Any:
         call, layout, results = self._trace(g, args, keywords)
+        if evaluation.tracing.get():  # it is a part of a larger program
+            return layout(call.keep(results))
         if call.read_lazy:  # whether the results stay lazy then depends on the graph's scopes
             note(None)
         is_lazy = call.read_lazy or any(isinstance(x, FieldRef) for result in results for x in result.bindings)
