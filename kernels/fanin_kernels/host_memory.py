@@ -23,9 +23,11 @@ _POOLED_FROM = 2**18
 _CHECKED_FROM = 2**26
 _HUGE_PAGE = 2**21
 _MAX_IDLE_BUFFERS = 64
+_CARRIERS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 
 # Finalizers append from any thread at any time, so this takes no lock: each deque call is atomic.
 _idle: deque[mmap.mmap] = deque()
+_lent: dict[int, tuple[weakref.ref[np.ndarray], mmap.mmap]] = {}
 _pool_bytes = environment.megabytes("FANIN_BUFFER_POOL_MB", DEFAULT_POOL_MB)
 
 
@@ -69,10 +71,11 @@ def empty(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     if nbytes < _POOLED_FROM:
         return torch.empty(shape, dtype=dtype, device="cpu")
     buffer = _take(_size_class(nbytes), shape)
-    lease = np.frombuffer(buffer, np.uint8, nbytes)
-    weakref.finalize(lease, _give_back, buffer).atexit = False
-    # Detached, or autograd would treat the result as a view and forbid changing it in place.
-    return torch.frombuffer(lease, dtype=dtype).view(shape).detach()
+    lease = np.ndarray(shape, _CARRIERS[dtype.itemsize], buffer)
+    loan = weakref.ref(lease, _give_back)
+    _lent[id(loan)] = loan, buffer
+    # A view as another dtype is a tensor in its own right, which autograd lets a caller change in place.
+    return torch.from_numpy(lease).view(dtype)
 
 
 def buffer(nbytes: int) -> memoryview:
@@ -87,8 +90,8 @@ def _size_class(nbytes: int) -> int:
 
 def _take(size: int, shape: Sequence[int]) -> mmap.mmap:
     for buffer in reversed(list(_idle)):  # the latest is the likeliest to be in the cache
-        with contextlib.suppress(ValueError):
-            if len(buffer) == size:
+        if len(buffer) == size:
+            with contextlib.suppress(ValueError):
                 _idle.remove(buffer)
                 return buffer
     require(size, f"a tensor of shape {tuple(shape)}")
@@ -101,8 +104,8 @@ def _take(size: int, shape: Sequence[int]) -> mmap.mmap:
     return buffer
 
 
-def _give_back(buffer: mmap.mmap) -> None:
-    _idle.append(buffer)
+def _give_back(loan: weakref.ref[np.ndarray]) -> None:
+    _idle.append(_lent.pop(id(loan))[1])
     with contextlib.suppress(IndexError):
         while len(_idle) > _MAX_IDLE_BUFFERS or idle_bytes() > _pool_bytes:
             _idle.popleft()

@@ -59,7 +59,8 @@ from fanin.ops.readout import (
     topk_nodes,
 )
 from fanin.sampling.node_flow import NodeFlow
-from fanin.transforms.derived import add_edges, add_nodes, add_self_loop, batch, remove_edges, reverse
+from fanin.transforms.batching import batch
+from fanin.transforms.derived import add_edges, add_nodes, add_self_loop, remove_edges, reverse
 from fanin.transforms.rewiring import (
     add_reverse_edges,
     remove_self_loop,

@@ -156,7 +156,7 @@ def join(parts: Sequence[Array]) -> Array:
     """End to end: as torch if any is."""
     if not any(map(is_torch, parts)):
         return np.concatenate(parts)
-    return sys.modules["torch"].cat([to_torch(part) for part in parts])
+    return sys.modules["torch"].cat([to_torch(part) if isinstance(part, np.ndarray) else part for part in parts])
 
 
 def sizes_after(sizes: Sequence[int], kept: np.ndarray) -> list[int]:

@@ -60,9 +60,10 @@ _NAMES = {
     },
     "uploads": {"from_file": "io.graph_file.GraphFile.command"},
     "graphs": {"Graph": "handles.Graph", "require_graph": "graphs.core.require_graph"},
-    "transforms": {
+    "transforms": {"batch": "transforms.batching.batch"}
+    | {
         name: f"transforms.derived.{name}"
-        for name in ("add_edges", "add_nodes", "add_self_loop", "batch", "remove_edges", "reverse")
+        for name in ("add_edges", "add_nodes", "add_self_loop", "remove_edges", "reverse")
     },
 }
 

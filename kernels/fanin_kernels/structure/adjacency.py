@@ -164,18 +164,18 @@ def _group_on_host(rows: Tensor, others: Tensor, num_rows: int) -> tuple[Tensor,
     host_memory.require(build_bytes(num_rows, len(rows)), f"sorting edges into {num_rows:,} rows")
     offsets = host_memory.empty([num_rows + 1], torch.int32)
     if in_order(rows):
-        extension.ops().group_edges(rows, others, offsets, NOTHING, NOTHING, NOTHING)
+        extension.ops().group_edges.default(rows, others, offsets, NOTHING, NOTHING, NOTHING)
         return offsets, others, NOTHING
     neighbours, edge_ids = (host_memory.empty([len(ids)], torch.int32) for ids in (others, rows))
     in_two_passes = num_rows >= _TWO_PASSES_FROM_ROWS and len(rows) >= _TWO_PASSES_FROM_EDGES
     scratch = host_memory.empty([ceil_div(len(rows), 2)], torch.int32) if in_two_passes else NOTHING
-    extension.ops().group_edges(rows, others, offsets, neighbours, edge_ids, scratch)
+    extension.ops().group_edges.default(rows, others, offsets, neighbours, edge_ids, scratch)
     return offsets, neighbours, edge_ids
 
 
 def in_order(ids: Tensor) -> bool:
     """Whether int32 ids on the host never fall."""
-    return bool(extension.ops().ids_in_order(ids))
+    return bool(extension.ops().ids_in_order.default(ids))
 
 
 def reschedule(target: Target, rows: Adjacency, scheduling: Scheduling) -> Adjacency:
@@ -242,7 +242,7 @@ def _from_device(
 
 def _scheduled(scheduling: Scheduling, num_edges: int, offsets: Tensor, *edges: Tensor) -> Adjacency:
     """By the host, from offsets that are there."""
-    items, cuts, bounds = extension.ops().schedule_rows(offsets, *scheduling)
+    items, cuts, bounds = extension.ops().schedule_rows.default(offsets, *scheduling)
     slots, chunks, slot_chunks = cuts.numpy()[2::4].tolist() if cuts.numel() else [], NOTHING, 0
     num_slots, max_slots = sum(slots), max(slots, default=0)
     if scheduling.chunk_cost < NO_CHUNKS:

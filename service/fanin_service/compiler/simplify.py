@@ -15,6 +15,7 @@ from fanin_service.compiler.rewriting import Facts, Rules, normalise
 
 algebra, hoisting, lowering = Rules(), Rules(), Rules()
 
+_WIDE = 32  # numbers in a row
 _FREE_STEPS = 2  # on one gathered row. They hide behind its load, and hoisting them would add a pass.
 
 
@@ -138,7 +139,16 @@ def _hoisted(facts: Facts, x: Node) -> Node:
     work = facts.node_work.get(x)
     if work is None or (len(work.gathers) == 1 and work.cost <= _FREE_STEPS):
         return x
+    if x.op == "mul" and _scales_a_stored_row(x):
+        return x.with_args([_hoisted(facts, arg) for arg in x.args])
     return build.gather(work.value, work.relation, work.side)
+
+
+def _scales_a_stored_row(product: Node) -> bool:
+    """One more number to gather costs less than a pass over the wide rows, and a sum multiplies for nothing."""
+    narrow, wide = sorted(product.args, key=lambda arg: math.prod(arg.shape))
+    is_stored = wide.op == "gather" and not can_inline(wide.args[0])
+    return is_stored and math.prod(narrow.shape) == 1 and math.prod(wide.shape) >= _WIDE
 
 
 @lowering("softmax")

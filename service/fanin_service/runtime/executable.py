@@ -80,8 +80,10 @@ class Executable:
                 list(compilers.map(target.kernel, sources))
         readers = Counter([*self.plan.outputs, *(node for step in self.plan.steps for node in inputs_of(step))])
         private = {node for stage in stages for node, _ in stage.writes if readers[node] == 1}
+        shaped = {*self.plan.outputs, *(x for s in self.plan.steps if isinstance(s, Node) for x in inputs_of(s))}
+        shaped |= {x for stage in stages for product in stage.products.values() for x in product.args}
         self._steps = [
-            (launcher_of(target, step) if isinstance(step, Stage) else _caller(target, step, private), frees)
+            (launcher_of(target, step) if isinstance(step, Stage) else _caller(target, step, private, shaped), frees)
             for step, frees in zip(self.plan.steps, self.plan.frees, strict=True)
             if isinstance(step, Stage) or step.op != "input"
         ]
@@ -121,8 +123,12 @@ def sources_of(target: Target, plan: Plan) -> set[str]:
     return {stage_source(target, stage.functor) for stage in stages} | multiplying
 
 
-def _caller(target: Target, node: Node, private: Container[Node]) -> Callable[[Bindings, Values], None]:
+def _caller(target: Target, node: Node, private: Container[Node], shaped: Container[Node]) -> Callable[[Bindings, Values], None]:
+    """Only what is `shaped` needs its own shape, since a stage takes each operand as so many bytes."""
     function, inputs = products.function_of(target, node), inputs_of(node)
+
+    def pass_on(bound: Bindings, values: Values) -> None:
+        values[node] = values[inputs[0]]
 
     def call(bound: Bindings, values: Values) -> None:
         values[node] = function(bound, node, *map(values.__getitem__, inputs))
@@ -135,6 +141,8 @@ def _caller(target: Target, node: Node, private: Container[Node]) -> Callable[[B
         if node not in values:
             call(bound, values)
 
+    if function is steps.STEPS["align"] or (node.op == "reshape" and node not in shaped):
+        return pass_on
     if node.op in ("pairs", "index"):
         return call_unless_staged
     return call_on_copy if node.op in steps.IN_PLACE and inputs[-1] not in private else call

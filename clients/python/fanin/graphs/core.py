@@ -11,7 +11,8 @@ import numpy as np
 from fanin import arrays
 from fanin.arrays import Array, DType
 from fanin.errors import InvalidArgument, quote
-from fanin.graphs.graph_types import Relation, Types
+from fanin.graphs.drafts import Draft, UploadedWhenRead
+from fanin.graphs.graph_types import Relation, shared_types
 from fanin.graphs.homes import StoredFields
 from fanin.ir import Node, make
 from fanin.ir.rules import EdgeType
@@ -28,12 +29,15 @@ G = TypeVar("G", bound="GraphCore")
 
 @opaque_methods
 class GraphCore(Resident):
+    ref: GraphRef = UploadedWhenRead()  # type: ignore[assignment]
+    _draft: Draft | None = None
+
     def __init__(self, client: Session, description: Document, torch_device: Any = None) -> None:
         self.client = client
         self.ref = GraphRef(description["name"], description["id"])
-        self.types = Types(
-            [entry["ntype"] for entry in description["node_types"]],
-            [tuple(entry["etype"]) for entry in description["relations"]],
+        self.types = shared_types(
+            tuple(entry["ntype"] for entry in description["node_types"]),
+            tuple(tuple(entry["etype"]) for entry in description["relations"]),
         )
         self.id_dtype: str = description["id_dtype"]
         self._keyed = {entry["ntype"] for entry in description["node_types"] if entry["keyed"]}
@@ -54,6 +58,25 @@ class GraphCore(Resident):
         if graph.name is None:
             client.leases.hold(graph.ref, description.get("expires_after"))
         return graph
+
+    @classmethod
+    def drafted(cls, client: Session, draft: Draft, id_dtype: str, device: Any, home: StoredFields) -> Self:
+        """On a graph that has no keys, and whose fields are never stored."""
+        graph, frames = object.__new__(cls), tuple(draft.counts)
+        graph.types = shared_types(frames[: -len(draft.edges)], frames[-len(draft.edges) :], draft.is_block)
+        graph.client, graph._draft, graph.id_dtype, graph.made_on, graph.home = client, draft, id_dtype, device, home
+        graph._keyed, graph.is_keyed, graph.summary = set(), False, None
+        return graph
+
+    def _current_draft(self) -> Draft | None:
+        return draft if (draft := self._draft) and not draft.edits else None
+
+    def _trace_guard(self) -> int:
+        return self._draft.edits if self._draft else super()._trace_guard()
+
+    def _outdate_draft(self) -> None:
+        if self._draft:
+            self._draft.edits += 1
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
@@ -95,6 +118,7 @@ class GraphCore(Resident):
         if self.is_view:
             raise InvalidArgument("this is a view of some relations; delete the graph that it came from")
         self.client.send(commands.DeleteGraph(self.ref))
+        self._outdate_draft()
 
     # Types.
 
@@ -368,9 +392,11 @@ class GraphCore(Resident):
 
     def batch_sizes(self, frame: Frame) -> list[int]:
         """The rows of each graph that `fanin.batch` joined. Any other graph is a batch of one."""
-        return batch_sizes_of(self.describe(), frame)
+        return draft.sizes_of(frame) if (draft := self._current_draft()) else batch_sizes_of(self.describe(), frame)
 
     def _count(self, frames: Sequence[Frame]) -> int:
+        if draft := self._current_draft():
+            return sum(map(draft.counts.__getitem__, frames))
         description = self.describe()
         return sum(count_of(description, frame) for frame in frames)
 

@@ -216,6 +216,7 @@ _add_nodes = add_nodes  # where an argument hides the name
 def _send(g: GraphCore, edit: commands.Edit, held: Mapping[Any, Any]) -> bool:
     """Makes the change, with the private fields that follow it. False if it had been made already."""
     g.home.before_edit(g)
+    g._outdate_draft()
     if g.client.send(dataclasses.replace(edit, graph=g.ref))["repeated"]:
         return False
     _hold(g, held)

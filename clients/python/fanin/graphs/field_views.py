@@ -1,5 +1,6 @@
 """`g.ndata`, `g.edata` and their kin: the fields of one set of nodes or edges, as a mapping."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
@@ -32,13 +33,14 @@ class FieldReader:
         return self.described[self.graph.ref]
 
     def count(self, frame: Frame) -> int:
-        return count_of(self.describe(), frame)
+        return draft.counts[frame] if (draft := self.graph._current_draft()) else count_of(self.describe(), frame)
 
     def batch_sizes(self, frame: Frame) -> list[int]:
         return batch_sizes_of(self.describe(), frame)
 
     def names(self, frame: Frame) -> list[str]:
-        names = dict.fromkeys([*fields_of(self.describe(), frame), *(name for f, name in self._private if f == frame)])
+        stored = () if self.graph._current_draft() else fields_of(self.describe(), frame)
+        names = dict.fromkeys([*stored, *(name for f, name in self._private if f == frame)])
         return [name for name in names if self._private.get((frame, name)) is not DELETED]
 
     def read(self, frame: Frame, name: str) -> Any:
@@ -164,7 +166,7 @@ def require_storable(fields: Iterable[tuple[str, arrays.Array]]) -> None:
 
 
 def _private_field(reader: FieldReader, frame: Frame, name: str, data: Any) -> Any:
-    graph, label = reader.graph, f"the field {quote(name)}"
+    graph, label = reader.graph, _label(name)
     if isinstance(data, values.Value):
         builder = Builder()
         return graph.home.kept(values.lazy(builder, builder.operand(data, label, builder.frame(graph, frame))))
@@ -175,6 +177,11 @@ def _private_field(reader: FieldReader, frame: Frame, name: str, data: Any) -> A
             f"{label} has shape {tuple(array.shape)}, but there are {count} {members}; pass one row for each"
         )
     return graph.home.kept(array)
+
+
+@functools.lru_cache(256)
+def _label(name: str) -> str:
+    return f"the field {quote(name)}"
 
 
 def fields_in_brief(reader: FieldReader, frame: Frame) -> str:

@@ -4,6 +4,7 @@ A block has each node type twice, as sources and as destinations. The engine kno
 by one, as in DGL. On any other graph the names are the same.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -100,3 +101,9 @@ class Types:
         if len(matches) != 1:
             raise InvalidArgument(f"name one {what} of {quote(self.names(matches))}")
         return matches[0]
+
+
+@functools.lru_cache(64)
+def shared_types(nodes: tuple[Any, ...], relations: tuple[Any, ...], is_block: bool = False) -> Types:
+    """Types never change, and every graph of a data set has the same."""
+    return Types(nodes, relations, is_block)

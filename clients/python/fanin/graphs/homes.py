@@ -16,7 +16,13 @@ from fanin.torch_hooks.traceable import Scoped
 Private = MutableMapping[tuple[Frame, str], Any]
 
 DELETED = object()  # hides a stored field
-_NEVER_OPEN = threading.local()
+
+
+class _OpenScope(threading.local):
+    fields: Private | None = None
+
+
+_NEVER_OPEN = _OpenScope()
 
 
 class StoredFields(Scoped):
@@ -26,23 +32,25 @@ class StoredFields(Scoped):
     """
 
     own: Private | None = None  # the private fields outside any scope
+    _open = _NEVER_OPEN  # until a scope first is
 
     def __init__(self) -> None:
         self.pending: dict[Frame, list[Any]] = {}  # what `send` has left, by relation
         self._traced: Private | None = None  # the open scope's fields, while Dynamo traces it
-        self._open = threading.local()
 
     @classmethod
     def detached(cls, private: Private | None) -> Self:
         home = object.__new__(cls)
         home.own = None if cls is StoredFields else private
-        home.pending, home._traced, home._open = {}, private, _NEVER_OPEN
+        home.pending, home._traced = {}, private
         return home
 
     @property
     def private(self) -> Private | None:
         """The private fields, or None where assignments are stored."""
-        return self._traced if self._traced is not None else getattr(self._open, "fields", self.own)
+        if self._traced is not None:
+            return self._traced
+        return self.own if self._open is _NEVER_OPEN or (fields := self._open.fields) is None else fields
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
@@ -53,13 +61,12 @@ class StoredFields(Scoped):
             finally:
                 self._traced = before
             return
-        outer = dict(vars(self._open))
-        self._open.fields = dict(self.private or {})
+        scope = vars(self).get("_open") or vars(self).setdefault("_open", _OpenScope())
+        outer, scope.fields = scope.fields, dict(self.private or {})
         try:
             yield
         finally:
-            vars(self._open).clear()
-            vars(self._open).update(outer)
+            scope.fields = outer
 
     def torch_device(self) -> Any:
         return next((x.device for x in (self.private or {}).values() if arrays.is_torch(x)), None)

@@ -65,7 +65,11 @@ def read(g: GraphCore, *, ndata: bool = True, edata: bool = True) -> HostGraph:
     reader, types = field_views.FieldReader(g), g.types
     wanted: list[Frame] = [*(types.nodes if ndata else ()), *(types.relations if edata else ())]
     fields = {(frame, name): reader.read(frame, name) for frame in wanted for name in reader.names(frame)}
-    edges = {etype: structure.endpoints(g, etype) for etype in types.relations}
+    draft = g._current_draft()
+    edges = {
+        etype: draft.edges[etype].astype(g.id_dtype) if draft else structure.endpoints(g, etype)
+        for etype in types.relations
+    }
     return HostGraph(
         {etype: (src, dst) for etype, (src, dst) in edges.items()},
         {ntype: reader.count(ntype) for ntype in types.nodes},

@@ -1,5 +1,6 @@
 """How a graph from DGL's constructors differs from any other. It is embedded, and these are all its special rules."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,12 +10,13 @@ from fanin import arrays
 from fanin.arrays import Array
 from fanin.client import Client
 from fanin.graphs import field_views, host_graph
+from fanin.graphs.drafts import Draft
 from fanin.graphs.homes import Private, PrivateFields, StoredFields
 from fanin.graphs.host_graph import HostGraph
 from fanin.handles import Graph
 from fanin.ir.rules import EdgeType
 from fanin.lazy.values import Value
-from fanin.protocol.commands import GraphRef
+from fanin.protocol.commands import Frame, GraphRef, check_name
 
 
 class TorchFields(PrivateFields):
@@ -33,7 +35,7 @@ class TorchFields(PrivateFields):
         return branch
 
     def kept(self, data: Array | Value) -> Array:
-        return data.torch() if isinstance(data, Value) else arrays.to_torch(data)
+        return data if arrays.is_torch(data) else data.torch() if isinstance(data, Value) else arrays.to_torch(data)
 
     def follows(self, reads_callers_arrays: bool) -> bool:
         return True
@@ -44,7 +46,7 @@ class TorchFields(PrivateFields):
     def before_edit(self, g: Graph) -> None:
         """An edit does not reach the results of `local_var`, `int` or `long`."""
         if g.ref is self._shared:
-            g.ref = g.clone().ref
+            g.ref, g._draft = g.clone().ref, None
 
     def before_new_edges(self, g: Graph, etype: EdgeType, src: Any, dst: Any) -> None:
         """Edges add the nodes that they need."""
@@ -63,7 +65,20 @@ class TorchFields(PrivateFields):
 
 def as_dgl_graph(host: HostGraph, device: Any) -> Graph:
     """Pickles name this function."""
-    graph = host_graph.upload(host, Graph, Client.nearest(device), {})
-    graph.made_on, graph.home = device, TorchFields({})
-    field_views.assign(graph, {key: arrays.to_device(x, device) for key, x in host.fields.items()})
+    client, home = Client.nearest(device), TorchFields({})
+    may_wait = device.type == "cpu" and not host.keys
+    if draft := may_wait and Draft.checked(host.edges, host.num_nodes, host.batch_sizes, host.is_block):
+        _check_names(tuple(draft.counts))
+        graph = Graph.drafted(client, draft, host.id_dtype, device, home)
+    else:
+        graph = host_graph.upload(host, Graph, client, {})
+        graph.made_on, graph.home = device, home
+    if host.fields:
+        field_views.assign(graph, {key: arrays.to_device(x, device) for key, x in host.fields.items()})
     return graph
+
+
+@functools.lru_cache(64)
+def _check_names(frames: tuple[Frame, ...]) -> None:
+    for frame in frames:
+        check_name(*((frame, "node type") if isinstance(frame, str) else (frame[1], "relation")))

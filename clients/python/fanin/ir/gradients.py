@@ -106,7 +106,7 @@ _DERIVATIVES: dict[str, Sequence[Callable[..., Node]]] = {
     "abs": [lambda g, y, x: _mul(g, apply("sign", x))],
     "sign": [lambda g, y, x: build.zeros_like(g)],
     "floor": [lambda g, y, x: build.zeros_like(g)],
-    "relu": [lambda g, y, x: where(apply("le", x, 0), 0, g)],
+    "relu": [lambda g, y, x: where(apply("le", y, 0), 0, g)],
     "sqrt": [lambda g, y, x: apply("div", g, _mul(y, 2))],
     "rsqrt": [lambda g, y, x: _mul(g, _mul(y, y, y, -0.5))],
     "exp": [lambda g, y, x: _mul(g, y)],

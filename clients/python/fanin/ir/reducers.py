@@ -51,8 +51,8 @@ class Groups(NamedTuple):
 
     def per_edge(self, x: Node) -> Node:
         """Each row's value, shared equally among its edges."""
-        degree = build.cast(make("degree", self.relation, side=self.side), dtypes.accumulated_in(x.dtype))
-        return self.spread(apply("div", x, apply("maximum", degree, 1)))
+        degree = build.reshape(make("degree", self.relation, side=self.side), (1,) * len(x.shape))
+        return self.spread(apply("div", x, apply("maximum", build.cast(degree, dtypes.accumulated_in(x.dtype)), 1)))
 
     def widened(self) -> Node:
         return build.cast(self.message, dtypes.accumulated_in(self.message.dtype))

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fanin import arrays
 from fanin.errors import Conflict, InvalidArgument, NotFound
-from fanin.ir import Node, build, gradients, integers, make, postorder, rewrite
+from fanin.ir import Node, build, functions, gradients, integers, make, postorder, rewrite
 from fanin.lazy import torch_op
 from fanin.protocol import commands
 from fanin.protocol.commands import Binding, FieldRef, GraphRef
@@ -91,9 +91,9 @@ class _Program(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, client: Session, program: _Forward, device: Any, *bindings: Binding) -> tuple[Tensor, ...]:
-        reply = client.send(commands.Run(program.outputs, bindings))
-        # Detached, because autograd forbids changing in place a view that a custom function made.
-        results = [result.detach() for result in _as_tensors(reply["out"], device)]
+        reply = client._transport.send(commands.Run(program.outputs, bindings))
+        # Autograd forbids changing in place a view that a custom function made.
+        results = [x.detach() if x._is_view() else x for x in _as_tensors(reply["out"], device)]
         _save(ctx, (client, program, device), bindings, results, reply.get("revisions", {}))
         return tuple(results)
 
@@ -102,17 +102,16 @@ class _Program(torch.autograd.Function):
         client, program, device, devices = ctx.call
         seeded = tuple(grad is not None for grad in grads)
         slots, outputs = _backward(program.outputs, ctx.inputs, seeded, len(devices))
-        known = [
-            _pinned(other, ctx.revisions) if tensor is None else tensor
-            for tensor, other in zip(ctx.saved_tensors, ctx.others, strict=True)
-        ]
+        known = list(ctx.others)
+        for slot, tensor in zip(ctx.slots, ctx.saved_tensors, strict=True):
+            known[slot] = tensor
         try:
             results = run(client, outputs, [*known, *(_UNUSED if grad is None else grad for grad in grads)], device)
         except NotFound as error:
             raise Conflict(f"{error}; it was deleted between the forward and backward passes") from None
         totals: list[Tensor | None] = [None] * len(devices)
         for slot, result in zip(slots, results, strict=True):
-            earlier, result = totals[slot], result.to(devices[slot])
+            earlier, result = totals[slot], result if devices[slot] == device else result.to(devices[slot])
             totals[slot] = result if earlier is None else earlier + result
         return None, None, None, *totals
 
@@ -173,17 +172,22 @@ def _save(
     results: Sequence[Tensor],
     revisions: Mapping[str, int],
 ) -> None:
-    program = call[1]
-    known = [
-        x if slot in program.saved or not arrays.is_array(x) else _UNUSED
-        for slot, x in enumerate([*bindings, *results])
-    ]
-    ctx.save_for_backward(*(x if isinstance(x, Tensor) else None for x in known))
-    # Torch notices when a saved tensor is changed in place. Nothing would for a NumPy array, so it is copied.
-    ctx.others = [x.copy() if isinstance(x, np.ndarray) else None if isinstance(x, Tensor) else x for x in known]
+    program, slots, tensors, others = call[1], [], [], []
+    for slot, x in enumerate((*bindings, *results)):
+        if isinstance(x, Tensor):
+            others.append(_UNUSED)
+            if slot in program.saved:
+                slots.append(slot)
+                tensors.append(x)
+        elif isinstance(x, np.ndarray):  # torch notices when a saved tensor is changed, but nothing would for this
+            others.append(x.copy() if slot in program.saved else _UNUSED)
+        else:
+            others.append(_pinned(x, revisions))
+    ctx.save_for_backward(*tensors)
     ctx.call = *call, [getattr(binding, "device", None) for binding in bindings]
-    ctx.revisions, ctx.inputs = revisions, program.inputs
-    ctx.mark_non_differentiable(*(x for x, flows in zip(results, program.differentiable, strict=True) if not flows))
+    ctx.slots, ctx.others, ctx.inputs = slots, others, program.inputs
+    if False in program.differentiable:
+        ctx.mark_non_differentiable(*(x for x, flows in zip(results, program.differentiable, strict=True) if not flows))
     ctx.set_materialize_grads(False)
 
 
@@ -194,7 +198,12 @@ def _forward(outputs: tuple[Node, ...], wanted: tuple[bool, ...]) -> _Forward:
 
     walked = {node.domain for node in computed if node.op == "gather" and node.args[1].op != "index"}
 
+    # What a product by node reads is stored for it anyway.
+    factors = {node.args[0] for node in computed if node.op == "matmul" and node.domain not in (None, *walked)}
+
     def is_saved(node: Node) -> bool:
+        if node in factors and node.op in functions.ELEMENTWISE:
+            return node not in outputs and not integers.is_integer(node)
         if node.op == "winner":
             return node.args[0] in computed
         if node.op not in _WORTH_SAVING or node not in computed or integers.is_integer(node):

@@ -58,20 +58,23 @@ def _normalised_sum(graph: Graph, x: Any, edge_weight: Any, source_power: float,
     builder = Builder()
     relation = graph.relation(builder)
 
-    def scaled(rows: Node, side: str, power: float) -> Node:
-        if not power:
-            return rows
-        degree = build.cast(make("degree", relation, side=side), dtypes.computed_in([rows.dtype]))
-        return build.apply("mul", rows, build.apply("pow", build.apply("maximum", degree, 1.0), float(power)))
+    def scale(like: Node, side: str, power: float) -> Node:
+        degree = build.reshape(make("degree", relation, side=side), (1,) * len(like.shape))
+        degree = build.cast(degree, dtypes.computed_in([like.dtype]))
+        return build.apply("pow", build.apply("maximum", degree, 1.0), float(power))
 
-    sent = scaled(build.as_float(builder.operand(x, "GraphConv: 'feat'", relation.end("src"))), "src", source_power)
+    sent = build.as_float(builder.operand(x, "GraphConv: 'feat'", relation.end("src")))
     messages = build.gather(sent, relation, "src")
+    if source_power:
+        messages = build.apply("mul", messages, build.gather(scale(sent, "src", source_power), relation, "src"))
     if edge_weight is not None:
         label = "GraphConv: 'edge_weight'"
         messages = combine(
             "mul", ("GraphConv: 'feat'", messages), (label, builder.operand(edge_weight, label, relation.domain))
         )
-    return values.finish(builder, [scaled(build.reduce(messages, relation), "dst", destination_power)])[0]
+    total = build.reduce(messages, relation)
+    total = build.apply("mul", total, scale(total, "dst", destination_power)) if destination_power else total
+    return values.finish(builder, [total])[0]
 
 
 def like(features: Any, out: Any) -> Any:

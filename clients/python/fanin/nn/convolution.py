@@ -331,11 +331,16 @@ class GINConv(nn.Module):
             tensor([1., 3., 7.])
         """
         sources, own = ends(graph, feat)
-        h = _with_own(graph, sources, own, edge_weight, self.eps, self._aggregator)
-        h = h if self.apply_func is None else self.apply_func(h)
+        leading, others = fusing.leading_layers(self.apply_func)
+        h = _gin(graph, sources, own, edge_weight, 1 + self.eps, self._aggregator, *leading)
+        for part in others:
+            h = part(h)
         return self.activation(h) if self.activation else h
 
 
 @fusing.one_program(feat="u", own="v", edge_weight="e")
-def _with_own(graph: Graph, sources: Any, own: Any, edge_weight: Any, eps: Any, reducer: str) -> Any:
-    return own * (1 + eps) + aggregate(graph, reducer, sources, edge_weight)
+def _gin(graph: Graph, sources: Any, own: Any, edge_weight: Any, share: Any, reducer: str, *layers: Any) -> Any:
+    h = own * share + aggregate(graph, reducer, sources, edge_weight)
+    for layer in layers:
+        h = h.relu() if layer == "relu" else through(layer, h)
+    return h

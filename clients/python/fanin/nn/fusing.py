@@ -43,6 +43,14 @@ def through(layer: Linear, x: Any) -> Any:
     return nn.functional.linear(x, *layer) if isinstance(layer, tuple) else layer(x)
 
 
+def leading_layers(module: Any) -> tuple[tuple[Any, ...], list[Any]]:
+    """Of a module or a `Sequential`: the first linear layers and ReLUs, as settings of a program, and the other parts."""
+    parts, leading = list(module) if is_plain(module, nn.Sequential) else [] if module is None else [module], []
+    while parts and (is_relu(parts[0]) or is_plain(parts[0], nn.Linear)):
+        leading.append("relu" if is_relu(part := parts.pop(0)) else linear(part))
+    return tuple(leading), parts
+
+
 def is_relu(activation: Any) -> bool:
     """The one activation that joins the program. Torch has the quicker forms of most others."""
     return activation is torch.relu or activation is nn.functional.relu or is_plain(activation, nn.ReLU)
@@ -112,5 +120,5 @@ def _fuses(graph: Graph, x: Any, others: tuple[Any, ...]) -> bool:
         for weight in each if type(each) is tuple else (each,):
             if type(weight) not in _SETTINGS and not (isinstance(weight, Tensor) and weight.dtype is dtype):
                 return False
-    is_local = len(graph.types.relations) == 1 and "parts" not in graph.describe()
-    return is_local and not torch.is_autocast_enabled("cpu" if x.is_cpu else x.device.type)
+    is_local = len(graph.types.relations) == 1 and (graph._current_draft() or "parts" not in graph.describe())
+    return bool(is_local) and not torch.is_autocast_enabled("cpu" if x.is_cpu else x.device.type)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fanin import arrays
-from fanin.base import ALL, EID
+from fanin.base import EID
 from fanin.errors import FaninError, InvalidArgument, quote, require_choice
 from fanin.graphs import editing, host_graph
 from fanin.graphs.core import G, GraphCore, require_graph
@@ -30,10 +30,12 @@ from fanin.torch_hooks.dynamo import opaque
 
 
 def derive(command: DeriveGraph, graphs: Sequence[G]) -> G:
-    builder = Builder()
+    builder, first = Builder(), require_graph(command.operation, "g", graphs[0])
+    builder.graph(first)
     for graph in graphs:
-        builder.graph(require_graph(command.operation, "g", graph))  # also checks that they share an engine
-    first, parts = graphs[0], [GraphPart(g.ref, g.types.relations if g.is_view else None) for g in graphs]
+        if type(graph) is not type(first) or graph.client is not first.client:
+            builder.graph(require_graph(command.operation, "g", graph))  # checks that they share an engine
+    parts = [GraphPart(g.ref, g.types.relations if g.types.is_view else None) for g in graphs]
     result = first.first_handle(
         first.client, first.client.send(dataclasses.replace(command, graphs=parts)), first.made_on
     )
@@ -66,7 +68,7 @@ def reverse(g: G, copy_ndata: bool = True, copy_edata: bool = False) -> G:
         >>> fanin.reverse(g).edges()
         (tensor([1, 2, 2]), tensor([0, 0, 1]))
     """
-    _refuse_typed_block("reverse", g)
+    refuse_typed_block("reverse", g)
     return turned_round(g, copy_ndata, copy_edata)
 
 
@@ -87,8 +89,8 @@ def clone(g: G) -> G:
 
 def turned_round(g: G, copy_ndata: bool = True, copy_edata: bool = True) -> G:
     command = DeriveGraph("reverse", ndata=None if copy_ndata else [], edata=None if copy_edata else [])
-    result, held = derive(command, [g]), _hidden(g) | _held(g, command)
-    return _holding(result, g, {(f if isinstance(f, str) else f[::-1], name): x for (f, name), x in held.items()})
+    result, held = derive(command, [g]), hidden_fields(g) | held_fields(g, command)
+    return holding(result, g, {(f if isinstance(f, str) else f[::-1], name): x for (f, name), x in held.items()})
 
 
 @opaque
@@ -117,14 +119,14 @@ def add_self_loop(
     number: Any = 0 if isinstance(fill_data, str) else fill_data
     number = int(number) if isinstance(number, numbers.Integral) else float(number)
     command = DeriveGraph(
-        "add_self_loop", etype=etype, fill_data=number, filled=_names(edge_feat_names, "edge_feat_names")
+        "add_self_loop", etype=etype, fill_data=number, filled=field_names(edge_feat_names, "edge_feat_names")
     )
     with deleted_on_failure(derive(command, [g])) as result:
-        held = _held(g, command)
+        held = held_fields(g, command)
         for (frame, name), x in held.items():
             if frame == etype:
                 held[frame, name] = arrays.with_filled_rows(x, g.num_nodes(etype[0]), command.fill_for(name), name)
-        fields = Fields(_holding(result, g, _hidden(g) | held), [etype])
+        fields = Fields(holding(result, g, hidden_fields(g) | held), [etype])
         if isinstance(fill_data, str):
             names = [name for name in fields if command.filled is None or name in command.filled]
             fields.update({name: _with_aggregates(g, etype, name, fill_data) for name in names})
@@ -204,68 +206,31 @@ def _with_aggregates(g: GraphCore, etype: EdgeType, name: str, reducer: str) -> 
     return values.finish(builder, [build.join_rows([field, build.reduce(build.as_float(field), relation, reducer)])])[0]
 
 
-@opaque
-def batch(graphs: Sequence[G], ndata: Any = ALL, edata: Any = ALL) -> G:
-    """One graph that holds the given ones side by side, with their nodes and edges numbered in turn.
-
-    Args:
-        graphs: A list of graphs on one engine. Their types must match, and so must their fields.
-        ndata: The names of the node fields to take along: by default all, and with None, none.
-        edata: The names of the edge fields, likewise.
-
-    Returns:
-        A graph that remembers each one's size, for `fanin.readout_nodes`, `fanin.unbatch` and their kin.
-
-    Examples:
-        >>> g = fanin.batch([fanin.graph(([0], [1])), fanin.graph(([0, 1], [1, 2]))])
-        >>> g.edges()
-        (tensor([0, 2, 3]), tensor([1, 3, 4]))
-    """
-    if not isinstance(graphs, list | tuple) or not graphs:
-        raise InvalidArgument(f"batch: 'graphs' is {quote(graphs)}; pass a list of one or more graphs")
-    for graph in graphs:
-        _refuse_typed_block("batch", graph)
-    nodes, edges = (None if given == ALL else _names(given or [], "ndata and edata") for given in (ndata, edata))
-    command = DeriveGraph("batch", ndata=nodes, edata=edges)
-    result, held = derive(command, graphs), [_held(graph, command) for graph in graphs]
-    fields = {}
-    for frame, name in dict.fromkeys(key for each in held for key in each):
-        # As in DGL, a graph with no rows for a field need not have it.
-        parts = {i: each.get((frame, name)) for i, each in enumerate(held) if FieldReader(graphs[i]).count(frame)}
-        parts = parts or {i: each[frame, name] for i, each in enumerate(held) if (frame, name) in each}
-        kinds = {"no such field" if x is None else arrays.row_type(x): i for i, x in reversed(parts.items())}
-        if len(kinds) > 1:
-            found = " and ".join(f"{kind} in graph {i}" for kind, i in sorted(kinds.items(), key=lambda pair: pair[1]))
-            raise InvalidArgument(f"batch: the graphs differ in the field {quote(name)}: {found}")
-        fields[frame, name] = arrays.join([x for x in parts.values() if x is not None])
-    return _holding(result, graphs[0], {key: DELETED for g in graphs for key in _hidden(g)} | fields)
-
-
-def _refuse_typed_block(name: str, g: GraphCore) -> None:
+def refuse_typed_block(name: str, g: GraphCore) -> None:
     """The result is no block, so it would show the engine's names for the types."""
-    if require_graph(name, "g", g).is_block and g.types.relations != [BIPARTITE]:
+    if require_graph(name, "g", g).types.is_block and g.types.relations != [BIPARTITE]:
         raise InvalidArgument(f"{name}: the graph is a block; convert it with fanin.block_to_graph")
 
 
-def _names(given: Any, argument: str) -> list[str] | None:
+def field_names(given: Any, argument: str) -> list[str] | None:
     if given is not None and not (isinstance(given, list | tuple) and all(isinstance(name, str) for name in given)):
         raise InvalidArgument(f"{quote(given)} is no list of field names, which {argument} must be")
     return None if given is None else list(given)
 
 
-def _held(g: GraphCore, command: DeriveGraph) -> FieldArrays:
+def held_fields(g: GraphCore, command: DeriveGraph) -> FieldArrays:
     frames, private = set(g.types.frames), (g.home.private or {}).items()
     return host_graph.computed(
         g, {key: x for key, x in private if x is not DELETED and key[0] in frames and command.keeps(*key)}
     )
 
 
-def _hidden(g: GraphCore) -> dict[Any, Any]:
+def hidden_fields(g: GraphCore) -> dict[Any, Any]:
     """The stored fields that a scope has deleted. The engine still copies them."""
     return {key: x for key, x in (g.home.private or {}).items() if x is DELETED}
 
 
-def _holding(result: G, source: G, fields: dict[Any, Any]) -> G:
+def holding(result: G, source: G, fields: dict[Any, Any]) -> G:
     result.home = source.home.derived(fields, source.torch_device)
     if result.home.own is not None:
         result.made_on = source.torch_device

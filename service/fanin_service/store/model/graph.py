@@ -77,14 +77,16 @@ class StoredGraph:
         """Several relations as one, between their node types end to end in order of first appearance."""
         starts: dict[str, dict[str, int]] = {"src": {}, "dst": {}}
         counts, parts = {"src": 0, "dst": 0}, []
+        shifts: dict[str, list[int]] = {"src": [], "dst": []}
         for etype in etypes:
             relation, ntypes = self.relation(etype), {"src": etype[0], "dst": etype[2]}
             for side, ntype in ntypes.items():
                 if ntype not in starts[side]:
                     starts[side][ntype] = counts[side]
                     counts[side] += relation.counts[side]
-            parts.append((relation, {side: starts[side][ntype] for side, ntype in ntypes.items()}))
-        return Relation.joined(counts, parts)
+                shifts[side].append(starts[side][ntype])
+            parts.append(relation)
+        return Relation.joined(counts, parts, shifts)
 
     def share(self, target: Target) -> None:
         """Comes before other requests can find it, since on a GPU they run on other streams."""
@@ -132,6 +134,12 @@ class StoredGraph:
         """Whether loading it afresh would neither merge nor free anything."""
         merged = [*map(growth.is_whole, self.relations.values()), *(f.is_merged for f in self.fields.values())]
         return all(merged) and self.nbytes == self.settled_bytes + self.idempotency_keys.nbytes
+
+    @cached_property
+    def schema(self) -> frozenset[str]:
+        """Its types and the types of its fields, as an error would name them."""
+        fields = (f"{name}: {f.dtype}{list(f.shape[1:])} on {frame}" for (frame, name), f in self.fields.items())
+        return frozenset([*self.num_nodes, *map(str, self.relations), *fields])
 
     @cached_property
     def sorted_side(self) -> str:

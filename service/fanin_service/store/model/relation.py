@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,6 +16,7 @@ from fanin_kernels.structure.adjacency import NOTHING, Adjacency, Side, plan_on_
 from fanin_kernels.targets.target import Placed, Target
 
 _OBJECT_BYTES = 12_000  # on the host, of a relation, its two adjacencies and their tensors
+_FEW_ROWS = 2**15  # for which calling torch takes longer than NumPy does to finish
 
 
 def settled_bytes(num_edges: int, sides: Iterable[tuple[int, bool]]) -> int:
@@ -76,14 +78,24 @@ class Relation:
         return relation
 
     @classmethod
-    def joined(cls, counts: Mapping[str, int], parts: Sequence[tuple["Relation", Mapping[str, int]]]) -> "Relation":
+    def joined(
+        cls, counts: Mapping[str, int], parts: Sequence["Relation"], shifts: Mapping[str, Sequence[int]] | None = None
+    ) -> "Relation":
         """The parts' edges end to end, each part's ends shifted by its amount for that side."""
-        for count in (*counts.values(), sum(part.num_edges for part, _ in parts)):
+        target, sizes = parts[0].target, [part.num_edges for part in parts]
+        for count in (*counts.values(), sum(sizes)):
             check_count(count, "the number of joined nodes or edges")
-        read = cls.host_endpoints if all(part._on_host for part, _ in parts) else cls.endpoints
-        ends = {side: torch.cat([read(part, side) + shift.get(side, 0) for part, shift in parts]) for side in counts}
-        joined = cls.from_endpoints(parts[0][0].target, counts, ends)
-        joined.clusters = all(part.clusters for part, _ in parts)
+        on_host = target.card is None or all(part._on_host for part in parts)
+        read, ends = cls.host_endpoints if target.card and on_host else cls.endpoints, {}
+        for side in counts:
+            ends[side] = torch.cat([read(part, side) for part in parts])
+            if shifts and on_host:
+                ends[side].numpy()[:] += np.array(shifts[side], np.int32).repeat(sizes)
+            elif shifts:  # a part at a time, so that the amounts need not be copied there
+                for ids, shift in zip(ends[side].split(sizes), shifts[side], strict=True):
+                    ids.add_(shift)
+        joined = cls.from_endpoints(target, counts, ends)
+        joined.clusters = all(part.clusters for part in parts)
         return joined
 
     def reversed(self) -> "Relation":
@@ -215,4 +227,7 @@ class Relation:
         return self._in_order[side]
 
     def degrees(self, side: str) -> Tensor:
-        return self.adjacency(side).offsets.diff()
+        offsets = self.adjacency(side).offsets
+        if self.target.card or len(offsets) > _FEW_ROWS:
+            return offsets.diff()
+        return torch.from_numpy((starts := offsets.numpy())[1:] - starts[:-1])

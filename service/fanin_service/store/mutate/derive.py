@@ -1,6 +1,7 @@
 """Graphs made from stored ones. Stored tensors never change, so a result shares whatever it can."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 
 import torch
@@ -14,6 +15,7 @@ from fanin_kernels.launch import sparse
 from fanin_kernels.structure import device_structure
 from fanin_kernels.targets.devices import select_target
 from fanin_kernels.targets.target import Target
+from fanin_service.store.model import growth
 from fanin_service.store.model.field import Field
 from fanin_service.store.model.footprint import Reserve
 from fanin_service.store.model.graph import StoredGraph, Structure, new_identity
@@ -41,9 +43,11 @@ def derive(
             raise not_yet({"product": "csrmm", "sum": "csrsum"}.get(command.operation, command.operation))
         target = placement.mapped
     parts = [_only(graph, part.etypes) for graph, part in zip(graphs, command.graphs, strict=True)]
-    parts = [
-        dataclasses.replace(part, fields={k: f for k, f in part.fields.items() if command.keeps(*k)}) for part in parts
-    ]
+    if (command.ndata, command.edata) != (None, None):
+        parts = [
+            dataclasses.replace(g, fields={k: f for k, f in g.fields.items() if command.keeps(*k)}) if g.fields else g
+            for g in parts
+        ]
     result = operation(target, command, reserve, *parts)
     # The other operations share relations, which are as their graph left them.
     if command.operation in ("batch", "product", "sum"):
@@ -101,7 +105,7 @@ def _add_self_loop(target: Target, command: DeriveGraph, reserve: Reserve, graph
     is_small = target.plans_on_host(count + relation.num_edges)
     nodes = device_structure.steps(select_target("cpu") if is_small else target, count)
     loops = Relation.from_endpoints(target, relation.counts, {"src": nodes, "dst": nodes})
-    looped = Relation.joined(relation.counts, [(relation, {}), (loops, {})]).with_both_sides()
+    looped = Relation.joined(relation.counts, [relation, loops]).with_both_sides()
     fields = dict(graph.fields)
     for frame, name in graph.fields:
         if frame == etype:
@@ -112,40 +116,35 @@ def _add_self_loop(target: Target, command: DeriveGraph, reserve: Reserve, graph
 
 def _batch(target: Target, command: DeriveGraph, reserve: Reserve, *graphs: StoredGraph) -> StoredGraph:
     first = graphs[0]
-    members = sum(len(next(iter(graph.batch_sizes.values()), [1])) for graph in graphs)
+    members = sum(len(next(iter(graph.batch_sizes.values()))) if graph.batch_sizes else 1 for graph in graphs)
     check_batch(members, len(first.num_nodes) + len(first.relations))
     for position, graph in enumerate(graphs):
-        if differences := _schema(graph) ^ _schema(first):
-            raise InvalidArgument(f"batch: graphs 0 and {position} differ in {quote(sorted(differences))}")
-    num_nodes, starts = dict.fromkeys(first.num_nodes, 0), []
-    for graph in graphs:
-        starts.append(num_nodes)
-        num_nodes = {ntype: total + graph.num_nodes[ntype] for ntype, total in num_nodes.items()}
+        if graph.schema != first.schema:
+            raise InvalidArgument(f"batch: graphs 0 and {position} differ in {quote(sorted(graph.schema ^ first.schema))}")
+    sizes: dict[Frame, list[int]] = {ntype: [graph.num_nodes[ntype] for graph in graphs] for ntype in first.num_nodes}
+    starts = {ntype: list(itertools.accumulate(each, initial=0)) for ntype, each in sizes.items()}
+    num_nodes = {ntype: starts[ntype].pop() for ntype in first.num_nodes}
+    sizes |= {etype: [graph.relations[etype].num_edges for graph in graphs] for etype in first.relations}
+    if members > len(graphs):
+        sizes = {frame: [n for g in graphs for n in g.batch_sizes.get(frame, [g.count(frame)])] for frame in sizes}
 
     def relation(etype: EdgeType) -> Relation:
-        ends = {"src": etype[0], "dst": etype[2]}
-        shifts = [{side: start[ntype] for side, ntype in ends.items()} for start in starts]
-        parts = [(graph.relation(etype), shift) for graph, shift in zip(graphs, shifts, strict=True)]
-        return Relation.joined({side: num_nodes[ntype] for side, ntype in ends.items()}, parts)
+        ends, parts = {"src": etype[0], "dst": etype[2]}, [growth.whole(graph.relations[etype]) for graph in graphs]
+        counts = {side: num_nodes[ntype] for side, ntype in ends.items()}
+        return Relation.joined(counts, parts, {side: starts[ntype] for side, ntype in ends.items()})
 
     def field(key: tuple[Frame, str]) -> Field:
         parts = [graph.fields[key].tensor for graph in graphs]
-        return Field(torch.cat(parts, out=target.empty([sum(map(len, parts)), *parts[0].shape[1:]], parts[0].dtype)), 1)
+        return Field(torch.cat(parts, out=target.empty([sum(sizes[key[0]]), *parts[0].shape[1:]], parts[0].dtype)), 1)
 
-    frames: list[Frame] = [*first.num_nodes, *first.relations]
     return dataclasses.replace(
         first,
         num_nodes=num_nodes,
         relations={etype: relation(etype) for etype in first.relations},
         fields={key: field(key) for key in first.fields},
         keys={},
-        batch_sizes={f: [n for g in graphs for n in g.batch_sizes.get(f, [g.count(f)])] for f in frames},
+        batch_sizes=sizes,
     )
-
-
-def _schema(graph: StoredGraph) -> set[str]:
-    fields = (f"{name}: {f.dtype}{list(f.shape[1:])} on {frame}" for (frame, name), f in graph.fields.items())
-    return {*graph.num_nodes, *map(str, graph.relations), *fields}
 
 
 def _product(
@@ -171,7 +170,7 @@ def _sum(target: Target, command: DeriveGraph, reserve: Reserve, *graphs: Stored
             raise InvalidArgument(f"csrsum: 'graphs[{position}]' is {shapes[0]}, but 'graphs[0]' is {shapes[1]}")
     # The identity times all the edges sorts them and drops the repeats.
     steps = device_structure.steps(target, counts["src"] + 1)
-    every_edge = Relation.joined(counts, [(term, {}) for term in terms])
+    every_edge = Relation.joined(counts, terms)
     pattern = sparse.product_pattern(target, (steps, steps[:-1]), _csr(every_edge), counts["dst"], reserve)
     return _matrix(target, graphs[0], counts, pattern, etypes[0][0] == etypes[0][2])
 
