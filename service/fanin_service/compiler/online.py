@@ -62,7 +62,11 @@ def _expanded_step(x: Term, known: dict[Term, _Products | None], depth: int) -> 
         is_own = scale.code == SCALE and scale.args[0].args[0] is x.args[0]
         return {_Late(scale.args[0]): ONE} if is_own else None
     is_linear_in_first = x.form is Form.SUM or x.code in (terms.IDENTITY, _NEGATE, _DIVIDE)
-    linear = (0,) if is_linear_in_first else {terms.MULTIPLY: (0, 1), _ADD: (0, 1), _SUBTRACT: (0, 1), _WHERE: (1, 2)}.get(x.code)
+    linear = (
+        (0,)
+        if is_linear_in_first
+        else {terms.MULTIPLY: (0, 1), _ADD: (0, 1), _SUBTRACT: (0, 1), _WHERE: (1, 2)}.get(x.code)
+    )
     if linear is None or any(arg.level >= Level.AFTER for i, arg in enumerate(x.args) if i not in linear):
         return None
     parts: dict[int, _Products] = {}

@@ -123,7 +123,9 @@ def sources_of(target: Target, plan: Plan) -> set[str]:
     return {stage_source(target, stage.functor) for stage in stages} | multiplying
 
 
-def _caller(target: Target, node: Node, private: Container[Node], shaped: Container[Node]) -> Callable[[Bindings, Values], None]:
+def _caller(
+    target: Target, node: Node, private: Container[Node], shaped: Container[Node]
+) -> Callable[[Bindings, Values], None]:
     """Only what is `shaped` needs its own shape, since a stage takes each operand as so many bytes."""
     function, inputs = products.function_of(target, node), inputs_of(node)
 

@@ -102,7 +102,9 @@ class _AfterProducts(Launcher):
             self._kernel.over_rows(rows, reads, writes, stage.scalars)
             return
         factors = [
-            dense.Product(target.as_operand(values[node.args[0]]), target.as_operand(values[node.args[1]]), made.get(node))
+            dense.Product(
+                target.as_operand(values[node.args[0]]), target.as_operand(values[node.args[1]]), made.get(node)
+            )
             for node in self._products
         ]
         epilogue = self._kernel.in_strips(rows, reads + writes, stage.scalars)

@@ -61,7 +61,9 @@ def grouped(bound: Bindings, node: Node, relation: Relation, types: Relation) ->
         keys = relation.endpoints(side).long().mul_(num_types).add_(types.endpoints("dst"))
         keys, groups = keys.unique(return_inverse=True)
         counts = {"src": relation.counts[other_side(side)], "dst": len(keys)}
-        made = Grouped.from_endpoints(target, counts, {"src": relation.endpoints(other_side(side)), "dst": groups.int()})
+        made = Grouped.from_endpoints(
+            target, counts, {"src": relation.endpoints(other_side(side)), "dst": groups.int()}
+        )
         made.ends = leading_to(keys // num_types, relation.counts[side]), leading_to(keys % num_types, num_types)
         made.clusters = False  # its sides do not have the same nodes
         return made, sum(map(_bytes_of, (made, *made.ends)))

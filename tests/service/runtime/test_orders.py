@@ -77,4 +77,6 @@ def test_a_winner_is_still_named_by_its_edge_id(g):
     expected = ops.gspmm(g, "copy_rhs", "max", None, g.edata["w"].numpy(), return_arg=True)[-1]
 
     for _ in range(3):
-        np.testing.assert_array_equal(ops.gspmm(g, "copy_rhs", "max", None, g.edata["w"], return_arg=True)[-1], expected)
+        np.testing.assert_array_equal(
+            ops.gspmm(g, "copy_rhs", "max", None, g.edata["w"], return_arg=True)[-1], expected
+        )

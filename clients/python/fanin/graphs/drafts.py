@@ -40,7 +40,9 @@ class Draft:
         self._ref: GraphRef | None = None
 
     @classmethod
-    def checked(cls, given: Mapping[EdgeType, Sequence[Any]], num_nodes: Mapping[str, int], *rest: Any) -> "Draft | None":
+    def checked(
+        cls, given: Mapping[EdgeType, Sequence[Any]], num_nodes: Mapping[str, int], *rest: Any
+    ) -> "Draft | None":
         """None if the graph is large, or if anything is amiss, which an engine will then name."""
         edges, needed = {}, dict[str, int]()
         if sum(src.shape[0] for src, _ in given.values()) > MOST_EDGES:

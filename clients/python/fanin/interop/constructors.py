@@ -158,7 +158,9 @@ def _made(
     tensors = [ids for ends in edges.values() for ids in ends if arrays.is_torch(ids)]
     if idtype is None:
         idtype = "int32" if tensors and all(arrays.dtype_of(ids) == "int32" for ids in tensors) else "int64"
-    device = tensors[0].device if tensors and device is None else arrays.torch_device("cpu" if device is None else device)
+    device = (
+        tensors[0].device if tensors and device is None else arrays.torch_device("cpu" if device is None else device)
+    )
     found = HostGraph(edges, needed | num_nodes, arrays.id_dtype(idtype), is_block=is_block)
     return as_dgl_graph(found, device)
 

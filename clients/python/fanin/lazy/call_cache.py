@@ -162,7 +162,11 @@ def _pinned(built: Built, form: _Form, has_counted: bool) -> Sequence[int]:
         if node.op == "input" and node.domain is None
     }
     given = [x for x in form.leaves if arrays.is_array(x)]
-    return range(len(form.lengths)) if len(given) > len(form.lengths) else [i for i, x in enumerate(given) if id(x) in shared]
+    return (
+        range(len(form.lengths))
+        if len(given) > len(form.lengths)
+        else [i for i, x in enumerate(given) if id(x) in shared]
+    )
 
 
 def _cached(built: Built, form: _Form, returned: Any) -> _CachedCall | None:

@@ -104,7 +104,9 @@ class GraphConv(NeedsInEdges):
 
 
 @fusing.one_program(feat="u", edge_weight="e")
-def _convolve(graph: Graph, h: Any, edge_weight: Any, weight: Any, bias: Any, norm: str, first: bool, relu: bool) -> Any:
+def _convolve(
+    graph: Graph, h: Any, edge_weight: Any, weight: Any, bias: Any, norm: str, first: bool, relu: bool
+) -> Any:
     h = normalised_sum(graph, h @ weight if first else h, edge_weight, *_NORM_POWERS[norm])
     h = h if first or weight is None else h @ weight
     h = h if bias is None else h + bias

@@ -120,7 +120,9 @@ def _batch(target: Target, command: DeriveGraph, reserve: Reserve, *graphs: Stor
     check_batch(members, len(first.num_nodes) + len(first.relations))
     for position, graph in enumerate(graphs):
         if graph.schema != first.schema:
-            raise InvalidArgument(f"batch: graphs 0 and {position} differ in {quote(sorted(graph.schema ^ first.schema))}")
+            raise InvalidArgument(
+                f"batch: graphs 0 and {position} differ in {quote(sorted(graph.schema ^ first.schema))}"
+            )
     sizes: dict[Frame, list[int]] = {ntype: [graph.num_nodes[ntype] for graph in graphs] for ntype in first.num_nodes}
     starts = {ntype: list(itertools.accumulate(each, initial=0)) for ntype, each in sizes.items()}
     num_nodes = {ntype: starts[ntype].pop() for ntype in first.num_nodes}
