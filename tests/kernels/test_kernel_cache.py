@@ -15,7 +15,7 @@ from fanin_service.engine import Engine
 
 @pytest.fixture
 def empty_cache(tmp_path, monkeypatch):
-    extension.ops()
+    extension.load_all()
     monkeypatch.setenv("FANIN_KERNEL_CACHE", str(tmp_path))
     return tmp_path
 

@@ -61,6 +61,7 @@ from fanin.ops.readout import (
 from fanin.sampling.node_flow import NodeFlow
 from fanin.transforms.batching import batch
 from fanin.transforms.derived import add_edges, add_nodes, add_self_loop, remove_edges, reverse
+from fanin.transforms.reordering import reorder_graph
 from fanin.transforms.rewiring import (
     add_reverse_edges,
     remove_self_loop,
@@ -131,6 +132,7 @@ __all__ = [  # noqa: RUF022
     "block_to_graph",
     "node_subgraph",
     "edge_subgraph",
+    "reorder_graph",
     # DGL's batches
     "batch",
     "unbatch",

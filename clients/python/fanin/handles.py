@@ -10,7 +10,7 @@ from fanin.graphs.partitions import methods as partitioning
 from fanin.graphs.passing import methods as passing
 from fanin.sampling import node_flow
 from fanin.torch_hooks.dynamo import opaque_methods
-from fanin.transforms import copies, derived, rewiring, subgraphs
+from fanin.transforms import copies, derived, reordering, rewiring, subgraphs
 
 if TYPE_CHECKING:
     from fanin.client import Client
@@ -220,6 +220,7 @@ class Graph(GraphCore):
     to_simple = rewiring.to_simple
     subgraph = subgraphs.node_subgraph
     edge_subgraph = subgraphs.edge_subgraph
+    reorder_graph = reordering.reorder_graph
     local_var = copies.local_var
     to = copies.to
     cpu = copies.cpu

@@ -77,12 +77,12 @@ def product_pattern(
         return torch.searchsorted(rows, device_structure.steps(target, len(a[0])), out_int32=True), columns
 
     on_host = [x.cpu() for x in (*a, *b)]
-    lengths = extension.ops().count_product(*on_host, num_columns, limit)
+    lengths = extension.ops("search").count_product(*on_host, num_columns, limit)
     offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
     check(total := int(offsets[-1]))
     reserve(total * BYTES_PER_ENTRY)
     offsets, columns = offsets.int(), host_memory.empty([total], torch.int32)
-    extension.ops().fill_product(*on_host, num_columns, offsets, columns)
+    extension.ops("search").fill_product(*on_host, num_columns, offsets, columns)
     return offsets, columns
 
 

@@ -30,14 +30,16 @@ class Found(NamedTuple):
 
 
 def degrees(levels: Sequence[Tensor], rows: np.ndarray) -> np.ndarray:
-    return extension.ops().row_degrees.default(levels, torch.from_numpy(rows)).numpy()
+    return extension.ops("search").row_degrees.default(levels, torch.from_numpy(rows)).numpy()
 
 
 def edges(levels: Sequence[Tensor], rows: np.ndarray, draw: Draw) -> Found:
-    return Found(*(ids.numpy() for ids in extension.ops().row_edges.default(levels, torch.from_numpy(rows), *draw)))
+    return Found(
+        *(ids.numpy() for ids in extension.ops("search").row_edges.default(levels, torch.from_numpy(rows), *draw))
+    )
 
 
 def relabel(known: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The known nodes followed by the new ones in `ids`, and the position of each id among them."""
-    nodes, positions = extension.ops().relabel.default(torch.from_numpy(known), torch.from_numpy(ids))
+    nodes, positions = extension.ops("search").relabel.default(torch.from_numpy(known), torch.from_numpy(ids))
     return nodes.numpy(), positions.numpy()

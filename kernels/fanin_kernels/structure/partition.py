@@ -45,7 +45,8 @@ def cut_edges(
         # Isolated nodes should cost no memory. The others keep their order, so the cut is the same.
         used, ends = torch.stack([src, dst]).unique(return_inverse=True)
         (src, dst), num_nodes = ends.int(), len(used)
-    cut = extension.ops().cut_by_expansion if method == "ne" else extension.ops().cut_greedily
+    cuts = extension.ops("cuts")
+    cut = cuts.cut_by_expansion if method == "ne" else cuts.cut_greedily
     return cut(src, dst, _loads(weights), num_nodes, parts, seed)
 
 

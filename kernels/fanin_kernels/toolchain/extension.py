@@ -1,10 +1,11 @@
-"""The torch extension, built on first use against the installed torch."""
+"""The torch extension. Each of its parts is built on first use, against the installed torch."""
 
 import ctypes
 import functools
 import struct
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from fanin_kernels.toolchain import cache, host_compiler
 
 _STABLE_ABI_2_10 = "0x020a000000000000"
 _address = Tensor.data_ptr
-_loading = threading.Lock()
+_loading = {part: threading.Lock() for part in ("core", "search", "cuts")}
 
 
 class Launch(NamedTuple):
@@ -34,10 +35,17 @@ class Scratch(NamedTuple):
 
 
 @functools.cache
-def ops() -> Any:
-    """`torch.ops.fanin`."""
-    _library()
+def ops(part: str = "core") -> Any:
+    """`torch.ops.fanin`, with the operators of csrc/extension/{part}.cpp."""
+    _library(part)
     return torch.ops.fanin
+
+
+@functools.cache
+def load_all() -> None:
+    """For a process that should not stop later to compile."""
+    with ThreadPoolExecutor() as compilers:
+        list(compilers.map(ops, _loading))
 
 
 def launch(
@@ -77,29 +85,29 @@ def _launcher(*counts: int) -> tuple[Callable[..., bytes], Callable[[bytes], byt
 
 @functools.cache
 def _function(name: str) -> Callable[..., bytes | None]:
-    function = getattr(_library(), name)
+    function = getattr(_library("core"), name)
     function.restype = ctypes.c_char_p
     return function
 
 
-def _library() -> ctypes.CDLL:
-    with _loading:
-        return _load()
+def _library(part: str) -> ctypes.CDLL:
+    with _loading[part]:
+        return _load(part)
 
 
 @functools.cache
-def _load() -> ctypes.CDLL:
-    return cache.load(_build, _open)
+def _load(part: str) -> ctypes.CDLL:
+    return cache.load(functools.partial(_build, part), _open)
 
 
-def _build() -> Path:
+def _build(part: str) -> Path:
     root = Path(torch.__file__).parent
     return host_compiler.build_library(
-        '#include "extension/library.cpp"',
+        f'#include "extension/{part}.cpp"',
         ["-O2", f"-DTORCH_TARGET_VERSION={_STABLE_ABI_2_10}", "-ltorch_cpu", "-ldl"],
         cache.sources_digest(cache.CSRC, "common", "extension"),
         [f"-I{cache.CSRC}", f"-I{root / 'include'}", f"-L{root / 'lib'}"],
-        notice="Fanin is compiling its torch extension, which it does only once.",
+        notice="Fanin is compiling its torch extension, which it does only once." if part == "core" else "",
     )
 
 

@@ -48,7 +48,7 @@ def fill_cache(
         cache.limit()  # finds a bad setting before any time is spent
         recorders = _recorders(targets or _usual_targets())
         with output.working("Building the extension"):
-            extension.ops()
+            extension.load_all()
         for recorder in recorders:
             with output.working(f"Finding the kernels of {recorder.name}"), Client(Engine(recorder)) as client:
                 _record_self_tests(recorder, client)

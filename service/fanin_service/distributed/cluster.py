@@ -50,7 +50,7 @@ class Cluster:
         adapts: bool,
     ) -> None:
         if devices:
-            extension.ops()  # or on a new host, each of them would build it at once
+            extension.load_all()  # or on a new host, each of them would build it at once
         self._lobby, self._timeout, self._graphs = Lobby(address or Address("127.0.0.1", 0)), timeout, graphs
         self.address, self.generation, self.failures = self._lobby.address, 0, 0
         self._local = [LocalWorker(self._lobby.from_here, each, memory_limit, len(devices), adapts) for each in devices]

@@ -36,7 +36,7 @@ _log = logging.getLogger("fanin")
 def work(coordinator: Address, target: Target, memory_limit: int | None, token: str | None = None) -> NoReturn:
     """Serves until it is stopped. A coordinator that is not there yet, or has gone, is waited for."""
     environment = dict(os.environ)  # without what is set for one group
-    extension.ops()  # so that a missing compiler is found before the others depend on this worker
+    extension.load_all()  # so that a missing compiler is found before the others depend on this worker
     if memory_limit:
         host_memory.limit_pool(memory_limit // 4)
         plans.fit_to(memory_limit)

@@ -129,7 +129,7 @@ def _row_bytes(stage: Stage, role: Role) -> int:
 
 
 def _edge_inputs(stage: Stage) -> dict[int, Node]:
-    """The reads by edge, if copies in walking order could stand in for them: narrow inputs, with no use for edge ids."""
+    """The reads by edge, if copies in walking order could stand in for them: narrow inputs, with no use for ids."""
     by_edge = {i: steps.viewed(node) for i, (node, role) in enumerate(stage.reads) if role is Role.EDGE}
     are_narrow = _row_bytes(stage, Role.EDGE) <= _NARROW_BYTES * len(by_edge)
     are_given = all(node.op == "input" for node in by_edge.values())

@@ -4,6 +4,7 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -55,6 +56,13 @@ def prepared(target: Target, program: tuple[Node, ...], leaning: Leaning) -> tup
     return executable, workspace.Estimator(executable.plan)
 
 
+@plans.remembers(lambda _, __, program, then, ___: bytes_of([*program, *then]))
+def _prepare_together(target: Target, program: tuple[Node, ...], then: tuple[Node, ...], leaning: Leaning) -> None:
+    with ThreadPoolExecutor(1) as beside:
+        beside.submit(prepared, target, then, leaning)  # if that fails, it will again when it is run
+        prepared(target, program, leaning)
+
+
 class Sampling(NamedTuple):
     fanout: int | tuple[int, ...]
     seed: int
@@ -99,7 +107,7 @@ class Runner:
         if not run.store:
             is_direct = not (self.scheduler or bound.is_distributed or lease.is_limited)
             if is_direct and (checks := _plain_checks(run.outputs)):
-                out = self._run_here(run.outputs, checks, bound)
+                out = self._run_here(run.outputs, checks, bound, run.then)
             else:
                 out = self._exactly(lease, run, bound, len(run.outputs), sampling)
             return {"out": out, "revisions": revisions} if (revisions := bound.revisions()) else {"out": out}
@@ -165,9 +173,13 @@ class Runner:
         checks.verify(bound)
         return self.execute(lease, program, bound, returned, None, uploaded)
 
-    def _run_here(self, program: tuple[Node, ...], checks: Checks, bound: Bindings) -> list[Tensor]:
-        inputs = checks.inputs(bound)
-        return prepared(self.target, program, checks.leaning(bound))[0].run(bound, inputs)
+    def _run_here(
+        self, program: tuple[Node, ...], checks: Checks, bound: Bindings, then: tuple[Node, ...] = ()
+    ) -> list[Tensor]:
+        inputs, leaning = checks.inputs(bound), checks.leaning(bound)
+        if then:
+            _prepare_together(self.target, program, then, leaning)
+        return prepared(self.target, program, leaning)[0].run(bound, inputs)
 
     def _list_edges(self, program: tuple[Node, ...], bound: Bindings) -> list[Tensor]:
         if not is_small(size := sum(workspace.nbytes(bound, node) for node in program)) or not self._on_host:

@@ -59,7 +59,7 @@ def filled(tmp_path_factory):
 
 @pytest.fixture
 def empty_cache(tmp_path, monkeypatch):
-    extension.ops()
+    extension.load_all()
     monkeypatch.setenv("FANIN_KERNEL_CACHE", str(tmp_path))
     return tmp_path
 

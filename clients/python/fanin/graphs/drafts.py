@@ -1,7 +1,7 @@
 """The edges of a small graph, checked and held by its handle, which the engine is given only when it first needs them.
 
-A data set of molecules has thousands of graphs that are only ever batched. An engine would take far longer to store each
-than it takes to make, and far more memory.
+A data set of molecules has thousands of graphs that are only ever batched. An engine would take far longer to store
+each than it takes to make, and far more memory.
 """
 
 import itertools

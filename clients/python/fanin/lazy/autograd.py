@@ -31,6 +31,7 @@ class _Forward(NamedTuple):
     inputs: frozenset[Node]  # that need gradients
     differentiable: tuple[bool, ...]  # of each output
     saved: frozenset[int]  # the slots that backward reads
+    backward: tuple[Node, ...]  # as it is when each of the caller's outputs has a gradient
 
 
 def run(client: Session, outputs: tuple[Node, ...], bindings: Sequence[Binding], device: Any) -> list[Tensor]:
@@ -54,8 +55,7 @@ def backward_program(outputs: tuple[Node, ...], bindings: Sequence[Binding]) -> 
     program = _forward(outputs, _wanted(bindings))
     if not program.inputs:
         raise InvalidArgument("there is no backward pass, since no tensor in the value requires grad")
-    seeded = tuple(position < len(outputs) for position in range(len(program.outputs)))
-    return _backward(program.outputs, program.inputs, seeded, len(bindings))[1]
+    return program.backward
 
 
 def saved_slots(outputs: tuple[Node, ...], bindings: Sequence[Binding]) -> list[int]:
@@ -91,7 +91,7 @@ class _Program(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, client: Session, program: _Forward, device: Any, *bindings: Binding) -> tuple[Tensor, ...]:
-        reply = client._transport.send(commands.Run(program.outputs, bindings))
+        reply = client._transport.send(commands.Run(program.outputs, bindings, then=program.backward))
         # Autograd forbids changing in place a view that a custom function made.
         results = [x.detach() if x._is_view() else x for x in _as_tensors(reply["out"], device)]
         _save(ctx, (client, program, device), bindings, results, reply.get("revisions", {}))
@@ -172,7 +172,8 @@ def _save(
     results: Sequence[Tensor],
     revisions: Mapping[str, int],
 ) -> None:
-    program, slots, tensors, others = call[1], [], [], []
+    program, slots, tensors = call[1], [], []
+    others: list[Binding] = []
     for slot, x in enumerate((*bindings, *results)):
         if isinstance(x, Tensor):
             others.append(_UNUSED)
@@ -213,13 +214,14 @@ def _forward(outputs: tuple[Node, ...], wanted: tuple[bool, ...]) -> _Forward:
 
     _, backward = _backward(outputs, inputs, (True,) * len(outputs), len(wanted))
     read = postorder(backward, lambda node: () if is_saved(node) else node.args)
-    outputs += tuple(filter(is_saved, read))
+    given, outputs = len(outputs), outputs + tuple(filter(is_saved, read))
 
     active = gradients.dependents(outputs, inputs)
     differentiable = tuple(node in active for node in outputs)
     _, backward = _backward(outputs, inputs, differentiable, len(wanted))
     saved = frozenset(node.attrs["slot"] for node in postorder(backward) if node.op == "input")
-    return _Forward(outputs, inputs, differentiable, saved)
+    seeded = differentiable[:given] + (False,) * (len(outputs) - given)
+    return _Forward(outputs, inputs, differentiable, saved, _backward(outputs, inputs, seeded, len(wanted))[1])
 
 
 @functools.lru_cache(_CACHED_PROGRAMS)

@@ -1,7 +1,7 @@
 """Remembers the program that a call built, so that a call of the same form only binds its operands and runs.
 
-Building a program takes longer than most kernels do. An entry holds no graph, array or result. The form of a call leaves
-out how many rows its arrays have, so every mini-batch finds the same entry.
+Building a program takes longer than most kernels do. An entry holds no graph, array or result. The form of a call
+leaves out how many rows its arrays have, so every mini-batch finds the same entry.
 """
 
 import functools

@@ -62,9 +62,8 @@ class _Attention(NeedsInEdges):
             scale = mask if scale is None else scale * mask
         for_sources, for_own, *others = weights
         linears = fusing.linear(for_sources), None if for_own is for_sources else fusing.linear(for_own)
-        residual = () if fusing.is_plain(self.res_fc, nn.Identity) else fusing.linear(self.res_fc)
         settings = self._heads, self._width, self._slope, get_attention
-        out, *attention = _layer(graph, sources, own, scale, *linears, residual, *others, *settings)
+        out, *attention = _layer(graph, sources, own, scale, *linears, fusing.linear(self.res_fc), *others, *settings)
         out = self.activation(out) if self.activation else out
         return (out, *attention) if get_attention else out
 
@@ -77,7 +76,7 @@ def _layer(
     scale: Any,
     for_sources: fusing.Linear,
     for_own: fusing.Linear | None,
-    residual: fusing.Linear | tuple[()] | None,
+    residual: fusing.Linear | None,
     attn: tuple[Any, ...],
     bias: Any,
     heads: int,
@@ -89,7 +88,8 @@ def _layer(
         return torch.unflatten(x, -1, (heads, width))
 
     value = by_head(through(for_sources, sources))
-    query = value if own is sources and for_own is None else by_head(through(for_own or for_sources, own))
+    for_own = for_sources if for_own is None else for_own
+    query = value if own is sources and for_own is for_sources else by_head(through(for_own, own))
     if len(attn) == 1:
         inputs = {"left": value, "right": query, "attn": attn[0].squeeze(0)}
     else:
@@ -98,7 +98,7 @@ def _layer(
     inputs |= {} if scale is None else {"scale": scale}
     results = _attend(graph, slope=slope, scaled=scale is not None, get_attention=get_attention, **inputs)
     out, *attention = (like(own, result) for result in results)
-    out = out if residual is None else out + by_head(own if residual == () else through(residual, own))
+    out = out if residual is None else out + by_head(through(residual, own))
     return out if bias is None else out + by_head(bias), *attention
 
 

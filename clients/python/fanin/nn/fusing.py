@@ -19,7 +19,7 @@ from fanin.lazy import call_cache, evaluation
 from fanin.lazy.values import Value
 from fanin.torch_hooks.dynamo import opaque
 
-Linear = tuple[Any, Any] | Callable[[Any], Any]  # a weight and a bias, or a module that must be called
+Linear = tuple[Any, ...] | Callable[[Any], Any]  # a weight and a bias, neither, or a module that must be called
 Body = Callable[..., Any]
 
 _FULL_PRECISION = (torch.float32, torch.float64)
@@ -27,7 +27,7 @@ _SETTINGS = call_cache.PLAIN | {float}
 _MULTIPLIES_PER_GATHER = 8  # that take as long as reading one number of a neighbour
 
 
-def is_plain(module: Any, kind: type) -> bool:
+def is_plain(module: Any, kind: type[nn.Module]) -> bool:
     """Whether calling it would do only what its class does."""
     if type(module) is not kind or "forward" in module.__dict__:
         return False
@@ -36,15 +36,19 @@ def is_plain(module: Any, kind: type) -> bool:
 
 
 def linear(module: Any) -> Linear:
-    return (module.weight, module.bias) if is_plain(module, nn.Linear) else module
+    if is_plain(module, nn.Linear):
+        return module.weight, module.bias
+    return () if is_plain(module, nn.Identity) else module
 
 
 def through(layer: Linear, x: Any) -> Any:
-    return nn.functional.linear(x, *layer) if isinstance(layer, tuple) else layer(x)
+    if not isinstance(layer, tuple):
+        return layer(x)
+    return nn.functional.linear(x, *layer) if layer else x
 
 
 def leading_layers(module: Any) -> tuple[tuple[Any, ...], list[Any]]:
-    """Of a module or a `Sequential`: the first linear layers and ReLUs, as settings of a program, and the other parts."""
+    """Of a module or a `Sequential`: the first linear layers and ReLUs, as settings of a program, and the rest."""
     parts, leading = list(module) if is_plain(module, nn.Sequential) else [] if module is None else [module], []
     while parts and (is_relu(parts[0]) or is_plain(parts[0], nn.Linear)):
         leading.append("relu" if is_relu(part := parts.pop(0)) else linear(part))
@@ -72,7 +76,7 @@ def one_program(always: bool = False, **rows: str) -> Callable[[Body], Body]:
     """For `body(graph, *rows, *others)`. The other arguments are weights, tuples of them, or plain settings.
 
     Args:
-        always: Whether the body needs Values. Otherwise it gets the tensors where its products are better left to torch.
+        always: Whether the body needs Values. Otherwise it gets tensors where its products are better left to torch.
         rows: For each of those arguments, by the name that errors give it, whose rows it has: `u`, `e` or `v`.
     """
 

@@ -389,6 +389,7 @@ class Run(Command):
     bindings: Sequence[Binding]
     store: Sequence[str] = ()
     explain: str | None = None  # "text", "dot" or "source": describe the plan and run nothing
+    then: tuple[Node, ...] = ()  # a program that is likely to follow, which an embedded engine compiles with this one
 
 
 def writes(command: Command) -> bool:

@@ -41,7 +41,7 @@ def node_subgraph(graph: G, nodes: Any, *, relabel_nodes: bool = True, store_ids
     """
     found = _read("node_subgraph", graph)
     chosen = _nodes(graph, nodes, "node_subgraph: 'nodes'")
-    return _cut(graph, found, _among(found, chosen), chosen if relabel_nodes else {}, store_ids)
+    return cut(graph, found, _among(found, chosen), chosen if relabel_nodes else {}, store_ids)
 
 
 @opaque
@@ -65,7 +65,7 @@ def remove_nodes(g: G, nids: Any, ntype: str | None = None, store_ids: bool = Fa
     rows: list[tuple[Frame, np.ndarray]] = [*nodes.items(), *edges.items()]
     for frame, kept in rows:
         found.shrink_batch(frame, kept)
-    return _cut(g, found, edges, nodes, store_ids)
+    return cut(g, found, edges, nodes, store_ids)
 
 
 @opaque
@@ -92,7 +92,7 @@ def edge_subgraph(graph: G, edges: Any, *, relabel_nodes: bool = True, store_ids
         ends[etype[0]].append(src)
         ends[etype[2]].append(dst)
     nodes = {ntype: _distinct(parts) for ntype, parts in ends.items()}
-    return _cut(graph, found, chosen, nodes if relabel_nodes else {}, store_ids)
+    return cut(graph, found, chosen, nodes if relabel_nodes else {}, store_ids)
 
 
 @opaque
@@ -167,7 +167,7 @@ def _read(name: str, graph: GraphCore, as_batch: bool = False) -> HostGraph:
     return found
 
 
-def _cut(graph: G, found: HostGraph, edges: Mapping[Any, Any], nodes: Mapping[str, Any], store_ids: bool) -> G:
+def cut(graph: G, found: HostGraph, edges: Mapping[Any, Any], nodes: Mapping[str, Any], store_ids: bool) -> G:
     for etype, ids in edges.items():
         found.keep_edges(etype, ids.astype(np.int64))
     for ntype, ids in nodes.items():

@@ -8,6 +8,7 @@ import numpy as np
 from fanin import Client, ops
 from fanin.errors import ResourceExhausted, Unavailable
 from fanin_kernels.targets.target import Target
+from fanin_kernels.toolchain import extension
 from fanin_service import calls
 from fanin_service.engine import Engine
 
@@ -33,6 +34,7 @@ class Health:
 
     def try_device(self) -> None:
         """Runs one small kernel. The first call builds the extension, and so finds a missing compiler."""
+        extension.load_all()
         total = ops.segment_reduce([2], np.array([1, 2], np.float32), client=self._client)
         if total.tolist() != [3]:
             raise Unavailable(f"{self._target.describe()} added 1 and 2 to {total}; run `fanin doctor`")

@@ -1,13 +1,10 @@
-// The torch extension: torch.ops.fanin, on the stable ABI, so that one build serves torch 2.10 and later.
+// The part of torch.ops.fanin that every run needs. It is on the stable ABI, so one build serves torch 2.10 and later.
 #include "extension/adjacency.h"
 #include "extension/compare.h"
 #include "extension/launch.h"
-#include "extension/neighbourhood.h"
-#include "extension/partition.h"
-#include "extension/pattern.h"
 #include "extension/schedule.h"
 
-STABLE_TORCH_LIBRARY(fanin, m) {
+STABLE_TORCH_LIBRARY_FRAGMENT(fanin, m) {
   m.def("narrow_ids(Tensor ids, int count, Tensor(a!) out) -> bool");
   m.def("ids_in_order(Tensor ids) -> bool");
   m.def("group_edges(Tensor rows, Tensor others, Tensor(a!) offsets, Tensor(b!) neighbours, Tensor(c!) edge_ids, "
@@ -15,15 +12,6 @@ STABLE_TORCH_LIBRARY(fanin, m) {
   m.def("schedule_rows(Tensor offsets, int max_edges, int window, int chunk_cost) -> (Tensor, Tensor, Tensor)");
   m.def("lay_out(Tensor offsets, Tensor neighbours, Tensor edge_ids, Tensor order, int max_edges, int window, "
         "int chunk_cost, Tensor(a!) new_neighbours, Tensor(b!) new_edge_ids) -> (Tensor, Tensor, Tensor)");
-  m.def("count_product(Tensor a_offsets, Tensor a_columns, Tensor b_offsets, Tensor b_columns, int num_columns, "
-        "int limit) -> Tensor");
-  m.def("fill_product(Tensor a_offsets, Tensor a_columns, Tensor b_offsets, Tensor b_columns, int num_columns, "
-        "Tensor offsets, Tensor(a!) columns) -> ()");
-  m.def("row_degrees(Tensor[] levels, Tensor rows) -> Tensor");
-  m.def("row_edges(Tensor[] levels, Tensor rows, int fanout, int seed, int layer) -> (Tensor, Tensor, Tensor)");
-  m.def("relabel(Tensor known, Tensor ids) -> (Tensor, Tensor)");
-  m.def("cut_by_expansion(Tensor src, Tensor dst, Tensor loads, int num_nodes, int parts, int seed) -> Tensor");
-  m.def("cut_greedily(Tensor src, Tensor dst, Tensor loads, int num_nodes, int parts, int seed) -> Tensor");
   m.def("open_cuda_device(str driver_path, int ordinal, bool has_own_memory) -> int");
   m.def("load_cuda_kernel(int device, Tensor image) -> int");
   m.def("same_bytes(Tensor a, Tensor b) -> bool");
@@ -35,13 +23,6 @@ STABLE_TORCH_LIBRARY_IMPL(fanin, CompositeExplicitAutograd, m) {
   m.impl("group_edges", TORCH_BOX(&fanin::group_edges));
   m.impl("schedule_rows", TORCH_BOX(&fanin::schedule_rows));
   m.impl("lay_out", TORCH_BOX(&fanin::lay_out));
-  m.impl("count_product", TORCH_BOX(&fanin::count_product));
-  m.impl("fill_product", TORCH_BOX(&fanin::fill_product));
-  m.impl("row_degrees", TORCH_BOX(&fanin::row_degrees));
-  m.impl("row_edges", TORCH_BOX(&fanin::row_edges));
-  m.impl("relabel", TORCH_BOX(&fanin::relabel));
-  m.impl("cut_by_expansion", TORCH_BOX(&fanin::cut_by_expansion));
-  m.impl("cut_greedily", TORCH_BOX(&fanin::cut_greedily));
   m.impl("open_cuda_device", TORCH_BOX(&fanin::open_cuda_device));
   m.impl("load_cuda_kernel", TORCH_BOX(&fanin::load_cuda_kernel));
   m.impl("same_bytes", TORCH_BOX(&fanin::same_bytes));
