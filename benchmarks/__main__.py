@@ -13,11 +13,11 @@ from typing import Any
 import torch
 
 import fanin
-from benchmarks import cusparse, graphs, harness, ordering, peers, report, suites, typed
+from benchmarks import cusparse, graphs, harness, molecules, ordering, peers, report, suites, typed
 from benchmarks.results import IDLE_WARNINGS, Timing, Unfit, Wrong, save
 from benchmarks.workload import Workload
 
-SUITES = [*suites.ON_GRAPHS, "typed"]
+SUITES = [*suites.ON_GRAPHS, "typed", "molecules"]
 
 
 def parse() -> argparse.Namespace:
@@ -30,6 +30,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--scale", type=float, help="of generated graphs; by default 1 on a GPU, and less on the CPU")
     parser.add_argument("--rounds", type=int, default=suites.ROUNDS)
     parser.add_argument("--default-allocator", action="store_true", help="let peers pay for fresh pages")
+    parser.add_argument("--no-compile", action="store_true", help="leave out the peers that need torch.compile")
     parser.add_argument("--json", type=Path, help="write the figures here, and a table and a plot beside it")
     return parser.parse_args()
 
@@ -69,10 +70,14 @@ def main() -> int:
         for case, build in typed.cases(device, rows, args.widths).items():
             if re.search(args.only, case):
                 run(f"{typed.GRAPH}: {case}", functools.partial(typed.measure, build, rows, device, args.rounds))
-    plans = suites.plans([suite for suite in args.suites if suite != "typed"], args.widths, device)
+    if "molecules" in args.suites:
+        for case, build in molecules.cases(device, not args.no_compile).items():
+            if re.search(args.only, case):
+                run(f"{molecules.GRAPH}: {case}", functools.partial(molecules.measure, build, device, args.rounds))
+    plans = suites.plans([suite for suite in args.suites if suite in suites.ON_GRAPHS], args.widths, device)
     plans = [plan for plan in plans if re.search(args.only, plan.name.removesuffix(", bfloat16"))]
     for name in names if plans else ():
-        work = Workload(graphs.load(name, device, args.scale), compiles=device.type == "cuda")
+        work = Workload(graphs.load(name, device, args.scale), compiles=not args.no_compile)
         results["graphs"][work.name] = {"nodes": work.num_nodes, "edges": work.num_edges}
         results["graphs"][work.name]["clustering_ms"] = ordering.clustering_ms(work)
         if work.compiles:

@@ -30,6 +30,7 @@ SHAPES = {
     "arxiv": Shape(169_343, 1_166_243, 4_000, 0.65, (1.3, 3.0), 1),
     "reddit": Shape(232_965, 114_615_892, 5_700, 0.76, (1.6, 1.6), 1 / 16),
     "products": Shape(2_449_029, 123_718_280, 2_000, 0.81, (1.8, 1.8), 1 / 16),
+    "social": Shape(1_200_000, 16_000_000, 1_200_000, 0, (2.5, 2.5), 1 / 8),  # it has hubs, and no communities
 }
 ROAD_NODES, ROAD_EDGES, ROAD_CPU_SCALE = 1_965_206, 5_533_214, 1 / 4
 GENERATED = (*SHAPES, "road")

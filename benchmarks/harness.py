@@ -22,6 +22,7 @@ TOLERANCE = {"float32": 2e-4, "bfloat16": 2e-2}  # of the largest expected value
 OUTRUN = 2  # a peer that takes this many times the best peer's time is timed only once
 FAR_OUTRUN, SLOW_MS = 5, 100  # and for a slow one whose first call takes this many times, that call is the once
 SETTLING_CALLS, FEW_FAULTS = 6, 256
+REPEATS = 10
 BURST_MS, MAX_BURST = 1.0, 50
 CASE_MS, LEAST_ROUNDS = {"cuda": 150, "cpu": 600}, 3  # slow cases get fewer rounds
 FLUSH_BYTES = 2**28
@@ -90,9 +91,10 @@ def measure(
         in_kernel = os.times().system
         timing.first_call_ms[name] = milliseconds(lambda: results.append(entry.call()), device)
         without_faults = timing.first_call_ms[name] - 1e3 * (os.times().system - in_kernel)
-        if name == OURS:  # so that the check reads any copy that it keeps of repeated weights
-            entry.call(), entry.call(), settle()
-            results[0] = entry.call()
+        if name == OURS:  # so that the check reads every copy that it comes to keep of the edges and the fields
+            for _ in range(REPEATS):
+                results[0] = entry.call()
+                settle()
         expected = entry.expected(results[0]) if entry.expected else case.expected
         check(entry.read(results.pop()), expected, TOLERANCE[case.dtype] * case.tolerance)
         best_peer = min((ms for peer, ms in timing.milliseconds.items() if peer != OURS), default=math.inf)

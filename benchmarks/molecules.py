@@ -52,12 +52,12 @@ class Molecule(NamedTuple):
         return peers.pyg().data.Data(self.x, self.edges)
 
 
-def cases(device: torch.device) -> dict[str, Build]:
+def cases(device: torch.device, compiles: bool) -> dict[str, Build]:
     """What builds each case, by name."""
     found: dict[str, Build] = {"one small graph": functools.partial(_one_graph, device)}
     for size in BATCH_SIZES:
         found[f"a batch of {size}"] = functools.partial(_batch, size, device)
-        found |= {f"{model} on {size}": functools.partial(_step, model, size, device) for model in MODELS}
+        found |= {f"{model} on {size}": functools.partial(_step, model, size, device, compiles) for model in MODELS}
     return found
 
 
@@ -172,7 +172,7 @@ def _pyg_layer(model: str, ours: Any) -> Any:
     return layer
 
 
-def _step(model: str, size: int, device: torch.device) -> Case:
+def _step(model: str, size: int, device: torch.device, compiles: bool) -> Case:
     pool, dgl, pyg = _pool(device), peers.dgl(device), peers.pyg()
     our_layers = ModuleList(_dgl_style_layer(model, fanin) for _ in range(LAYERS))
     head = Linear(WIDTH, 1).to(device)
@@ -228,7 +228,9 @@ def _step(model: str, size: int, device: torch.device) -> Case:
 
     theirs: dict[str, Callable[[], Entry]] = {"DGL": with_dgl} if dgl else {}
     if pyg:
-        theirs |= {"PyG": functools.partial(with_pyg, False), "PyG, compiled": functools.partial(with_pyg, True)}
+        theirs["PyG"] = functools.partial(with_pyg, False)
+    if pyg and compiles:
+        theirs["PyG, compiled"] = functools.partial(with_pyg, True)
     ours = entry(our_layers, *dgl_style(fanin, our_layers))
     return Case("A step on molecules", f"{model} on {size}", (), ours, theirs, tolerance=5)
 

@@ -1,6 +1,7 @@
 """The libraries that Fanin is measured against. One that is not installed is left out, and reported."""
 
 import ctypes
+import functools
 import importlib
 import importlib.util
 import os
@@ -11,6 +12,7 @@ from importlib import metadata
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from benchmarks.results import Unfit
 from fanin_kernels import host_memory
@@ -19,6 +21,7 @@ TORCH_REDUCERS = {"sum": "sum", "mean": "mean", "max": "amax", "min": "amin"}
 
 POOL_BYTES = 2**32
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_ABSENT = "not installed"
 
 
 def spare_page_faults() -> None:
@@ -41,6 +44,31 @@ def pyg() -> Any:
     return _optional("torch_geometric")
 
 
+def mkl_product(matrix: Any) -> Callable[[Tensor, Tensor], Tensor]:
+    """Multiplies a SciPy matrix by one tensor, into another."""
+    mkl = _mkl()
+
+    def multiply(x: Tensor, out: Tensor) -> Tensor:
+        mkl.dot_product_mkl(matrix, x.detach().numpy(), out=out.numpy(), out_scalar=0)
+        return out
+
+    return multiply
+
+
+def has_mkl() -> bool:
+    return all(versions()[name] != _ABSENT for name in ("mkl", "sparse-dot-mkl"))
+
+
+@functools.cache
+def _mkl() -> Any:
+    if not has_mkl():
+        raise Unfit("mkl or sparse-dot-mkl is not installed")
+    library = next(file for file in metadata.files("mkl") if file.name.startswith("libmkl_rt.so"))
+    os.environ["MKL_RT"] = str(library.locate())
+    os.environ["MKL_THREADING_LAYER"] = "GNU"  # torch's threads, or two pools would spin against each other
+    return importlib.import_module("sparse_dot_mkl")
+
+
 def compiled(function: Callable[..., Any], dynamic: bool = False) -> Callable[..., Any]:
     """`torch.compile`, with nothing left over from an earlier case to use up its limit on recompiling."""
     torch.compiler.reset()
@@ -53,11 +81,13 @@ def require_web_stack() -> None:
         raise Unfit("FastAPI is not installed")
 
 
+@functools.cache
 def versions() -> dict[str, str]:
     installed = {
         distribution.name.lower().replace("_", "-"): distribution.version for distribution in metadata.distributions()
     }
-    return {name: installed.get(name, "not installed") for name in ("torch", "dgl", "torch-geometric", "triton")}
+    names = "torch", "dgl", "torch-geometric", "triton", "mkl", "sparse-dot-mkl"
+    return {name: installed.get(name, _ABSENT) for name in names}
 
 
 def _optional(name: str) -> Any:

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch_geometric.utils import degree, to_torch_csr_tensor
 
 import fanin.pyg
-from benchmarks import graphs, harness, peers
+from benchmarks import graphs, harness, molecules, peers
 from benchmarks.memory import peak_megabytes
 from fanin_kernels.targets.devices import select_target
 
@@ -108,17 +108,6 @@ def on_one_graph(name: str, x: Tensor, edge_index: Tensor, rounds: int) -> dict[
     return found | {f"{each} MB": peak_megabytes(steps[each], device) for each in (OURS, "eager", "compiled")}
 
 
-def molecules(count: int, random: np.random.Generator) -> tuple[int, np.ndarray]:
-    """Chains of 12 to 38 atoms with a few rings, bonded both ways: about the sizes of ZINC's."""
-    sizes = random.integers(12, 39, count)
-    starts = sizes.cumsum() - sizes
-    chain = np.setdiff1d(np.arange(sizes.sum()), starts)
-    rings = (starts[:, None] + random.integers(0, 7, (count, 3))).ravel()
-    bonds = np.concatenate([[chain - 1, chain], [rings, rings + 5]], 1)
-    both = np.concatenate([bonds, bonds[::-1]], 1)
-    return int(sizes.sum()), both[:, np.lexsort(both[::-1])]
-
-
 def sampled(edge_index: Tensor, random: np.random.Generator) -> tuple[int, np.ndarray]:
     """Two hops around some seeds, as one graph, as PyG's `NeighborLoader` gives."""
     src, dst = edge_index.cpu().numpy()
@@ -168,7 +157,7 @@ def main() -> None:
 
     if args.new_graphs:
         random = np.random.default_rng(0)
-        kinds = {f"{n} molecules": [molecules(n, random) for _ in range(BATCHES)] for n in (32, 128)}
+        kinds = {f"{n} molecules": [molecules.bonds(n, random) for _ in range(BATCHES)] for n in (32, 128)}
         kinds[f"{SEEDS} seeds"] = [sampled(edge_index, random) for _ in range(8)]
         for (kind, made), name in itertools.product(kinds.items(), args.models):
             batches = [(torch.randn(n, WIDTH, device=device), torch.tensor(e, device=device)) for n, e in made]

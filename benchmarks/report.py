@@ -10,19 +10,27 @@ from typing import Any
 
 from benchmarks.results import OURS, Timing
 
+SUMS, STORED_WEIGHTS = "Sum and mean", "Sum weighted by a stored field"
+NEW_WEIGHTS, NEW_WEIGHTS_FREE = "New weights, with peers charged", "New weights, with peers' order free"
+SOFTMAX_REORDERED, SOFTMAX = "Edge softmax, on a reordered graph", "Edge softmax, with peers charged"
+SOFTMAX_FREE = "Edge softmax, with peers' order free"
+
 # The geometric mean of the speed-up over each case's fastest peer that Fanin aims for: on the CPU, and on a GPU.
 TARGETS = {
-    "SpMM sum, mean, weighted": (1.5, 1.2),
-    "SpMM max, min": (2, 2.5),
-    "SDDMM dot": (3, 1.5),
-    "Edge softmax": (6, 3),
+    **{f"An epoch of {model}": (1.5, 1.5) for model in ("GCN", "GraphSAGE", "R-GCN", "GAT")},
+    "A step on molecules": (1.3, 1.3),
+    "Batching small graphs": (1.5, 1.5),
+    "Making a small graph": (1, 1),
+    **dict.fromkeys((SUMS, STORED_WEIGHTS, NEW_WEIGHTS), (1.3, 1.2)),
+    "Max and min": (2, 2.5),
+    "Dot": (3, 1.5),
+    **dict.fromkeys((SOFTMAX_REORDERED, SOFTMAX), (6, 3)),
     "GAT aggregation, forward": (12, 4),
-    "GAT aggregation, forward and backward": (6, 3),
+    "GAT aggregation, forward and backward": (8, 3),
     **dict.fromkeys(("Segment reduce", "segment_mm", "gather_mm", "csrmm"), (1.2, 1.2)),
     "Building CSC from an edge list": (1.5, 1.2),
-    "A training epoch": (1.5, 1.5),
 }
-LEAST_RATIO, FROM_EDGES = 0.9, 100_000  # smaller graphs time the call rather than the work, and are left out of means
+LEAST_RATIO, FROM_EDGES = 0.95, 100_000  # smaller graphs time the call and not the work, and are left out of means
 
 CASE_HEADING = [
     "Graph",
@@ -75,7 +83,7 @@ def summary(results: dict[str, Any]) -> str:
         return f"{geometric_mean(ratios):.2f}" if ratios else ""
 
     graphs = list(results["graphs"])
-    lines = [heading(["Work", "Target", "Measured", "Device time only", f"Cases under {LEAST_RATIO}", *graphs])]
+    lines = [heading(["Work", "Target", "Measured", "Device time only", "Least", f"Under {LEAST_RATIO}", *graphs])]
     for row, timings in _rows(results).items():
         counted = [timing for timing in timings if timing.edges >= FROM_EDGES]
         cold = [list(timing.cold_device_ms.values()) for timing in counted if len(timing.cold_device_ms) == 2]
@@ -84,6 +92,7 @@ def summary(results: dict[str, Any]) -> str:
             TARGETS[row][results["device"] != "cpu"] if row in TARGETS else "",
             mean([timing.speedup for timing in counted]),
             mean([theirs / ours for ours, theirs in cold]),
+            mean(sorted(timing.speedup for timing in counted)[:1]),
             f"{sum(timing.speedup < LEAST_RATIO for timing in counted)} of {len(counted)}",
             *(mean([timing.speedup for timing in timings if timing.graph == graph]) for graph in graphs),
         ]

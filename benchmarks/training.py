@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from benchmarks import attention, cusparse, typed
+from benchmarks import attention, compiled, cusparse, peers, typed
 from benchmarks.harness import Case, Entry
 from benchmarks.workload import Grouped, Plan, Workload
 from fanin import nn
@@ -20,6 +20,7 @@ from fanin import nn
 FEATURES, HIDDEN, CLASSES, RELATIONS = 128, 128, 64, 16
 SIZES = (FEATURES, HIDDEN), (HIDDEN, CLASSES)
 MOST_TYPED_EDGES = 10**7
+COMPILED = "PyG, compiled"
 
 Layer = Callable[[Any, Tensor], Tensor]  # of a layer's weights and its input
 Multiply = Callable[[Tensor], Tensor]
@@ -30,19 +31,27 @@ def plans(widths: list[int], device: torch.device) -> Iterator[Plan]:
     yield Plan("GCN", _gcn_case)
     yield Plan("GraphSAGE", _sage_case)
     yield Plan("GAT", _gat_case)
-    yield Plan("R-GCN", _rgcn_case, lambda work: work.num_edges <= MOST_TYPED_EDGES and work.fits(8 * HIDDEN))
+    yield Plan("R-GCN", _rgcn_case, lambda work: work.num_edges <= MOST_TYPED_EDGES)
 
 
 def _gcn_case(work: Workload) -> Case:
     ins, outs = (rows.offsets.diff().clamp(min=1) for rows in (work.by_dst, work.by_src))
     sums = _sums(work, (outs[work.src] * ins[work.dst].float()).rsqrt())
     layers = [nn.GraphConv(*size, allow_zero_in_degree=True) for size in SIZES]
-    return _case(work, "GCN", layers, {name: functools.partial(_gcn, each) for name, each in sums.items()})
+    return _case(work, "GCN", layers, _on_each(work, _gcn, sums))
 
 
 def _sage_case(work: Workload) -> Case:
     sums, layers = _sums(work, 1 / work.degrees[work.dst]), [nn.SAGEConv(*size, "mean") for size in SIZES]
-    return _case(work, "GraphSAGE", layers, {name: functools.partial(_sage, each) for name, each in sums.items()})
+    return _case(work, "GraphSAGE", layers, _on_each(work, _sage, sums))
+
+
+def _on_each(work: Workload, layer: Callable[..., Tensor], sums: dict[str, Multiply]) -> dict[str, Layer]:
+    """With PyG's gather and scatter, the whole layer is also compiled, which leaves no messages to store."""
+    found = {name: functools.partial(layer, multiply) for name, multiply in sums.items() if name != COMPILED}
+    if work.compiles and COMPILED in sums:
+        found[COMPILED] = functools.partial(compiled.of(layer), sums[COMPILED])
+    return found
 
 
 def _gat_case(work: Workload) -> Case:
@@ -72,9 +81,9 @@ def _case(work: Workload, model: str, layers: list[Any], theirs: dict[str, Layer
         optimiser.step()
         return logits.detach(), torch.cat([parameter.grad.flatten() for parameter in parameters])
 
-    peers = {name: functools.partial(Entry, functools.partial(epoch, layer)) for name, layer in theirs.items()}
+    entries = {name: functools.partial(Entry, functools.partial(epoch, layer)) for name, layer in theirs.items()}
     expected = epoch(next((layer for name, layer in theirs.items() if "cuSPARSE" in name), next(iter(theirs.values()))))
-    return Case("A training epoch", model, expected, Entry(functools.partial(epoch, ours)), peers, tolerance=10)
+    return Case(f"An epoch of {model}", model, expected, Entry(functools.partial(epoch, ours)), entries, tolerance=10)
 
 
 def _gcn(multiply: Multiply, layer: Any, x: Tensor) -> Tensor:
@@ -108,21 +117,24 @@ def _rgcn_peers(work: Workload, types: Tensor, norm: Tensor) -> dict[str, Layer]
 
     sums = _products(work, work.src * RELATIONS + types, work.num_nodes * RELATIONS, norm[:, 0])
     every = {f"{name}, all types": functools.partial(by_node, multiply) for name, multiply in sums.items()}
-    return {"a loop over types, as in PyG": by_edge, **every}
+    return {**every, "a loop over types, as in PyG": by_edge} if work.fits(8 * HIDDEN) else every
 
 
 def _sums(work: Workload, weights: Tensor) -> dict[str, Multiply]:
     """Weighted sums over the edges, with the norms folded in."""
 
+    def scatter(x: Tensor) -> Tensor:
+        return work.pyg.utils.scatter(x.index_select(0, work.src) * weights[:, None], work.dst, 0, work.num_nodes)
+
     def pyg(x: Tensor) -> Tensor:
         work.require(3 * HIDDEN)
-        return work.pyg.utils.scatter(x.index_select(0, work.src) * weights[:, None], work.dst, 0, work.num_nodes)
+        return scatter(x)
 
     found = _products(work, work.src, work.num_nodes, weights)
     if work.dgl:
         g, in_order = work.dgl_graphs[", sorted"], weights[work.by_dst.order, None]
         found["DGL"] = lambda x: work.dgl.ops.u_mul_e_sum(g, x, in_order)
-    return found | ({"PyG": pyg} if work.pyg else {})
+    return found | ({"PyG": pyg, COMPILED: scatter} if work.pyg else {})
 
 
 def _products(work: Workload, src: Tensor, num_src: int, weights: Tensor) -> dict[str, Multiply]:
@@ -140,7 +152,12 @@ def _products(work: Workload, src: Tensor, num_src: int, weights: Tensor) -> dic
         values, fastest = weights[rows.order], cusparse.Fastest(rows)
         return lambda x: fastest.multiply(values, x, x.new_empty(len(rows.offsets) - 1, x.shape[1]))
 
+    def mkl(rows: Grouped, num_columns: int) -> Multiply:
+        multiply = peers.mkl_product(rows.in_scipy(weights[rows.order], num_columns))
+        return lambda x: multiply(x, x.new_empty(len(rows.offsets) - 1, x.shape[1]))
+
     makers = {"cuSPARSE": direct} if work.on_gpu else {"embedding_bag": bag, "torch.sparse": sparse}
+    makers |= {"MKL": mkl} if peers.has_mkl() and not work.on_gpu else {}
     return {name: _differentiable(*map(make, sides, (num_src, work.num_nodes))) for name, make in makers.items()}
 
 

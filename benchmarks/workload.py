@@ -37,6 +37,13 @@ class Grouped(NamedTuple):
         indices = self.offsets.to(index_dtype), self.neighbours.to(index_dtype)
         return torch.sparse_csr_tensor(*indices, values, (len(self.offsets) - 1, num_columns), check_invariants=False)
 
+    def in_scipy(self, values: Tensor, num_columns: int) -> Any:
+        """It shares the memory of `values`."""
+        from scipy.sparse import csr_matrix
+
+        parts = values.numpy(), self.neighbours.numpy(), self.offsets.numpy()
+        return csr_matrix(parts, (len(self.offsets) - 1, num_columns))
+
 
 class Sample:
     """Some destinations with all their edges, on which results are checked against plain torch in float64."""
@@ -88,6 +95,12 @@ class Workload:
     def orders(self) -> dict[str, tuple[Tensor, Tensor]]:
         """Sources and destinations in each order that a peer which scatters might prefer."""
         return {"": (self.src32, self.dst32), ", sorted": (self.by_dst.neighbours, self.by_dst.rows)}
+
+    @cached_property
+    def reordered(self) -> fanin.Graph:
+        """Its edges are in the order of `by_dst`."""
+        bare = self.client.create_graph((self.src, self.dst), num_nodes=self.num_nodes)
+        return fanin.reorder_graph(bare, edge_permute_algo="dst", store_ids=False)
 
     @cached_property
     def by_src(self) -> Grouped:

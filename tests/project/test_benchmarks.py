@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from benchmarks import __main__ as command
-from benchmarks import compiled, graphs, harness, minibatches, report, segments, suites, sweep, typed
+from benchmarks import compiled, graphs, harness, minibatches, molecules, report, segments, suites, sweep, typed
 from benchmarks.gpu import alternatives, cases, device, jobs, sanitized, serving, smoke, steps, supervisor
 from benchmarks.gpu.journal import MACHINE, Journal, Orders
 from benchmarks.results import Wrong
@@ -29,12 +29,13 @@ FINE = harness.Entry(lambda: torch.ones(1))
 
 
 def test_every_row_of_the_table_is_checked_and_reported(tmp_path):
-    options = ["road", "--device", "cpu", "--scale", "0.002", "--widths", "16", "64", "--rounds", "2", "--json"]
+    options = ["road", "--device", "cpu", "--scale", "0.002", "--widths", "16", "64", "--rounds", "2"]
+    options += ["--no-compile", "--json"]
 
     subprocess.run([sys.executable, "-m", "benchmarks", *options, tmp_path / "figures.json"], check=True, cwd=ROOT)
 
     cases = json.loads((tmp_path / "figures.json").read_text())["cases"]
-    assert {case["row"] for case in cases} == {*report.TARGETS, "SpMM weighted, with new weights at each call"}
+    assert {case["row"] for case in cases} == {*report.TARGETS, report.NEW_WEIGHTS_FREE, report.SOFTMAX_FREE}
     assert all(row in (tmp_path / "figures.md").read_text() for row in report.TARGETS)
 
 
@@ -444,7 +445,7 @@ def test_without_a_card_no_step_seems_to_pass(tmp_path):
 def test_pyg_models_are_checked_and_timed_on_new_graphs():
     pyg = pytest.importorskip("benchmarks.pyg")
     random = np.random.default_rng(0)
-    made = [pyg.molecules(2, random), pyg.sampled(torch.tensor(random.integers(1500, size=(2, 9000))), random)]
+    made = [molecules.bonds(2, random), pyg.sampled(torch.tensor(random.integers(1500, size=(2, 9000))), random)]
 
     found = pyg.on_new_graphs("GraphSAGE", [(torch.randn(n, pyg.WIDTH), torch.tensor(e)) for n, e in made], 1, True)
 
