@@ -78,7 +78,7 @@ class Engine:
         adaptive: bool | None = None,
     ) -> None:
         limit = None if memory_limit is None else parse_size(memory_limit, "'memory_limit'")
-        self.target = target
+        self.target, self.can_compile = target, target.can_compile()
         self.scheduler = scheduler
         self._durable = data_dir is not None
         devices, address = devices_for(target, workers), None if coordinator is None else Address.parse(coordinator)

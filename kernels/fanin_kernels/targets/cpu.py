@@ -78,6 +78,9 @@ class CpuTarget(Target):
     def describe(self) -> str:
         return f"{platform.machine()} CPU, {host_instruction_set()}, {torch.get_num_threads()} threads"
 
+    def can_compile(self) -> bool:
+        return host_compiler.is_present()
+
     def put(self, tensor: Tensor) -> Tensor:
         return tensor if tensor.is_cpu else tensor.cpu()
 

@@ -108,6 +108,10 @@ class Target(ABC):
                         del self._kernels[next(iter(self._kernels))]
         return kernel
 
+    def can_compile(self) -> bool:
+        """Or else it runs only the kernels that are in the cache."""
+        return True
+
     def translation_unit(self, skeleton: str, double: bool, constants: Mapping[str, int | bool]) -> str:
         lines = [f"using Real = {'double' if double else 'float'};"]
         lines += [f"constexpr {type(v).__name__} {name} = {str(v).lower()};" for name, v in constants.items()]

@@ -80,14 +80,17 @@ def _products(client: Client, g: Graph, width: int, dtype: torch.dtype) -> Itera
 
 
 def _layers(client: Client, g: Graph, width: int, dtype: torch.dtype) -> Iterator[Call]:
-    x = _learned(dtype, _NODES, width)
+    """Each as one program, and in the parts that a service, or a host with no compiler, runs."""
     layers = [nn.GraphConv(width, width), nn.SAGEConv(width, width, "mean"), nn.GINConv()]
     for heads in _HEADS:
         if width % heads == 0 and width // heads in _HEAD_WIDTHS:
             layers += [kind(width, width // heads, heads) for kind in (nn.GATConv, nn.GATv2Conv)]
-    for layer in layers:
-        yield functools.partial(layer.to(dtype), g, x)
-    yield functools.partial(nn.RelGraphConv(width, width, _NODES).to(dtype), g, x, _three_kinds(g))
+    x = _learned(dtype, _NODES, width)
+    for fuses in (False, True):
+        client._fuses_layers = fuses
+        for layer in layers:
+            yield functools.partial(layer.to(dtype), g, x)
+        yield functools.partial(nn.RelGraphConv(width, width, _NODES).to(dtype), g, x, _three_kinds(g))
 
 
 GROUPS = {"aggregation": _aggregation, "edges": _edges, "segments": _segments, "products": _products, "layers": _layers}

@@ -171,7 +171,7 @@ def test_node_work_is_hoisted_and_dead_and_repeated_work_removed():
     g, x = fanin.connect().create_graph(([0, 1, 1, 0, 1], [2, 2, 0, 1, 1])), np.ones((3, 4), np.float32)
     plan = program.explain(g, x=x, w=np.ones(5, np.float32), weight=np.ones((4, 6), np.float32))
 
-    assert re.findall(r"(\S+) = matmul", plan.replace(", ", ",")) == ["float32[3,6]"]
+    assert re.findall(r"matmul\(.*\)(.*)", plan) == [" by row"]
     assert re.findall(r"stage \d: (\S+)", plan) == ["row-parallel,", "destination-parallel,"]
 
 

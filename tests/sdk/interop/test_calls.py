@@ -41,7 +41,7 @@ lib.unbatch(both); lib.unbatch(lib.batch([h, h])); lib.unbatch(both, t([5, 0, 2]
 lib.batch([g, lib.add_nodes(lib.graph(([], [])), 1, {"x": torch.ones(1, 2).double()})])
 lib.edge_subgraph(g, [5, 1]); g.edge_subgraph(g.edata["w"] > 4, relabel_nodes=False)
 g.subgraph([3, 1]); lib.node_subgraph(h, {"user": t([True, False, False]), "item": [1]}, store_ids=False)
-lib.reorder_graph(g); g.reorder_graph("rcmk", "dst"); lib.reorder_graph(both, edge_permute_algo="dst").batch_size
+lib.reorder_graph(g).edges()[0]; g.reorder_graph("rcmk", "dst").edges()[1]; g.reorder_graph("rcmk").ndata
 lib.reorder_graph(g, "custom", "custom", True, {"nodes_perm": [3, 0, 4, 1, 2], "edges_perm": t([6, 0, 5, 1, 4, 2, 3])})
 lib.to_block(g); lib.to_block(g, [3, 4, 2, 1, 0]); lib.to_block(h, include_dst_in_src=False)
 lib.sum_nodes(both, "x"); lib.mean_nodes(both, "x"); lib.max_nodes(both, "x"); lib.sum_nodes(h, "x", ntype="user")

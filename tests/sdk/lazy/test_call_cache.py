@@ -114,3 +114,41 @@ def test_a_recipe_keeps_no_graph_or_array_alive():
 
     assert gone() is None
     assert client.info()["unnamed_graphs"] == 0
+
+
+def _updated(g, x):
+    g.ndata["x"] = x
+    g.update_all(fanin.fn.copy_u("x", "m"), fanin.fn.sum("m", "out"))
+    return g.ndata["out"]
+
+
+@pytest.mark.parametrize("call", [ops.copy_u_sum, _updated, fanin.nn.GINConv()])
+def test_a_batch_of_another_size_builds_nothing(call, monkeypatch):
+    def ring(size):
+        return fanin.graph((torch.arange(size), torch.arange(size).roll(1))), torch.arange(size * 2.0).view(size, 2)
+
+    call(*ring(5))
+    g, x = ring(9)
+    expected = x.roll(-1, 0) + x * isinstance(call, torch.nn.Module)
+    monkeypatch.setattr(Builder, "__init__", None)
+
+    assert torch.equal(call(g, x), expected)
+
+
+def test_a_heterograph_builds_nothing_the_second_time(monkeypatch):
+    def run(users):
+        g = fanin.heterograph({("user", "buys", "item"): ([0, users - 1], [1, 1]), ("item", "is", "item"): ([0], [1])})
+        return ops.copy_u_sum(g, {"user": torch.arange(users * 1.0), "item": torch.tensor([10.0, 20])})
+
+    run(4)
+    monkeypatch.setattr(Builder, "__init__", None)
+
+    assert run(7)["item"].tolist() == [0, 16]
+
+
+def test_weights_of_another_shape_get_another_program():
+    g = fanin.graph(([0, 1, 2, 3], [1, 2, 3, 0]))
+    for width in (4, 5, 6, 4):  # the first is also the number of nodes
+        layer, x = fanin.nn.GraphConv(width, 7), torch.randn(4, width)
+
+        torch.testing.assert_close(layer(g, x), x.roll(1, 0) @ layer.weight)

@@ -110,3 +110,18 @@ def test_graphconv_divides_by_out_degrees_where_gcnconv_takes_in_degrees():
         [0.577, 0.908, 1.319], abs=1e-3
     )
     assert (as_pyg(g, x * scale) * scale).flatten().tolist() == pytest.approx([1, 1.207, 1.319], abs=1e-3)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_still_calls_the_parts_that_have_hooks(name):
+    g, x, layer = fanin.graph(EDGES), torch.randn(4, 6), LAYERS[name]()
+    extra, called = [TYPES] * (name == "RelGraphConv"), set()
+    fused = layer(g, x, *extra)
+    parts = {part for part in layer.modules() if type(part) is torch.nn.Linear}
+    for part in parts:
+        part.register_forward_hook(lambda module, *_: called.add(module))
+
+    outs = fused, layer(g, x, *extra)
+
+    assert called == parts
+    torch.testing.assert_close(*((out, torch.autograd.grad(out.sin().sum(), list(layer.parameters()))) for out in outs))

@@ -114,3 +114,29 @@ def test_a_dgl_style_graph_takes_its_fields_and_their_gradients_along():
     total.sum().backward()
 
     assert (total.tolist(), x.grad.tolist()) == ([6, 6], [4, 4])
+
+
+@pytest.mark.parametrize(
+    ("nodes", "config"), [(None, None), ("metis", {"k": 2}), ("custom", {"nodes_perm": [2, 0, 1]})]
+)
+def test_a_reordered_graph_gives_the_same_rows_in_its_own_order(g, nodes, config):
+    new = fanin.reorder_graph(g, nodes, "dst", permute_config=config)
+
+    old, ours = (ops.u_mul_e_sum(each, each.ndata["x"], each.edata["w"]).numpy() for each in (g, new))
+    assert_array_equal(ours, old[new.ndata[fanin.NID].numpy()])
+    assert_array_equal(new.edata["w"].numpy(), g.edata["w"].numpy()[new.edata[fanin.EID].numpy()])
+    assert new.edges()[1].tolist() == sorted(new.edges()[1].tolist())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("random",), "node_permute_algo"),
+        (("metis",), "'k'"),
+        (("custom", "src", True, {"nodes_perm": [0, 0, 1]}), "each id below 3 once"),
+        ((None, "custom", True, {"edges_perm": [0, 1]}), "edges_perm"),
+    ],
+)
+def test_a_bad_order_is_refused(arguments, cause):
+    with pytest.raises(fanin.InvalidArgument, match=cause):
+        fanin.reorder_graph(fanin.graph(([2, 0, 2], [1, 1, 0])), *arguments)

@@ -158,6 +158,7 @@ def test_a_gpu_of_that_architecture_or_a_later_minor_finds_its_cubins(filled, mo
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_the_common_calls_cover_models_on_another_graph(kind, name, dtype):
     common, used = kind(name), kind(name)
+    used.can_compile = lambda: False
     common_calls.make_calls(Client(Engine(common)), common_calls.GROUPS, [64], [dtype])
     g = Client(Engine(used)).create_graph((SRC, DST))
 
@@ -165,6 +166,17 @@ def test_the_common_calls_cover_models_on_another_graph(kind, name, dtype):
         width = {nn.GraphConv: 100, nn.SAGEConv: 64}.get(type(layer), 5)
         x = torch.ones(50, width, dtype=getattr(torch, dtype), requires_grad=True)
         layer.to(x.dtype)(g, x).sum().backward()
+
+    assert set() < used.sources <= common.sources
+
+
+def test_the_common_calls_cover_whole_layers_of_their_own_width():
+    common, used = CpuRecorder("avx512"), CpuRecorder("avx512")
+    common_calls.make_calls(Client(Engine(common)), ["layers"], [64], ["float32"])
+    g = Client(Engine(used)).create_graph((SRC, DST))
+
+    for layer in (nn.GraphConv(64, 64), nn.SAGEConv(64, 64, "mean"), nn.GATConv(64, 8, 8)):
+        layer(g, torch.ones(50, 64, requires_grad=True)).sum().backward()
 
     assert set() < used.sources <= common.sources
 

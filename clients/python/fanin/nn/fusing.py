@@ -62,7 +62,7 @@ def is_relu(activation: Any) -> bool:
 
 def multiplies_first(graph: Graph, x: Any, in_width: int, out_width: int) -> bool:
     """Whether a product with a matrix is cheaper before a sum over the edges than after it."""
-    if in_width <= out_width or not isinstance(x, Tensor) or graph.client.url:
+    if in_width <= out_width or not isinstance(x, Tensor) or not graph.client._fuses_layers:
         return in_width > out_width
     # Backward walks the edges again only for what needs a gradient, as a first layer's input does not.
     trains = torch.is_grad_enabled()
@@ -118,7 +118,9 @@ def one_program(always: bool = False, **rows: str) -> Callable[[Body], Body]:
 
 def _fuses(graph: Graph, x: Any, others: tuple[Any, ...]) -> bool:
     """Products stay with the caller if the features would have to travel, or if torch must choose their precision."""
-    if not isinstance(x, Tensor) or (dtype := x.dtype) not in _FULL_PRECISION or x.ndim < 2 or graph.client.url:
+    if not graph.client._fuses_layers or not isinstance(x, Tensor):
+        return False
+    if (dtype := x.dtype) not in _FULL_PRECISION or x.ndim < 2:
         return False
     for each in others:
         for weight in each if type(each) is tuple else (each,):

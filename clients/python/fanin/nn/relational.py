@@ -159,10 +159,11 @@ class RelGraphConv(nn.Module):
         require_graph("RelGraphConv", "g", g)
         own = None if self.loop_weight is None else feat if len(g.ntypes) == 1 else feat[: g.num_dst_nodes()]
         linear = self.linear_r._matrices() if fusing.is_plain(self.linear_r, TypedLinear) else self.linear_r
-        if self.layer_norm_weight is None:
+        if self.layer_norm_weight is None and g.client._fuses_layers:
             h = _convolve(g, feat, own, etypes, norm, linear, self.h_bias, self.loop_weight)
         else:
-            h = self.layer_norm_weight(_convolve(g, feat, None, etypes, norm, linear, None, None))
+            h = _convolve(g, feat, None, etypes, norm, linear, None, None)
+            h = h if self.layer_norm_weight is None else self.layer_norm_weight(h)
             h = _with_own(h, own, self.h_bias, self.loop_weight)
         return self.dropout(self.activation(h) if self.activation else h)
 

@@ -31,6 +31,8 @@ class Session:
         self.url, self._warn = url, warn
         self.edits: dict[str, int] = {}  # by graph, so that a model that was compiled whole is compiled again after one
         self._transport = transport
+        # A whole layer has kernels of its own for every width, which no precompiled cache can hold.
+        self._fuses_layers: bool = getattr(transport, "can_compile", False)
         self.leases = Leases(transport, in_background=url is not None)
 
     def __repr__(self) -> str:

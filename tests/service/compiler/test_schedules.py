@@ -1,0 +1,112 @@
+"""Plans that do less work than the program says, and give what it says."""
+
+import pytest
+import torch
+from torch.nn.functional import leaky_relu, linear
+
+import fanin
+from fanin import Client, nn, ops
+from fanin_kernels.targets.cpu import INSTRUCTION_SETS, CpuTarget, host_instruction_set
+from fanin_service.engine import Engine
+from tests.support.emulator import EmulatedGpu
+
+NODES, EDGES = 30, 900
+has_fma = pytest.mark.skipif(host_instruction_set() not in ("avx2", "avx512"), reason="torch multiplies on this host")
+
+
+def edges():
+    """Node 0 has a row that is cut, and the last node has no edge."""
+    src, dst = torch.randint(NODES - 1, (2, EDGES), generator=torch.Generator().manual_seed(0))
+    return src, dst.where(torch.arange(EDGES) > 600, 0)
+
+
+def leaves(*shapes, dtype=torch.float64):
+    random = torch.Generator().manual_seed(1)
+    return [torch.randn(shape, generator=random, dtype=dtype, requires_grad=True) for shape in shapes]
+
+
+def with_gradients(out, inputs):
+    return out, *torch.autograd.grad(out.sin().sum(), inputs)
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("kind", ["additive", "dot"])
+def test_attentions_backward_pass_walks_the_edges_twice(device, kind):
+    (src, dst), width = edges(), 1 if kind == "additive" else 5
+    g, given = device.create_graph((src, dst), num_nodes=NODES), leaves(*[(NODES, 2, n) for n in (width, width, 5)])
+    left, right, h = map(fanin.value, given)
+    scores = leaky_relu(ops.u_add_v(g, left, right)) if kind == "additive" else ops.u_dot_v(g, left, right)
+    attended = ops.u_mul_e_sum(g, h, ops.edge_softmax(g, scores))
+
+    a, b, x = given[0][src], given[1][dst], given[2][src]
+    weights = (leaky_relu(a + b) if kind == "additive" else (a * b).sum(-1, keepdim=True)).exp()
+    weights = weights / weights.new_zeros(NODES, 2, 1).index_add(0, dst, weights)[dst]
+    expected = x.new_zeros(NODES, 2, 5).index_add(0, dst, weights * x)
+
+    plan = attended.explain(backward=True)
+    assert plan.count("one pass over the edges") == 2 and "two passes" not in plan, plan
+    torch.testing.assert_close(with_gradients(attended.torch().cpu(), given), with_gradients(expected, given))
+
+
+@pytest.mark.parametrize("target", [CpuTarget, EmulatedGpu])
+@pytest.mark.parametrize("options", [{}, {"regularizer": "basis", "num_bases": 2}])
+def test_messages_of_one_node_and_type_are_summed_before_they_are_multiplied(target, options):
+    x, norm = leaves((NODES, 6), (EDGES, 1))
+    types, layer = torch.arange(EDGES) % 3, nn.RelGraphConv(6, 5, 4, **options).double()
+
+    def run(groups_from_edges):
+        (each := target()).groups_from_edges = groups_from_edges
+        with Client(Engine(each)) as client:
+            g = client.create_graph(edges(), num_nodes=NODES)
+            found = with_gradients(layer(g, x, types, norm.detach()), [x, *layer.parameters()])
+            types[:5] += 1  # the groups must follow
+            changed = layer(g, x, types, norm.detach())
+            types[:5] -= 1
+            return (*found, changed), "edges by node and type" in client.info()["derived"]
+
+    (by_edge, has_none), (by_group, has_groups) = run(10**9), run(0)
+
+    assert has_groups and not has_none
+    torch.testing.assert_close(by_group, by_edge)
+
+
+@has_fma
+@pytest.mark.parametrize("instructions", ["avx2", host_instruction_set()])
+@pytest.mark.parametrize(
+    ("rows", "k", "p", "dtype"),
+    [(1, 1, 1, torch.float32), (13, 7, 41, torch.float64), (5003, 130, 70, torch.float32), (0, 4, 3, torch.float32)],
+)
+def test_a_dense_product_and_its_epilogue_are_torchs_with_any_threads(two_threads, instructions, rows, k, p, dtype):
+    given = leaves((rows, k), (p, k), (p,), dtype=dtype)
+    with Client(Engine(CpuTarget(INSTRUCTION_SETS[instructions]))) as client:
+        g = client.create_graph((torch.arange(rows), torch.arange(rows)))
+
+        def run():
+            out = linear(ops.copy_u_sum(g, fanin.value(given[0])), *given[1:]).tanh()
+            return with_gradients(out.torch(), given)
+
+        on_two = run()
+        torch.set_num_threads(1)
+        on_one = run()
+
+    assert all(map(torch.equal, on_one, on_two))
+    exact = [x.detach().double().requires_grad_() for x in given]
+    for found, expected in zip(on_two, with_gradients(linear(*exact).tanh(), exact), strict=True):
+        torch.testing.assert_close(found.double(), expected, rtol=1e-4, atol=2e-3 if rows > 13 else 1e-6)
+
+
+def test_a_layers_products_bias_and_activation_are_one_step():
+    g, layer = fanin.connect(device="cpu").create_graph(edges()), nn.SAGEConv(4, 8, "mean", activation=torch.relu)
+    g.ndata["x"] = torch.ones(NODES - 1, 4)
+
+    with torch.no_grad():
+        plan = layer(g, g.ndata["x"]).explain()
+
+    assert plan.count("stage") == 2 and plan.count("reads  matmul(") == 2, plan
