@@ -1,6 +1,6 @@
 """Sums that are weighed by a softmax of their own stage, and still run in the walk that finds that softmax.
 
-Such a sum is rescaled as the softmax's peak grows. It may also be linear in one other result of the walk, since
+Such a sum is rescaled as the softmax's peak grows. It may also be linear in a mean under that same softmax, since
 sum(w * (a - mean) * b) is sum(w * a * b) - mean * sum(w * b). The gradient of attention has that form.
 """
 
@@ -37,13 +37,22 @@ def total(message: Term, shape: tuple[int, ...], finish: str) -> Term | None:
     softmaxes = {late.softmax for late in products or ()}
     if not products or len(softmaxes) != 1 or (softmax := softmaxes.pop()) is None:
         return None
-    sums = []
+    scale, sums = terms.call(SCALE, softmax.shape, softmax), []
+    if not all(late.result is ONE or _is_scaled(late.result, scale) for late in products):
+        return None  # it may be infinite on an empty row, or be there to keep large terms from cancelling
     for late, rest in products.items():
         own_shape = shape if len(products) == 1 else _broadcast(rest, softmax)
         weighed = terms.call(finish, own_shape, terms.state("Sum", own_shape, rest, softmax))
         sums.append(_times(late.result, weighed))
     whole = functools.reduce(lambda a, b: terms.call(_ADD, shape, a, b), sums)
-    return terms.call(terms.MULTIPLY, shape, whole, terms.call(SCALE, softmax.shape, softmax))
+    return terms.call(terms.MULTIPLY, shape, whole, scale)
+
+
+def _is_scaled(x: Term, scale: Term) -> bool:
+    """Whether it is a result of `total`, under the softmax that has this scale."""
+    while (x := terms.unrounded(x)).code == terms.IDENTITY:
+        x = x.args[0]
+    return x.code == terms.MULTIPLY and x.args[1] is scale
 
 
 def _expanded(x: Term, known: dict[Term, _Products | None], depth: int) -> _Products | None:

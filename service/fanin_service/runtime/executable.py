@@ -1,6 +1,7 @@
 """A plan with its kernels compiled for one device."""
 
 import functools
+import threading
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -75,7 +76,7 @@ class Executable:
     def __init__(self, target: Target, program: Sequence[Node], leaning: Leaning) -> None:
         self.plan = make_plan(program, leaning)
         stages = [step for step in self.plan.steps if isinstance(step, Stage)]
-        if len(sources := sources_of(target, self.plan)) > 1:
+        if len(sources := sources_of(target, self.plan)) > 1 and threading.main_thread().is_alive():
             with ThreadPoolExecutor(cgroups.cores()) as compilers:
                 list(compilers.map(target.kernel, sources))
         readers = Counter([*self.plan.outputs, *(node for step in self.plan.steps for node in inputs_of(step))])

@@ -21,6 +21,7 @@ from fanin_service.store.model.relation import Relation, settled_bytes
 
 OF_IDS, OF_LENGTHS = Kind("sorted indexes", 4), Kind("short lists of segments", 32)
 GROUPS = Kind("edges by node and type", 4)
+GROUPING_BYTES_PER_EDGE = 48  # torch sorts int64 keys with their positions, and then inverts those
 
 
 def bundle(bound: Bindings, node: Node) -> Relation:

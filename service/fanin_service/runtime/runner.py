@@ -59,7 +59,8 @@ def prepared(target: Target, program: tuple[Node, ...], leaning: Leaning) -> tup
 @plans.remembers(lambda _, __, program, then, ___: bytes_of([*program, *then]))
 def _prepare_together(target: Target, program: tuple[Node, ...], then: tuple[Node, ...], leaning: Leaning) -> None:
     with ThreadPoolExecutor(1) as beside:
-        beside.submit(prepared, target, then, leaning)  # if that fails, it will again when it is run
+        if threading.main_thread().is_alive():  # or else no pool takes work
+            beside.submit(prepared, target, then, leaning)  # if that fails, it will again when it is run
         prepared(target, program, leaning)
 
 

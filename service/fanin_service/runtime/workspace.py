@@ -109,6 +109,7 @@ def _scratch(bound: Bindings, step: Stage | Node) -> int:
         if step.op == "outer" and products.is_ours(bound.target, step):
             rows = math.prod(bound.shape(step.args[0])[:-1])
             total += dense.outer_scratch(rows, *step.shape) * steps.dtype_of(step).itemsize
+        total += relations.GROUPING_BYTES_PER_EDGE * bound.count(step.rows) if step.op == "into_groups" else 0
         total += _typed_scratch(bound, step) if step.op in products.TYPED else 0
         return total + 2 * sum(nbytes(bound, node) for node in ([step] if step.op in _LOOKUPS else widened))
     if bound.count(step.rows) < launching.strips_from(bound.target, step):

@@ -152,3 +152,13 @@ def test_weights_of_another_shape_get_another_program():
         layer, x = fanin.nn.GraphConv(width, 7), torch.randn(4, width)
 
         torch.testing.assert_close(layer(g, x), x.roll(1, 0) @ layer.weight)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_an_array_that_is_read_only_for_its_length_is_not_forgotten(g, nested):
+    plain = fanin.vertex_program(lambda v, w: v.sum(v.innbs.x) / len(w))
+    of_tuple = fanin.vertex_program(lambda v, w: v.sum(v.innbs.x) / len(w[0]))
+
+    for size in (2, 4, 8):
+        program, w = (of_tuple, (np.ones(size),)) if nested else (plain, np.ones(size))
+        assert program(g, w, x=np.ones(3))[2] == 2 / size

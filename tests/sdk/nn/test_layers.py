@@ -125,3 +125,11 @@ def test_a_layer_still_calls_the_parts_that_have_hooks(name):
 
     assert called == parts
     torch.testing.assert_close(*((out, torch.autograd.grad(out.sin().sum(), list(layer.parameters()))) for out in outs))
+
+
+@pytest.mark.parametrize("make", [nn.GraphConv, lambda *sizes: nn.SAGEConv(*sizes, "mean")])
+def test_a_narrowing_layer_takes_sparse_features_and_a_weight_for_each_column(make):
+    g, x, layer = fanin.graph(EDGES), torch.randn(4, 6), make(6, 5)
+
+    torch.testing.assert_close(layer(g, x.to_sparse()), layer(g, x))
+    torch.testing.assert_close(layer(g, x, edge_weight=torch.ones(6, 5)), layer(g, x))

@@ -110,3 +110,13 @@ def test_a_layers_products_bias_and_activation_are_one_step():
         plan = layer(g, g.ndata["x"]).explain()
 
     assert plan.count("stage") == 2 and plan.count("reads  matmul(") == 2, plan
+
+
+def test_a_weighted_sum_keeps_the_centring_that_it_was_given(device):
+    g = device.create_graph(([0, 1], [2, 2]))
+    scores, x = fanin.value(torch.tensor([0.0, 1])), fanin.value(torch.tensor([1e6 + 1, 1e6]))
+
+    for centre in (ops.copy_e_max(g, x), ops.copy_e_sum(g, x * (1 - scores)) / ops.copy_e_sum(g, scores)):
+        out = ops.copy_e_sum(g, ops.edge_softmax(g, scores) * (x - ops.copy_v(g, centre)))
+
+        assert out.numpy().tolist() == pytest.approx([0, 0, -0.731059])

@@ -1,7 +1,7 @@
 """Remembers the program that a call built, so that a call of the same form only binds its operands and runs.
 
 Building a program takes longer than most kernels do. An entry holds no graph, array or result. The form of a call
-leaves out how many rows its arrays have, so every mini-batch finds the same entry.
+leaves out how many rows its arrays have, so mini-batches of different sizes share an entry.
 """
 
 import functools
@@ -153,20 +153,16 @@ def _record(key: Hashable, form: _Form, function: Callable[..., Any], args: Any,
 
 
 def _pinned(built: Built, form: _Form, has_counted: bool) -> Sequence[int]:
-    """The arrays whose lengths are in the program: its parameters, or all if it used a length as a number."""
-    if has_counted or any(type(leaf) is int for leaf in form.leaves):
-        return range(len(form.lengths))
-    shared = {
-        id(built.bindings[node.attrs["slot"]])
-        for node in postorder(built.outputs)
-        if node.op == "input" and node.domain is None
-    }
+    """The arrays whose lengths may be in the program: all but those that it takes as rows, unless it counted some."""
     given = [x for x in form.leaves if arrays.is_array(x)]
-    return (
-        range(len(form.lengths))
-        if len(given) > len(form.lengths)
-        else [i for i, x in enumerate(given) if id(x) in shared]
+    if has_counted or len(given) > len(form.lengths) or any(type(leaf) is int for leaf in form.leaves):
+        return range(len(form.lengths))
+    inputs = [node for node in postorder(built.outputs) if node.op == "input"]
+    rows, shared = (
+        {id(built.bindings[node.attrs["slot"]]) for node in inputs if (node.domain is None) == is_shared}
+        for is_shared in (False, True)
     )
+    return [i for i, x in enumerate(given) if id(x) in shared or id(x) not in rows]
 
 
 def _cached(built: Built, form: _Form, returned: Any) -> _CachedCall | None:

@@ -97,7 +97,7 @@ class GraphConv(NeedsInEdges):
                 "GraphConv: 'weight' was passed, but the layer has its own; build it with weight=False"
             )
         weight, h = self.weight if weight is None else weight, expand_as_pair(feat)[0]
-        first = weight is not None and fusing.multiplies_first(graph, h, *weight.shape)
+        first = weight is not None and fusing.multiplies_first(graph, h, edge_weight, *weight.shape[:2])
         relu = fusing.is_relu(self._activation)
         h = _convolve(graph, h, edge_weight, weight, self.bias, self._norm, first, relu)
         return self._activation(h) if self._activation and not relu else h
@@ -248,7 +248,9 @@ class SAGEConv(nn.Module):
         if how == "lstm":
             h = fc(self._run_lstm(graph, sources, edge_weight)) + self.fc_self(own)
         else:
-            first = how != "pool" and fusing.multiplies_first(graph, sources, fc.in_features, fc.out_features)
+            first = how != "pool" and fusing.multiplies_first(
+                graph, sources, edge_weight, fc.in_features, fc.out_features
+            )
             pool = fusing.linear(self.fc_pool) if how == "pool" else None
             last = self.bias if how == "gcn" else fusing.linear(self.fc_self)
             h = _sage(graph, sources, own, edge_weight, how, pool, fusing.linear(fc), last, first, relu)

@@ -60,9 +60,13 @@ def is_relu(activation: Any) -> bool:
     return activation is torch.relu or activation is nn.functional.relu or is_plain(activation, nn.ReLU)
 
 
-def multiplies_first(graph: Graph, x: Any, in_width: int, out_width: int) -> bool:
-    """Whether a product with a matrix is cheaper before a sum over the edges than after it."""
-    if in_width <= out_width or not isinstance(x, Tensor) or not graph.client._fuses_layers:
+def multiplies_first(graph: Graph, x: Any, edge_weight: Any, in_width: int, out_width: int) -> bool:
+    """Whether a product with a matrix is cheaper before a sum over the edges than after it.
+
+    Where the order is not ours to choose, as with a weight for each column, it is DGL's.
+    """
+    commutes = edge_weight is None or (isinstance(edge_weight, Tensor) and edge_weight.shape[1:].numel() == 1)
+    if in_width <= out_width or not (commutes and _is_dense(x) and graph.client._fuses_layers):
         return in_width > out_width
     # Backward walks the edges again only for what needs a gradient, as a first layer's input does not.
     trains = torch.is_grad_enabled()
@@ -107,7 +111,7 @@ def one_program(always: bool = False, **rows: str) -> Callable[[Body], Body]:
         @opaque
         @functools.wraps(body)
         def run(graph: Graph, *args: Any) -> Any:
-            if not isinstance(args[0], Value) and (always or _fuses(graph, args[0], args[len(rows) :])):
+            if not isinstance(args[0], Value) and (always or fuses(graph, args[0], args[len(rows) :])):
                 return call_cache.call(body, traced, (graph, *args), {})
             return body(graph, *args)
 
@@ -116,9 +120,9 @@ def one_program(always: bool = False, **rows: str) -> Callable[[Body], Body]:
     return decorate
 
 
-def _fuses(graph: Graph, x: Any, others: tuple[Any, ...]) -> bool:
+def fuses(graph: Graph, x: Any, others: tuple[Any, ...]) -> bool:
     """Products stay with the caller if the features would have to travel, or if torch must choose their precision."""
-    if not graph.client._fuses_layers or not isinstance(x, Tensor):
+    if not graph.client._fuses_layers or not _is_dense(x):
         return False
     if (dtype := x.dtype) not in _FULL_PRECISION or x.ndim < 2:
         return False
@@ -128,3 +132,7 @@ def _fuses(graph: Graph, x: Any, others: tuple[Any, ...]) -> bool:
                 return False
     is_local = len(graph.types.relations) == 1 and (graph._current_draft() or "parts" not in graph.describe())
     return bool(is_local) and not torch.is_autocast_enabled("cpu" if x.is_cpu else x.device.type)
+
+
+def _is_dense(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.layout is torch.strided

@@ -159,7 +159,7 @@ class RelGraphConv(nn.Module):
         require_graph("RelGraphConv", "g", g)
         own = None if self.loop_weight is None else feat if len(g.ntypes) == 1 else feat[: g.num_dst_nodes()]
         linear = self.linear_r._matrices() if fusing.is_plain(self.linear_r, TypedLinear) else self.linear_r
-        if self.layer_norm_weight is None and g.client._fuses_layers:
+        if self.layer_norm_weight is None and fusing.fuses(g, feat, (self.loop_weight, self.h_bias)):
             h = _convolve(g, feat, own, etypes, norm, linear, self.h_bias, self.loop_weight)
         else:
             h = _convolve(g, feat, None, etypes, norm, linear, None, None)

@@ -77,6 +77,6 @@ def _permutation(config: Mapping[str, Any], name: str, count: int) -> np.ndarray
 
 
 def _setting(config: Mapping[str, Any], name: str) -> Any:
-    if name not in config:
+    if not isinstance(config, Mapping) or name not in config:
         raise InvalidArgument(f"reorder_graph: this algorithm needs permute_config[{name!r}]")
     return config[name]

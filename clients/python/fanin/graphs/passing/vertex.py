@@ -16,7 +16,7 @@ from fanin.graphs.passing.purity import surroundings
 from fanin.graphs.passing.tracing import trace
 from fanin.ir.reducers import REDUCERS
 from fanin.lazy import call_cache, evaluation, values
-from fanin.lazy.builder import Builder, note
+from fanin.lazy.builder import COUNTED, Builder, note
 from fanin.lazy.values import Value
 from fanin.protocol.commands import FieldRef, Frame
 from fanin.torch_hooks.dynamo import opaque
@@ -210,6 +210,8 @@ def _on_the_right_side(run: Callable[[str], Any], walked: set[str]) -> Any:
 
 def _shared(call: Call, name: str, x: Any) -> Any:
     """An array becomes a lazy parameter, so that the program can use any function on it. Anything else passes."""
+    if isinstance(x, tuple | dict):
+        note(COUNTED)  # its arrays are passed as they are, with their lengths
     if not isinstance(x, Value) and not arrays.is_array(x):
         return x
     call.read_lazy |= isinstance(x, Value)
