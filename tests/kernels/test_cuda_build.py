@@ -13,7 +13,7 @@ from benchmarks import sweep
 from fanin import Client, compute, ops
 from fanin_kernels.errors import KernelUnavailable
 from fanin_kernels.launch import sparse
-from fanin_kernels.structure import locality
+from fanin_kernels.structure import device_search, locality
 from fanin_kernels.toolchain import cache, nvrtc
 from fanin_service.cli.recording import CudaRecorder
 from fanin_service.engine import Engine
@@ -190,6 +190,7 @@ def every_kind_of_kernel() -> list[str]:
         weights = torch.ones(1, width, width, dtype=dtype, requires_grad=True)
         ops.segment_mm(torch.ones(3, width, dtype=dtype), weights, [3], client=client).sum().backward()
     others = [locality.source(target), sparse.source(target, False, True), sparse.source(target, True, False)]
+    others.append(device_search.source(target))
     return sorted({*target.sources, *others})
 
 

@@ -1,16 +1,41 @@
-"""The host operators of csrc/extension/neighbourhood.h. Ids are int32 NumPy arrays, and none is negative."""
+"""Finds and samples the edges of some rows on the host, by csrc/extension/neighbourhood.h and cover.h."""
 
+import enum
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from fanin_kernels import host_memory
+from fanin_kernels.structure.adjacency import NOTHING
 from fanin_kernels.toolchain import extension
 
 ALL = -1
-NO_NODES = np.empty(0, np.int32)
+
+
+class Strategy(enum.IntEnum):
+    UNIFORM, LAST, WEIGHTED = range(3)
+
+
+class Level(NamedTuple):
+    """Edges grouped by row. A row's are in order of id, or if there are times, of time and then of id."""
+
+    rows: Tensor  # the first level's offsets, or the row of each edge in a later one
+    neighbours: Tensor
+    edge_ids: Tensor  # empty where the edges came in this order
+    times: Tensor = NOTHING  # int64
+    weights: Tensor = NOTHING  # float64
+
+
+class Query(NamedTuple):
+    """Some int32 rows, and which of their edges count."""
+
+    rows: Tensor
+    lower: Tensor = NOTHING  # the earliest time: one for all the rows, or one for each
+    upper: Tensor = NOTHING  # the first time that is too late, likewise
+    excluded_ids: Tensor = NOTHING  # distinct and sorted
+    excluded_rows: Tensor = NOTHING  # the rows of those edges, sorted
 
 
 class Draw(NamedTuple):
@@ -19,27 +44,65 @@ class Draw(NamedTuple):
     fanout: int = ALL
     seed: int = 0
     layer: int = 0
+    strategy: int = 0
+    replaces: int = 0
 
 
 class Found(NamedTuple):
-    """Edges, by row and then by id."""
+    """Edges, by row. A slot that its row did not fill has the edge id -1."""
 
-    owners: np.ndarray  # positions in the rows that were asked for
-    neighbours: np.ndarray
-    edge_ids: np.ndarray
-
-
-def degrees(levels: Sequence[Tensor], rows: np.ndarray) -> np.ndarray:
-    return extension.ops("search").row_degrees.default(levels, torch.from_numpy(rows)).numpy()
+    owners: Tensor  # positions in the rows that were asked for
+    neighbours: Tensor
+    edge_ids: Tensor
 
 
-def edges(levels: Sequence[Tensor], rows: np.ndarray, draw: Draw) -> Found:
-    return Found(
-        *(ids.numpy() for ids in extension.ops("search").row_edges.default(levels, torch.from_numpy(rows), *draw))
-    )
+class Cover(NamedTuple):
+    """Ranges of edges, cut into pieces that they can share. See csrc/extension/cover.h."""
+
+    firsts: Tensor
+    lasts: Tensor
+    members: Tensor
+    blocks: Tensor
+    pieces: Tensor
+    queries: Tensor
 
 
-def relabel(known: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The known nodes followed by the new ones in `ids`, and the position of each id among them."""
-    nodes, positions = extension.ops("search").relabel.default(torch.from_numpy(known), torch.from_numpy(ids))
-    return nodes.numpy(), positions.numpy()
+class Search:
+    """On the host. `DeviceSearch` gives the same on a GPU."""
+
+    def put(self, tensor: Tensor) -> Tensor:
+        return tensor
+
+    def slots(self, levels: Sequence[Level], query: Query, draw: Draw) -> Tensor:
+        """The most edges that each row can keep, which with the default draw is its degree."""
+        return ranges(levels, query, draw)[0]
+
+    def edges(self, levels: Sequence[Level], query: Query, draw: Draw, ends: Tensor, total: int, by_id: bool) -> Found:
+        """`ends` is the running sum of the slots. With `by_id`, a row's edges are in order of id and not of time."""
+        found = Found(*(host_memory.empty([total], torch.int32) for _ in Found._fields))
+        extension.ops("search").draw_edges.default(_flat(levels), query, draw, ends, by_id, *found)
+        return found
+
+    def relabel(self, known: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+        """The known keys followed by the new ones as they first appear, and the position of each key among those."""
+        room = host_memory.empty([known.numel() + keys.numel()], keys.dtype)
+        positions = host_memory.empty(keys.shape, torch.int32)
+        return room[: extension.ops("search").relabel.default(known, keys, room, positions)], positions
+
+
+def ranges(levels: Sequence[Level], query: Query, draw: Draw = Draw()) -> tuple[Tensor, Tensor]:  # noqa: B008
+    """Each row's slots, and how many of its edges are too early."""
+    return extension.ops("search").count_edges.default(_flat(levels), query, draw)
+
+
+def cover(rows: Tensor, begins: Tensor, lengths: Tensor) -> Cover:
+    return Cover(*extension.ops("search").cover_ranges.default(rows, begins, lengths))
+
+
+def order_by_time(offsets: Tensor, times: Tensor) -> Tensor:
+    """The order that sorts each row's edges by time, and leaves those of one time as they are."""
+    return extension.ops("search").order_by_time.default(offsets, times)
+
+
+def _flat(levels: Sequence[Level]) -> list[Tensor]:
+    return [tensor for level in levels for tensor in level]

@@ -101,7 +101,7 @@ class CudaTarget(Target):
 
     def scheduling(self, num_edges: int) -> Scheduling:
         table = self.table
-        wanted = ceil_power_of_two(ceil_div(num_edges, table.items_wanted))
+        wanted = 0 if self.is_steady else ceil_power_of_two(ceil_div(num_edges, table.items_wanted))
         return Scheduling(min(table.most_item_edges, max(table.least_item_edges, wanted)), table.sort_window, NO_CHUNKS)
 
     def tile(self, functor: Functor) -> Tiling:
@@ -156,6 +156,8 @@ class CudaTarget(Target):
 
     def edge_lanes(self, tiling: Tiling, mean_edges: float) -> int:
         each = self.table.narrow_edges_per_lane if tiling.column_lanes <= 2 else self.table.edges_per_lane
+        if self.is_steady:
+            return 1
         return min(tiling.most_edge_lanes, ceil_power_of_two(max(1, math.ceil(mean_edges / each))))
 
     def grid(self, tiling: Tiling, work: Work, walks_edges: bool) -> tuple[int, ...]:

@@ -1,5 +1,7 @@
 """A device, and the way to compile and launch kernels for it."""
 
+import copy
+import functools
 import math
 import threading
 import weakref
@@ -73,6 +75,7 @@ class Target(ABC):
     folder: str  # in csrc
     header_suffix: str
     merge_fan_in = 32
+    is_steady = False
     most_kernels: float = math.inf  # that stay loaded when no plan holds them
     runs_kernels = True  # or else it only stores, and sorts edges only when they are searched
     # Rows are visited by community from this many bytes of scattered reads, if their mean degree is this high.
@@ -82,9 +85,10 @@ class Target(ABC):
     rescheduling: Scheduling | None = None  # of reordered rows, where their edges are copied in that order too
     by_length_from_edges: float = math.inf  # unless its schedules sort rows by length from the start
     copies_from_edges = 2**15  # from here, a stored field is worth a copy in walking order
-    groups_from_edges = 2**15  # see grouping.py in the compiler
+    groups_from_edges: float = 2**15  # see grouping.py in the compiler
     leans_firmly_from_edges: float = math.inf  # see Leaning in the fuser
     sweeps_from_edges: float = math.inf  # see softmax_sweep.py
+    samples_from_seeds = 256  # from here, a GPU draws a batch itself, which takes it a few waits for each hop
     sweeps_from_degree = 24  # shorter rows are walked as quickly
 
     def __init__(self) -> None:
@@ -107,6 +111,13 @@ class Target(ABC):
                     if len(self._kernels) > self.most_kernels:
                         del self._kernels[next(iter(self._kernels))]
         return kernel
+
+    @functools.cached_property
+    def steady(self) -> "Target":
+        """The same device, scheduled so that the bits of a row's result depend on that row's edges alone."""
+        twin = copy.copy(self)
+        twin.is_steady, twin.sweeps_from_edges, twin.groups_from_edges = True, math.inf, math.inf
+        return twin
 
     def can_compile(self) -> bool:
         """Or else it runs only the kernels that are in the cache."""

@@ -1,155 +1,210 @@
-// The edges of a few nodes, whole or sampled, on the host. The work follows their number, not the graph's size.
+// The edges of some rows, whole or sampled, on the host. The work follows their number, not the graph's size.
 //
-// `levels` has three tensors a level. The first level is a relation's (offsets, neighbours, edge ids); each later one
-// is a run of appended edges, as (rows, neighbours, edge ids) sorted by row. A row's edges are thus in edge-id order.
-// Trusts: no row is negative. One past the first level's offsets is a node that was added since.
+// `levels` has the five tensors of each Level. The first level's `rows` are offsets. Each later one is a run of appended
+// edges, and has the row of each. Trusts: no row is negative. One past the offsets is a node that was added since.
 #pragma once
 
+#include <cmath>
+#include <numeric>
 #include <tuple>
-#include <unordered_set>
 
 #include "extension/tensors.h"
 
+#define FANIN_INLINE inline __attribute__((always_inline))
+#define FANIN_COPY __builtin_memcpy
+#include "common/sampling.h"
+
 namespace fanin {
 
-class Levels {
+constexpr i64 kTaskRows = 512, kAhead = 8;
+
+// A row's spans, end to end.
+struct Chain {
+  const Span* spans;
+  i32 total;
+
+  const Span& find(i32& at) const {
+    const Span* span = spans;
+    for (; at >= span->size(); ++span) at -= span->size();
+    return *span;
+  }
+  i32 size() const { return total; }
+  i64 time(i32 at) const { const Span& span = find(at); return span.level->times[span.begin + at]; }
+  i32 id(i32 at) const { const Span& span = find(at); return span.id(at); }
+  i32 neighbour(i32 at) const { const Span& span = find(at); return span.neighbour(at); }
+  double weight(i32 at) const { const Span& span = find(at); return span.weight(at); }
+};
+
+// The same in order of time, for a row to which edges were appended out of order.
+struct Interleaved {
+  const Chain& chain;
+  std::vector<i32> order;
+
+  explicit Interleaved(const Chain& all) : chain(all), order(all.total) {
+    std::iota(order.begin(), order.end(), 0);
+    const auto earlier = [&](i32 a, i32 b) { return chain.time(a) < chain.time(b); };
+    for (i32 done = 0, i = 0; done < chain.total; done += chain.spans[i++].size())
+      std::inplace_merge(order.begin(), order.begin() + done, order.begin() + done + chain.spans[i].size(), earlier);
+  }
+  i32 size() const { return chain.total; }
+  i32 id(i32 at) const { return chain.id(order[at]); }
+  i32 neighbour(i32 at) const { return chain.neighbour(order[at]); }
+  double weight(i32 at) const { return chain.weight(order[at]); }
+};
+
+class Search {
  public:
-  struct Span {
-    const i32 *neighbours, *ids;  // no ids: the edges came in this order
-    i32 begin, end;
-  };
+  const i32* const rows;
+  const i64 count;
+  const Draw draw;
 
-  explicit Levels(const std::vector<Tensor>& tensors) {
-    STD_TORCH_CHECK(!tensors.empty() && tensors.size() % 3 == 0, "expected three tensors a level");
-    for (size_t at = 0; at < tensors.size(); at += 3) {
-      const i32* ids = tensors[at + 2].numel() ? int32_data(tensors[at + 2], "edge ids") : nullptr;
-      levels_.push_back({int32_data(tensors[at], "rows"), int32_data(tensors[at + 1], "neighbours"), ids, tensors[at].numel()});
-    }
+  // `query` has the rows, the lower and upper times, and the excluded ids and rows. `how` has the numbers of a Draw.
+  Search(const std::vector<Tensor>& levels, const std::vector<Tensor>& query, const std::vector<int64_t>& how)
+      : rows(int32_data(query.at(0), "rows")), count(query[0].numel()),
+        draw{how.at(0), how.at(1), how.at(2), how.at(3), how.at(4), data_or_null<i32>(query.at(3)),
+             data_or_null<i32>(query.at(4)), i32(query[3].numel())},
+        period_{data_or_null<i64>(query[1]), data_or_null<i64>(query[2]), query[2].numel() > 1} {
+    for (size_t at = 0; at < levels.size(); at += 5)
+      levels_.push_back({int32_data(levels[at], "rows"), data_or_null<i32>(levels.at(at + 1)), data_or_null<i32>(levels.at(at + 2)),
+                         data_or_null<i64>(levels.at(at + 3)), data_or_null<double>(levels.at(at + 4)), levels[at].numel()});
   }
 
-  // Returns the row's degree.
-  i32 find(i32 row, std::vector<Span>& spans) const {
-    spans.clear();
-    i32 degree = 0;
-    for (const Level& level : levels_) {
-      i32 begin = 0, end = 0;
-      if (&level != levels_.data()) {
-        const auto found = std::equal_range(level.rows, level.rows + level.size, row);
-        begin = found.first - level.rows, end = found.second - level.rows;
-      } else if (row < level.size - 1) {
-        begin = level.rows[row], end = level.rows[row + 1];
+  // Calls `visit(query, spans, degree, edges before them)` for each query of a task.
+  template <class Visit>
+  void run_task(i64 task, Visit visit) const {
+    std::vector<Span> spans;
+    const Level& first = levels_.front();
+    const auto is_old = [&](i64 query) { return query < count && rows[query] < first.size - 1; };
+    for (i64 query = task * kTaskRows; query < std::min(count, (task + 1) * kTaskRows); ++query) {
+      if (is_old(query + 2 * kAhead)) __builtin_prefetch(first.rows + rows[query + 2 * kAhead]);
+      if (first.times && is_old(query + kAhead)) {
+        const i32* offset = first.rows + rows[query + kAhead];
+        __builtin_prefetch(first.times + (i64{offset[0]} + offset[1]) / 2);
       }
-      if (end > begin) spans.push_back({level.neighbours, level.ids, begin, end});
-      degree += end - begin;
+      spans.clear();
+      i32 degree = 0, before = 0;
+      for (const Level& level : levels_) {
+        Span whole{&level, 0, 0};
+        if (&level != &first) {
+          whole.begin = first_from(level.rows, 0, level.size, rows[query]);
+          whole.end = first_from(level.rows, whole.begin, level.size, rows[query] + 1);
+        } else if (is_old(query)) {
+          whole.begin = level.rows[rows[query]], whole.end = level.rows[rows[query] + 1];
+        }
+        const Span span = whole.within(period_, query);
+        degree += span.size(), before += span.begin - whole.begin;
+        if (span.size()) spans.push_back(span);
+      }
+      visit(query, spans, degree, before);
     }
-    return degree;
   }
+
+  i64 tasks() const { return (count + kTaskRows - 1) / kTaskRows; }
 
  private:
-  struct Level {
-    const i32 *rows, *neighbours, *ids;
-    i64 size;
-  };
+  const Period period_;
   std::vector<Level> levels_;
 };
 
-// SplitMix64. Each (seed, layer, node) has a stream of its own, so a sample does not depend on what else is asked for.
-class Random {
- public:
-  Random(u64 seed, u64 layer, u64 node) : state_(seed) { state_ = next() ^ layer, state_ = next() ^ node, state_ = next(); }
-
-  // The bias is under bound / 2^64.
-  i32 below(i32 bound) { return static_cast<i32>(static_cast<unsigned __int128>(next()) * bound >> 64); }
-
- private:
-  u64 next() {
-    u64 x = state_ += 0x9e3779b97f4a7c15;
-    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
-    x = (x ^ x >> 27) * 0x94d049bb133111eb;
-    return x ^ x >> 31;
-  }
-
-  u64 state_;
-};
-
-// Floyd's algorithm: every set of `count` positions below `degree` is as likely. They come back in rising order.
-inline void choose(Random random, i32 degree, i32 count, std::vector<i32>& chosen) {
-  constexpr i32 kSearchedUpTo = 64;
-  std::unordered_set<i32> taken;
-  chosen.clear();
-  for (i32 last = degree - count; last < degree; ++last) {
-    const i32 drawn = random.below(last + 1);
-    const bool repeats = count > kSearchedUpTo ? taken.count(drawn) : std::count(chosen.begin(), chosen.end(), drawn);
-    chosen.push_back(repeats ? last : drawn);
-    if (count > kSearchedUpTo) taken.insert(chosen.back());
-  }
-  std::sort(chosen.begin(), chosen.end());
+// For each row: its slots, and how many of its edges come before the period.
+inline std::tuple<Tensor, Tensor> count_edges(std::vector<Tensor> levels, std::vector<Tensor> query, std::vector<int64_t> how) {
+  const Search search(levels, query, how);
+  Tensor slots = new_int32(query[0], search.count), earlier = new_int32(query[0], search.count);
+  i32 *slot = int32_data(slots, "slots"), *skipped = int32_data(earlier, "earlier");
+  run_tasks(search.tasks(), [&](i64 task) {
+    search.run_task(task, [&](i64 i, const std::vector<Span>&, i32 degree, i32 before) {
+      slot[i] = search.draw.slots_for(search.rows[i], degree), skipped[i] = before;
+    });
+  });
+  return {slots, earlier};
 }
 
-inline Tensor row_degrees(std::vector<Tensor> levels, Tensor rows) {
-  const Levels edges(levels);
-  const i32* row = int32_data(rows, "rows");
-  Tensor degrees = new_int32(rows, rows.numel());
-  i32* degree = int32_data(degrees, "degrees");
-  std::vector<Levels::Span> spans;
-  for (i64 i = 0, count = rows.numel(); i < count; ++i) degree[i] = edges.find(row[i], spans);
-  return degrees;
+inline void sort_by_id(i32* ids, i32* neighbours, i32 count, i64* scratch) {
+  if (std::is_sorted(ids, ids + count)) return;
+  for (i32 i = 0; i < count; ++i) scratch[i] = i64{ids[i]} * (i64{1} << 32) + u32(neighbours[i]);
+  std::sort(scratch, scratch + count);
+  for (i32 i = 0; i < count; ++i) ids[i] = i32(scratch[i] >> 32), neighbours[i] = i32(scratch[i]);
 }
 
-// Up to `fanout` edges of each row, or all for -1. Returns each edge's (position in `rows`, neighbour, id).
-inline std::tuple<Tensor, Tensor, Tensor> row_edges(std::vector<Tensor> levels, Tensor rows, int64_t fanout, int64_t seed,
-                                                    int64_t layer) {
-  const Levels edges(levels);
-  const i32* row = int32_data(rows, "rows");
-  const i64 count = rows.numel(), most = fanout < 0 ? 0x7fffffff : fanout;
-  std::vector<Levels::Span> spans;
-  i64 total = 0;
-  for (i64 i = 0; i < count; ++i) total += std::min<i64>(edges.find(row[i], spans), most);
-
-  Tensor owners = new_int32(rows, total), neighbours = new_int32(rows, total), ids = new_int32(rows, total);
+// Fills the slots, whose running sum is `ends`, with each edge's position among the rows, its neighbour and its id.
+inline void draw_edges(std::vector<Tensor> levels, std::vector<Tensor> query, std::vector<int64_t> how, Tensor ends,
+                       bool in_order_of_id, Tensor owners, Tensor neighbours, Tensor ids) {
+  const Search search(levels, query, how);
+  const i64* end = data_or_null<i64>(ends);
   i32 *owner = int32_data(owners, "owners"), *neighbour = int32_data(neighbours, "neighbours"), *id = int32_data(ids, "ids");
-  std::vector<i32> chosen;
-  for (i64 i = 0; i < count; ++i) {
-    const auto keep = [&](const Levels::Span& span, i32 at) {
-      *owner++ = i, *neighbour++ = span.neighbours[at], *id++ = span.ids ? span.ids[at] : at;
-    };
-    if (const i32 degree = edges.find(row[i], spans); degree <= most) {
-      for (const auto& span : spans)
-        for (i32 at = span.begin; at < span.end; ++at) keep(span, at);
-    } else {
-      choose(Random(seed, layer, row[i]), degree, most, chosen);
-      const Levels::Span* span = spans.data();
-      i32 before = 0;
-      for (const i32 position : chosen) {
-        for (; position - before >= span->end - span->begin; ++span) before += span->end - span->begin;
-        keep(*span, span->begin + (position - before));
-      }
-    }
-  }
-  return {owners, neighbours, ids};
+  run_tasks(search.tasks(), [&](i64 task) {
+    std::vector<i64> scratch;
+    search.run_task(task, [&](i64 i, const std::vector<Span>& spans, i32 degree, i32) {
+      const i64 first = i ? end[i - 1] : 0;
+      const i32 slots = end[i] - first;
+      if (!slots) return;
+      if ((search.draw.fanout >= 0 || in_order_of_id) && scratch.size() < 2 * size_t(slots)) scratch.resize(2 * size_t(slots));
+      const auto fill = [&](const auto& edges) {
+        draw_row(search.draw, search.rows[i], edges, slots, id + first, neighbour + first, scratch.data());
+      };
+      const auto overlap = [](const Span& a, const Span& b) {
+        return a.level->times && a.level->times[a.end - 1] > b.level->times[b.begin];
+      };
+      const Chain chain{spans.data(), degree};
+      if (spans.size() == 1) fill(spans[0]);
+      else if (std::adjacent_find(spans.begin(), spans.end(), overlap) == spans.end()) fill(chain);
+      else fill(Interleaved(chain));
+      std::fill_n(owner + first, slots, i32(i));
+      if (in_order_of_id) sort_by_id(id + first, neighbour + first, slots, scratch.data());
+    });
+  });
 }
 
-// Numbers nodes as they are first met, after those that are `known`, which are distinct.
-// Returns (the known nodes and then the new ones, each id's position among them).
-inline std::tuple<Tensor, Tensor> relabel(Tensor known, Tensor ids) {
-  const i32 *old = int32_data(known, "known"), *id = int32_data(ids, "ids");
-  const i64 count = ids.numel();
-  int bits = 4;
-  while (i64{1} << bits < 2 * (known.numel() + count)) ++bits;
-  std::vector<std::pair<i32, i32>> table(size_t{1} << bits, {-1, 0});
-  std::vector<i32> nodes;
-  const auto position_of = [&](i32 node) {
-    size_t at = node * u64{0x9e3779b97f4a7c15} >> (64 - bits);
-    while (table[at].first >= 0 && table[at].first != node) at = (at + 1) & (table.size() - 1);
-    if (table[at].first < 0) table[at] = {node, nodes.size()}, nodes.push_back(node);
-    return table[at].second;
+// The order that sorts each row's edges by time, and leaves those of one time as they are.
+inline Tensor order_by_time(Tensor offsets, Tensor times) {
+  const i32* offset = int32_data(offsets, "offsets");
+  const i64 *time = data_or_null<i64>(times), rows = offsets.numel() - 1;
+  Tensor order = new_int32(offsets, times.numel());
+  i32* position = int32_data(order, "order");
+  run_tasks((rows + kTaskRows - 1) / kTaskRows, [&](i64 task) {
+    std::vector<std::pair<i64, i32>> edges;
+    for (i64 row = task * kTaskRows; row < std::min(rows, (task + 1) * kTaskRows); ++row) {
+      const i32 begin = offset[row], end = offset[row + 1];
+      std::iota(position + begin, position + end, begin);
+      if (std::is_sorted(time + begin, time + end)) continue;
+      edges.clear();
+      for (i32 at = begin; at < end; ++at) edges.emplace_back(time[at], at);
+      std::sort(edges.begin(), edges.end());
+      for (i32 at = begin; at < end; ++at) position[at] = edges[at - begin].second;
+    }
+  });
+  return order;
+}
+
+// Numbers keys as they are first met, after those that are `known`, which are distinct. `all` has room for both.
+template <class Key>
+i64 number_keys(const Tensor& known, const Tensor& keys, const Tensor& all, i32* position) {
+  const Key *old = data_or_null<Key>(known), *key = data_or_null<Key>(keys);
+  Key* distinct = const_cast<Key*>(data_or_null<Key>(all));
+  const i64 num_old = known.numel(), count = keys.numel();
+  const u64 places = (num_old + count) * 3 / 2 + 1;
+  std::vector<i32> table(places, -1);
+  const auto home = [&](Key x) { return (u64(x) * 0x9e3779b97f4a7c15 >> 32) * places >> 32; };
+  i32 found = 0;
+  const auto number = [&](Key x) {
+    u64 at = home(x);
+    while (table[at] >= 0 && distinct[table[at]] != x) at = at + 1 < places ? at + 1 : 0;
+    if (table[at] < 0) distinct[table[at] = found++] = x;
+    return table[at];
   };
-  std::for_each(old, old + known.numel(), position_of);
-  Tensor positions = new_int32(ids, count);
-  std::transform(id, id + count, int32_data(positions, "positions"), position_of);
-  Tensor all = new_int32(ids, nodes.size());
-  std::copy(nodes.begin(), nodes.end(), int32_data(all, "nodes"));
-  return {all, positions};
+  for (i64 i = 0; i < num_old; ++i) number(old[i]);
+  for (i64 i = 0; i < count; ++i) {
+    if (i + 2 * kAhead < count) __builtin_prefetch(&table[home(key[i + 2 * kAhead])]);
+    position[i] = number(key[i]);
+  }
+  return found;
+}
+
+// Fills the start of `all` with the known keys and then the new ones, and returns how many those are.
+inline int64_t relabel(Tensor known, Tensor keys, Tensor all, Tensor positions) {
+  STD_TORCH_CHECK(all.numel() == known.numel() + keys.numel() && all.numel() <= 0x7fffffff, "too many nodes to number");
+  i32* position = int32_data(positions, "positions");
+  return all.scalar_type() == ScalarType::Int ? number_keys<i32>(known, keys, all, position) : number_keys<i64>(known, keys, all, position);
 }
 
 }  // namespace fanin

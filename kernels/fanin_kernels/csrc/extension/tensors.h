@@ -28,6 +28,14 @@ inline i32* int32_data(const Tensor& tensor, const char* name) {
   return static_cast<i32*>(tensor.data_ptr());
 }
 
+template <class Number>
+const Number* data_or_null(const Tensor& tensor) {
+  if (!tensor.numel()) return nullptr;
+  STD_TORCH_CHECK(tensor.is_cpu() && tensor.is_contiguous() && tensor.element_size() == sizeof(Number),
+                  "expected a contiguous tensor of ", sizeof(Number), "-byte numbers on the CPU");
+  return static_cast<const Number*>(tensor.data_ptr());
+}
+
 inline Tensor new_int32(const Tensor& like, i64 count) { return torch::stable::new_empty(like, {count}); }
 
 // Threads take tasks as they come free, on torch's own pool.
