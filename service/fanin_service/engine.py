@@ -1,6 +1,7 @@
 """The engine: validates, plans and runs every command, whichever transport it came by."""
 
 import contextlib
+import functools
 import os
 import warnings
 from collections.abc import Callable
@@ -29,13 +30,14 @@ from fanin_service.runtime import degrees
 from fanin_service.runtime.plan_cache import plans
 from fanin_service.runtime.runner import Runner
 from fanin_service.runtime.scheduler import Scheduler
-from fanin_service.sampling import search
+from fanin_service.sampling import blocks, search
+from fanin_service.sampling.sampler import Sampler
 from fanin_service.serving.programs import Programs
 from fanin_service.settings import Settings
 from fanin_service.sizes import parse_size
 from fanin_service.store.disk.directory import DataDirectory
 from fanin_service.store.disk.parts import Key
-from fanin_service.store.model import footprint
+from fanin_service.store.model import codings, footprint
 from fanin_service.store.model.derived import Derived
 from fanin_service.store.model.graph import StoredGraph
 from fanin_service.store.model.ingest import build_graph
@@ -90,7 +92,7 @@ class Engine:
         runner = Runner(target, scheduler)
         runner.distributed = DistributedRunner(runner, self._on_workers)
         self._run: Callable[[Lease, commands.Run], Document] = runner
-        self.programs, self._on_host = Programs(runner, self._leased), runner.on_host
+        self.programs, self._runner = Programs(runner, self._leased), runner
         self._replays = runner.replays
         # A late sort would hold up a service's compute thread, escape a limit, or break a CUDA graph's capture.
         self._defers_sorts = not scheduler and not limit and isinstance(target, CpuTarget)
@@ -163,6 +165,12 @@ class Engine:
                 return {"positions": edits.positions(self._leased(Lease.get, ref), ntype, nodes, label).astype("int64")}
             case commands.SampleBlocks():
                 return self._leased(self._sample_blocks, command)
+            case commands.SetTime() | commands.SetCoding():
+                return self._leased(_set_meaning, command)
+            case commands.ReadCategories(ref, name, ntype, etype):
+                graph = self._leased(Lease.get, ref)
+                categories = graph.fields[codings.holder(graph, name, (ntype, etype)), name].categories
+                return {"categories": None if categories is None else list(categories.all())}
             case commands.ReadKeys(ref, ntype):
                 keys = self._leased(Lease.get, ref).keys.get(ntype)
                 return {"keys": None if keys is None else keys.all()}
@@ -230,10 +238,13 @@ class Engine:
         return lease.add(result, replace=False)
 
     def _find_edges(self, lease: Lease, command: commands.FindEdges) -> Document:
-        return search.find_edges(lease.get(command.graph).edges(command.etype), command, self._on_host(lease))
+        return search.find_edges(lease.get(command.graph), command, Sampler(lease.derived, self._runner.on_host(lease)))
 
     def _sample_blocks(self, lease: Lease, command: commands.SampleBlocks) -> Document:
-        return search.sample_blocks(lease.get(command.graph), command, self._on_host(lease))
+        graph, read = lease.get(command.graph), functools.partial(self._runner.read_rows, lease)
+        gpu = self.target if self.target.card and not self.scheduler and not lease.is_limited else None
+        reply = blocks.sample(graph, command, lease.derived, self._runner.on_host(lease), read, gpu)
+        return reply | {"read_only": True} if (call := calls.current.get()) and not call.may_write else reply
 
     def _inspect(self, lease: Lease, command: commands.CountDegrees | commands.DescribePlan) -> Document:
         lease.hold([command.graph])  # so that it cannot leave between the check and its use
@@ -312,6 +323,10 @@ def _edit(lease: Lease, edit: commands.Edit) -> Document:
     else:
         description = lease.update(edit.graph, change_for).description
     return {name: description[name] for name in ("version", "num_nodes", "num_edges")} | {"repeated": repeated}
+
+
+def _set_meaning(lease: Lease, command: commands.SetTime | commands.SetCoding) -> Document:
+    return {"version": lease.update(command.graph, lambda graph: edits.for_meaning(graph, command)).version}
 
 
 def _check_allowed(call: calls.Call, command: Command) -> None:

@@ -17,12 +17,14 @@ import torch
 pytest.importorskip("torch_geometric", exc_type=ImportError)
 
 import fanin
+import fanin.dataloading
 import fanin.nn.functional
 import fanin.pyg
 from benchmarks import peers
 from tests.support.machine import ROOT
 
 MODULES = [fanin.ops, fanin.fn, fanin.functional, fanin.nn, fanin.nn.functional, fanin.pyg, fanin.utils]
+MODULES += [fanin.sampling, fanin.dataloading, fanin.dataloading.negative_sampler]
 # What the SDK's own modules call on one another. Any other name without an underscore needs its help.
 INTERNAL = {
     "fanin.Client": "disown handle nearest send upload",
@@ -31,7 +33,7 @@ INTERNAL = {
     "fanin.Value": "become count feature_axis first_feature_axis reduce stored_shape unwalked with_node",
     "fanin.Partition": "check_current",
 }
-INTERNAL_ANYWHERE = {"add_residual", "attend", "by_head", "check_in_edges", "of_disk", "retried_after"}
+INTERNAL_ANYWHERE = {"add_residual", "attend", "by_head", "check_in_edges", "filter_fn", "of_disk", "retried_after"}
 NEVER_CONSTRUCTED = (fanin.Client, fanin.Graph, fanin.NodeFlow, fanin.Partition, fanin.Part, fanin.Value)
 SELF_EVIDENT = {"self", "g", "G", "graph"}
 IMPORTS = {"np": np, "torch": torch, "fanin": fanin, "fn": fanin.fn, "ops": fanin.ops, "F": fanin.functional}

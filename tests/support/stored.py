@@ -1,4 +1,4 @@
-"""The graphs in tests/fixtures, which are never written again. Format 1 is from `fill`; format 2 from `grow` too."""
+"""The graphs in tests/fixtures, which are never written again. Each format adds a step: `fill`, `grow` and `date`."""
 
 import numpy as np
 import torch
@@ -35,7 +35,7 @@ def fill(client):
 
 
 def check(client):
-    assert [name for name in client.graphs() if name != "live"] == sorted(
+    assert [name for name in client.graphs() if name not in ("live", "timed")] == sorted(
         ["batch", "empty", "named", ODD_NAME, "numbered", "shop"]
     )
     assert client.info()["damaged"] == []
@@ -73,6 +73,21 @@ def check_grown(client):
     g.add_edges(["bo"], [10**12], {"w": [3]}, idempotency_key="first")
     assert (g.keys["user"], g.edata["late"].numpy().tolist()) == (["ann", "bo"], [False, False, True])
     assert g.run("spent", [5, 10**12]).tolist() == [[4, 40], [10, 100]]
+
+
+def date(client):
+    text = b"src,dst,at,via\na,m,2024-03-01 10:00,web\nb,m,2024-03-02 10:00,app\n"
+    g = client.upload(read_graph(text, categories=["via"]).command("timed", False))
+    g.set_time("at")
+    g.deploy("latest", ops.copy_e_sum(g, g.edata["via"]), fanout=1, strategy="last", window="36h")
+    g.add_edges(["c"], ["m"], {"at": ["2024-02-20"], "via": ["web"]})
+
+
+def check_dated(client):
+    g = client.graph("timed")
+    assert g.categories("via") == [None, "app", "web"]
+    times = ["2024-02-21", "2024-02-25", "2024-03-02", "2024-03-03"]
+    assert g.run("latest", ["m"] * 4, as_of=times).tolist() == [2, 0, 2, 1]
 
 
 def files_of(folder, name):

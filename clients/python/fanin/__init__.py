@@ -19,7 +19,7 @@ Examples:
 import importlib
 from typing import Any
 
-from fanin import fn, function, functional, moved, ops, utils
+from fanin import fn, function, functional, moved, ops, sampling, utils
 from fanin.base import ALL, EID, ETYPE, NID, NTYPE, DGLError
 from fanin.client import Client, connect
 from fanin.errors import (
@@ -41,7 +41,7 @@ from fanin.handles import Graph
 from fanin.interop import torch_calls as torch_calls
 from fanin.interop.constructors import create_block, graph, heterograph, rand_graph
 from fanin.interop.converters import from_dgl, from_networkx, from_pyg, from_scipy
-from fanin.lazy.values import Value, compute, explain, value
+from fanin.lazy.values import Value, compute, explain, query_time, value
 from fanin.ops.readout import (
     broadcast_edges,
     broadcast_nodes,
@@ -76,7 +76,8 @@ from fanin.version import __version__
 
 DGLGraph = DGLHeteroGraph = Graph
 
-# These, and their documented members, are the public names. So are `nn` and `pyg`, but `import *` must not need torch.
+# These, and their documented members, are the public names. So are `nn`, `pyg` and `dataloading`, but `import *`
+# must not need torch.
 __all__ = [  # noqa: RUF022
     # Engines, graphs and values
     "connect",
@@ -89,9 +90,11 @@ __all__ = [  # noqa: RUF022
     "value",
     "compute",
     "explain",
+    "query_time",
     "__version__",
     # Computing
     "ops",
+    "sampling",
     "fn",
     "functional",
     "vertex_program",
@@ -166,6 +169,6 @@ __all__ = [  # noqa: RUF022
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("nn", "pyg"):
+    if name in ("nn", "pyg", "dataloading"):
         return importlib.import_module(f"fanin.{name}")  # they need torch, which the SDK does not
     return moved.attribute("", name)

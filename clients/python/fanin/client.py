@@ -1,7 +1,7 @@
 """A connection to an engine, remote or embedded."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fanin import arrays
@@ -44,6 +44,8 @@ class Client(Session):
         keyed: bool = False,
         columns: Sequence[str | int] | None = None,
         ntypes: Sequence[str] | None = None,
+        categories: Any = None,
+        day_first: bool | None = None,
     ) -> Graph:
         """Upload a graph, which stays on the engine's device.
 
@@ -51,14 +53,16 @@ class Client(Session):
             edges: `(src, dst)`, or a `(2, num_edges)` array; `("csr" or "csc", (indptr, indices))`; a SciPy or torch
                 sparse matrix, whose rows are sources and whose values become `edata["weight"]`; or a dict of those by
                 `(src_type, relation, dst_type)`. Or a pandas or Arrow table with a row for each edge, whose further
-                numeric columns become edge fields.
+                columns of numbers or dates become edge fields; or a dict with such a table for each relation.
             num_nodes: An int, `(num_src, num_dst)` for a bipartite graph, or a dict by type. By default, one more than
                 the largest id.
             name: Without one, the graph lives as long as its handle and the values made from it.
             replace: Whether to take the name from an existing graph, rather than raise `Conflict`.
             keyed: Whether integer ids are keys, as strings always are. Keys are numbered in sorted order.
-            columns: Of a table, the source and destination columns, as for `load_graph`.
+            columns: Of a table, the source and destination columns, as for `load_graph`. Of several, they may be a
+                dict by relation.
             ntypes: Of a table, the sources' and the destinations' node types.
+            categories: With `day_first`, of tables, as for `load_graph`.
 
         Returns:
             A handle. Its edges and degrees come back as torch if `edges` were tensors, and else as NumPy.
@@ -68,18 +72,20 @@ class Client(Session):
             >>> g.in_degrees()
             array([0, 1, 2, 0])
         """
+        said = {"columns": columns, "ntypes": ntypes, "categories": categories, "day_first": day_first}
+        if isinstance(edges, Mapping) and any(map(uploads.is_table, edges.values())):
+            return self._from_relations(edges, keyed, num_nodes, name, replace, said)
         if not uploads.is_table(edges):
-            for option in (option for option, x in {"columns": columns, "ntypes": ntypes}.items() if x is not None):
+            for option in (option for option, x in said.items() if x is not None):
                 raise InvalidArgument(f"'{option}' is about a table's columns, but 'edges' is no table; leave it out")
             return self.upload(uploads.command_for(edges, num_nodes, name, replace, keyed))
         from fanin.io.in_memory import read_frame  # pyarrow's compute module is slow to import
 
-        file = read_frame(edges, keyed, num_nodes=num_nodes, columns=columns, ntypes=ntypes)
-        return self._upload_file(file, name, replace)
+        return self._upload_file(read_frame(edges, keyed, num_nodes=num_nodes, **said), name, replace)
 
     def load_graph(
         self,
-        path: str | os.PathLike[str],
+        path: Any,
         *,
         name: str | None = None,
         num_nodes: int | tuple[int, int] | None = None,
@@ -90,11 +96,14 @@ class Client(Session):
         encoding: str | None = None,
         delimiter: str | None = None,
         header: bool | None = None,
+        categories: Any = None,
+        day_first: bool | None = None,
     ) -> Graph:
         r"""Upload a graph from a file or a folder, in any format of docs/files.md.
 
         Args:
-            path: The file or the folder, on this machine.
+            path: The file or the folder, on this machine. Or a pandas or Arrow table; or a dict with a file or a table
+                for each `(src_type, relation, dst_type)`.
             name: Without one, the graph lives as long as its handle and the values made from it.
             num_nodes: With it, ids are positions. Without it they are keys, unless the format says otherwise.
             undirected: Whether to add each edge's reverse. By default, if the format says so.
@@ -104,6 +113,10 @@ class Client(Session):
             encoding: Of a text file. By default UTF-8, unless a byte-order mark or an XML declaration names another.
             delimiter: What is between a text table's columns. By default it is found from the first rows.
             header: Whether a text table's first row names its columns. By default, if it looks so.
+            categories: The names of text columns to keep, or True for all. Each becomes a field of codes from 1, with
+                its vocabulary, so that an append can send the text. A gap, or text that is new by then, becomes 0.
+            day_first: Whether a date such as 03/04/2024 has its day first. It is needed only where the column does not
+                show which. Dates become times since 1970 began, in UTC.
 
         Returns:
             A handle, whose `summary` says how the file was read.
@@ -116,11 +129,75 @@ class Client(Session):
             (['ann', 'bo', 'cy'], ['stars'])
         """
         from fanin.io.graphs import read_graph  # pyarrow's CSV and compute modules are slow to import
+        from fanin.io.in_memory import read_frame
 
+        said = {"undirected": undirected, "columns": columns, "ntypes": ntypes, "encoding": encoding}
+        said |= {"delimiter": delimiter, "header": header, "categories": categories, "day_first": day_first}
+        if isinstance(path, Mapping):
+            return self._from_relations(path, num_nodes is None, num_nodes, name, replace, said)
+        if uploads.is_table(path):
+            return self._upload_file(read_frame(path, num_nodes is None, num_nodes=num_nodes, **said), name, replace)
         with progress.bar(path) as report:
-            graph = {"num_nodes": num_nodes, "undirected": undirected, "columns": columns, "ntypes": ntypes}
-            file = read_graph(path, progress=report, encoding=encoding, delimiter=delimiter, header=header, **graph)
-            return self._upload_file(file, name, replace)
+            return self._upload_file(read_graph(path, progress=report, num_nodes=num_nodes, **said), name, replace)
+
+    def from_tables(
+        self,
+        tables: Mapping[str, Any],
+        keys: Mapping[str, str] | None = None,
+        links: Mapping[tuple[str, str], str] | None = None,
+        time: Mapping[str, str] | None = None,
+        *,
+        name: str | None = None,
+        replace: bool = False,
+        categories: Any = None,
+        day_first: bool | None = None,
+        encoding: str | None = None,
+        delimiter: str | None = None,
+    ) -> Graph:
+        """Upload a relational database as a heterograph. Each table is a node type, and each of its rows a node.
+
+        Columns of numbers, booleans and dates become node fields, other than those in `keys` and `links`.
+
+        Args:
+            tables: By name, a path to a CSV, Parquet or Arrow file, or a pandas or Arrow table.
+            keys: By table, the column of primary keys. The nodes of a table that has none are named by position.
+            links: By `(table, column)`, the table that a foreign key refers to. Each gives the relation
+                `(table, column, other)`, and its reverse `(other, "rev_" + column, table)`. An empty key gives no edge.
+            time: By table, the column that becomes the field `"time"`, which is set as the graph's time. If that column
+                is a link, a row has the time of the row that it refers to. Any other column `time` becomes `time_`.
+            name: With `replace`, as for `create_graph`.
+            categories: As for `load_graph`, or a dict of those by table.
+            day_first: With `encoding` and `delimiter`, as for `load_graph`.
+
+        Returns:
+            A handle, whose `summary` says what became of each table's columns.
+
+        Examples:
+            >>> import pandas as pd
+            >>> cards = pd.DataFrame({"id": ["c1", "c2"], "limit": [500, 900]})
+            >>> payments = pd.DataFrame({"card": ["c2", "c2"], "at": ["2024-03-01", "2024-03-04"], "amount": [20, 5]})
+            >>> g = fanin.connect().from_tables(
+            ...     {"cards": cards, "payments": payments},
+            ...     keys={"cards": "id"},
+            ...     links={("payments", "card"): "cards"},
+            ...     time={"payments": "at"},
+            ... )
+            >>> ops.copy_u_sum(g["card"], g.nodes["payments"].data["amount"]).at(["c2"], as_of="2024-03-02").numpy()
+            array([20.])
+        """
+        from fanin.io.databases import read_database
+
+        said = {"categories": categories, "day_first": day_first, "encoding": encoding, "delimiter": delimiter}
+        return self._upload_file(read_database(tables, keys or {}, links or {}, time or {}, **said), name, replace)
+
+    def _from_relations(
+        self, tables: Mapping[Any, Any], keyed: bool, num_nodes: Any, name: str | None, replace: bool, said: Document
+    ) -> Graph:
+        from fanin.io.databases import read_relations
+
+        for option in (option for option in ("ntypes", "undirected") if said.get(option) is not None):
+            raise InvalidArgument(f"'{option}' does not apply to a table for each relation; leave it out")
+        return self._upload_file(read_relations(tables, keyed, num_nodes, **said), name, replace)
 
     def _upload_file(self, file: "GraphFile", name: str | None, replace: bool) -> Graph:
         graph = self.upload(file.command(name, replace))

@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 from fanin.errors import InvalidArgument
-from fanin.graphs import editing, host_graph, members, programs, structure, summaries
+from fanin.graphs import editing, host_graph, meanings, members, programs, structure, summaries
 from fanin.graphs.core import GraphCore
 from fanin.graphs.field_views import FieldReader, Fields
 from fanin.graphs.partitions import methods as partitioning
 from fanin.graphs.passing import methods as passing
-from fanin.sampling import node_flow
+from fanin.sampling import neighbors, node_flow
 from fanin.torch_hooks.dynamo import opaque_methods
 from fanin.transforms import copies, derived, reordering, rewiring, subgraphs
 
@@ -199,12 +199,17 @@ class Graph(GraphCore):
     remove_edges = editing.remove_edges
     load_node_data = editing.load_node_data
 
+    # Times and categories.
+    set_time = meanings.set_time
+    categories = meanings.categories
+
     # Serving and sampling.
     deploy = programs.deploy
     undeploy = programs.undeploy
     run = programs.run
     programs = programs.programs
     node_flow = node_flow.node_flow
+    sample_neighbors = neighbors.sample_neighbors
 
     # Workers.
     partition = partitioning.partition

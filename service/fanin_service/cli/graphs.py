@@ -42,6 +42,12 @@ AddNodes = Annotated[bool, typer.Option("--add-nodes", help="Add those tables' n
 Ntypes = Annotated[str | None, typer.Option(metavar="SRC,DST", help="The two ends' node types, such as user,movie.")]
 Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="Of the text files. By default, UTF-8.")]
 Delimiter = Annotated[str | None, typer.Option(metavar="TEXT", help="Between the edge table's columns, such as tab.")]
+Categories = Annotated[
+    str | None, typer.Option(metavar="NAMES", help="The edge table's text columns to keep, as codes.")
+]
+DayFirst = Annotated[
+    bool | None, typer.Option("--day-first/--month-first", help="How to read a date such as 03/04/2024.")
+]
 Header = Annotated[
     bool | None, typer.Option("--header/--no-header", help="Whether the edge table's first row names its columns.")
 ]
@@ -65,6 +71,9 @@ def load(
     encoding: Encoding = None,
     delimiter: Delimiter = None,
     header: Header = None,
+    categories: Categories = None,
+    day_first: DayFirst = None,
+    time: Annotated[str | None, typer.Option(metavar="FIELD", help="The field that holds the graph's times.")] = None,
 ) -> None:
     """Upload a graph from a file or a folder.
 
@@ -73,10 +82,11 @@ def load(
     if os.path.isfile(name) and not os.path.exists(file):
         raise fanin.NotFound(f"there is no file {str(file)!r}; the graph's name comes first, and then the file")
     reading = _reading(num_nodes, undirected, columns, ntypes, encoding, delimiter, header)
+    reading |= {"categories": categories.split(",") if categories else None, "day_first": day_first}
     with _connect(url) as client:
         if name in client.graphs() and not replace:  # before a long read
             raise fanin.Conflict(f"a graph named {name!r} exists; choose another name, or pass --replace")
-        tables = _read_tables(node_data, key, add_nodes, encoding)  # before anything is replaced
+        tables = _read_tables(node_data, key, add_nodes, encoding, day_first)  # before anything is replaced
         if os.path.isfile(file / directory.SUMMARY):
             if tables or any(option is not None for option in reading.values()):
                 raise fanin.InvalidArgument("a partition is loaded as it is; give those options to `fanin partition`")
@@ -88,6 +98,8 @@ def load(
         summary = with_flags(graph.summary or "")
         try:
             joined = _join_tables(graph, tables, add_nodes)
+            if time is not None:
+                graph.set_time(time)
         except fanin.FaninError as error:
             raise type(error)(f"{error}; the edges are stored, so run it again with --replace") from None
         described = graph.info()
@@ -136,6 +148,7 @@ def partition(
     encoding: Encoding = None,
     delimiter: Delimiter = None,
     header: Header = None,
+    day_first: DayFirst = None,
 ) -> None:
     """Cut a graph into parts for workers, with no service.
 
@@ -143,7 +156,8 @@ def partition(
     """
     directory.check_free(out)
     reading = _reading(num_nodes, undirected, columns, ntypes, encoding, delimiter, header)
-    tables = _read_tables(node_data, key, add_nodes, encoding)
+    reading["day_first"] = day_first
+    tables = _read_tables(node_data, key, add_nodes, encoding, day_first)
     with fanin.connect(device="cpu") as client:
         graph = client.load_graph(file, **reading)
         _join_tables(graph, tables, add_nodes)
@@ -178,18 +192,19 @@ def _reading(
 
 
 def _read_tables(
-    paths: list[Path] | None, key: str | None, add_nodes: bool, encoding: str | None
+    paths: list[Path] | None, key: str | None, add_nodes: bool, encoding: str | None, day_first: bool | None
 ) -> "dict[Path, NodeTable]":
     if not paths:
         if key is not None or add_nodes:
             raise fanin.InvalidArgument("--key and --add-nodes are about a table of nodes; name one with --node-data")
         return {}
     from fanin.graphs import node_tables  # pyarrow is slow to import
+    from fanin.io.meanings import Meanings
 
-    tables = {}
+    tables, column = {}, int(key) if key and key.isdecimal() else key
     for path in paths:
         try:
-            tables[path] = node_tables.read(path, int(key) if key and key.isdecimal() else key, encoding=encoding)
+            tables[path] = node_tables.read(path, column, encoding=encoding, meanings=Meanings(day_first=day_first))
         except fanin.InvalidArgument as error:
             raise fanin.InvalidArgument(f"{path}: {with_flags(str(error))}") from None
     return tables

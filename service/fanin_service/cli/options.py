@@ -17,6 +17,8 @@ _ARGUMENT = re.compile(
 _COLUMNS = re.compile(r"(columns|ntypes)=\('?([^',]+)'?, '?([^',]+)'?\)")
 _PHRASES = {
     "undirected=True": "--undirected",
+    "day_first=True": "--day-first",
+    "day_first=False": "--month-first",
     "header=True": "--header",
     "header=False": "--no-header",
     "encoding='": "--encoding '",

@@ -15,6 +15,7 @@ from fanin import Client
 from fanin.errors import InvalidArgument, Unavailable, quote, require_choice
 from fanin_kernels import cgroups
 from fanin_kernels.errors import KernelUnavailable
+from fanin_kernels.structure.device_search import DeviceSearch
 from fanin_kernels.targets import devices
 from fanin_kernels.targets.cpu import INSTRUCTION_SETS, host_instruction_set
 from fanin_kernels.targets.cuda import CudaTarget
@@ -110,6 +111,7 @@ def _record_self_tests(recorder: Recorder, client: Client) -> None:
     diagnosis.try_operators(client)
     if recorder.card:
         self_check.wrong_results(recorder, client)
+        DeviceSearch(recorder)
     with contextlib.suppress(Unavailable):  # nothing runs, so the probe finds its sum wrong
         Health(recorder).try_device()
 

@@ -7,13 +7,15 @@ rewritten program uses the ordinary ops: a level is a domain of rows, and the ed
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from fanin.ir import Kind, Node, build, functions, make, postorder, rewrite
+from fanin.ir.node import Shape
 from fanin.ir.rules import parts_of
 
 WITHIN_ROWS = functions.ELEMENTWISE | {
     "detach",
+    "promote",
     "require",
     "sum",
     "extreme",
@@ -26,7 +28,7 @@ WITHIN_ROWS = functions.ELEMENTWISE | {
 _FIRST_ARGUMENT = frozenset(["lookup", "part_of", "within_part"])
 STORED = ("relation", "bundle")
 _PASSES = frozenset(["reduce", "winner", "softmax", "matmul", "typed_matmul"])
-_LABEL = "the receptive field"
+LABEL = "the receptive field"
 
 
 class Nodes(NamedTuple):
@@ -48,19 +50,23 @@ class Edges(NamedTuple):
         return [self._replace(relation=each) for each in self.relation.args] if self.relation.op == "bundle" else [self]
 
 
-Space = Nodes | Edges
+class Space(Protocol):
+    """Some rows of the field."""
+
+    @property
+    def level(self) -> int: ...
 
 
 class Need(NamedTuple):
     """An input of the rewritten program, which the field gives."""
 
-    kind: str  # "count", "ids", "rows", "degree", "endpoints", "local" or "picks"
+    kind: str  # "count", "ids", "rows", "degree", "endpoints", "local", "picks" or "times"
     space: Space
     node: Node | None = None  # the input to take rows of, the degree, or the root
     side: str = ""
 
 
-class _Rule(NamedTuple):
+class Rule(NamedTuple):
     reads: Sequence[tuple[Node, Space]]
     build: Callable[..., Node]  # from those, restricted
 
@@ -109,13 +115,13 @@ class Selection:
 
     def _space_of(self, root: Node) -> Space:
         domain = root.args[0].rows
-        return Nodes(self._groups_of(domain), 0) if domain.op == "nodes" else Edges(_relation_of(domain), None, 0, root)
+        return Nodes(self._groups_of(domain), 0) if domain.op == "nodes" else Edges(relation_of(domain), None, 0, root)
 
-    def _rules(self, order: Sequence[Node]) -> dict[Node, dict[Space, _Rule]]:
+    def _rules(self, order: Sequence[Node]) -> dict[Node, dict[Space, Rule]]:
         wanted: dict[Node, dict[Space, None]] = defaultdict(dict)
         for root, space in self.roots.items():
             wanted[root.args[0]][space] = None
-        rules: dict[Node, dict[Space, _Rule]] = {}
+        rules: dict[Node, dict[Space, Rule]] = {}
         for node in reversed(order):
             for space in _deepest(wanted.get(node, {})):
                 if isinstance(space, Edges):
@@ -125,37 +131,44 @@ class Selection:
                     wanted[operand][where] = None
         return rules
 
-    def _rule(self, node: Node, space: Space) -> _Rule | None:
+    def _rule(self, node: Node, space: Space) -> Rule | None:
         op, args = node.op, node.args
         if op in WITHIN_ROWS or op in _FIRST_ARGUMENT:
-            rowed = [arg for arg in args[: 1 if op in _FIRST_ARGUMENT else None] if arg.domain]
+            rowed = [arg for arg in args[: 1 if op in _FIRST_ARGUMENT else None] if self._has_rows(node, arg)]
             kept = args[1:] if op in _FIRST_ARGUMENT else ()
 
             def same(*new: Node) -> Node:
                 swapped = dict(zip(rowed, new, strict=True))
                 return node.with_args([*(swapped.get(arg, arg) for arg in args[: len(args) - len(kept)]), *kept])
 
-            return _Rule([(arg, space) for arg in rowed], same)
+            return Rule([(arg, space) for arg in rowed], same)
         if op == "input":
-            return _Rule([], lambda: self._input(Need("rows", space, node), node))
+            return Rule([], lambda: self._input(Need("rows", space, node), node.shape, node.dtype, node.attrs["label"]))
         if op == "positions":
-            return _Rule([], lambda: self._input(Need("ids", space)))
+            return Rule([], lambda: self._input(Need("ids", space)))
         if op == "align":
-            return _Rule([(args[0], space)], lambda x: x)
+            return Rule([(args[0], space)], lambda x: x)
         if op == "expand":
             reads = [(args[0], space)] if args[0].domain else []
-            return _Rule(reads, lambda x=args[0]: node.with_args([x, self._domain(space)]))
+            return Rule(reads, lambda x=args[0]: node.with_args([x, self._domain(space)]))
         if op in ("gather", "typed_matmul") and (index := args[-1]).op == "index":  # a lookup for each row
             reads = [(index.args[0], space), *([(args[0], space)] if op == "typed_matmul" else [])]
-            return _Rule(reads, lambda ids, *x: node.with_args([*x, args[-2], index.with_args([ids, index.args[1]])]))
+            return Rule(reads, lambda ids, *x: node.with_args([*x, args[-2], index.with_args([ids, index.args[1]])]))
+        return self._structural_rule(node, space)
+
+    def _has_rows(self, node: Node, arg: Node) -> bool:
+        return arg.domain is not None
+
+    def _structural_rule(self, node: Node, space: Space) -> Rule | None:
         if isinstance(space, Nodes):
             return self._node_rule(node, space) if self._groups_of(node.rows) == space.groups else None
+        assert isinstance(space, Edges)
         return self._edge_rule(node, space) if node.domain is space.relation.domain else None
 
-    def _node_rule(self, node: Node, space: Nodes) -> _Rule | None:
+    def _node_rule(self, node: Node, space: Nodes) -> Rule | None:
         op, args = node.op, node.args
         if op == "degree" and args[0].op in STORED:
-            return _Rule([], lambda: self._input(Need("degree", space, node)))
+            return Rule([], lambda: self._input(Need("degree", space, node)))
         if op in ("reduce", "winner") and args[1].op in STORED:
             edges = Edges(args[1], node.attrs["side"], space.level)
 
@@ -163,40 +176,38 @@ class Selection:
                 local = node.with_args([message, self._relation(edges)])
                 return local if op == "reduce" else make("lookup", local, self._input(Need("ids", edges)))
 
-            return _Rule([(args[0], edges)], reduced)
+            return Rule([(args[0], edges)], reduced)
         if op == "reduce" and args[0].op == "join_rows" and is_stack(args[1]):
 
             def across(*parts: Node) -> Node:
                 owners = _join(*[make("positions", domain := self._domain(space))] * len(parts))
                 return node.with_args([_join(*parts), args[1].with_args([owners, domain])])
 
-            return _Rule([(part, space) for part in args[0].args], across)
+            return Rule([(part, space) for part in args[0].args], across)
         if op == "join_rows":
-            return _Rule(
-                [(x, Nodes((group,), space.level)) for x, group in zip(args, space.groups, strict=True)], _join
-            )
+            return Rule([(x, Nodes((group,), space.level)) for x, group in zip(args, space.groups, strict=True)], _join)
         if op == "part_rows" and all(part.op == "nodes" for part in args[0].rows.args):
-            return _Rule([(args[0], Nodes(self._groups_of(args[0].rows), space.level))], lambda x: node.with_args([x]))
+            return Rule([(args[0], Nodes(self._groups_of(args[0].rows), space.level))], lambda x: node.with_args([x]))
         return None
 
-    def _edge_rule(self, node: Node, space: Edges) -> _Rule | None:
+    def _edge_rule(self, node: Node, space: Edges) -> Rule | None:
         op, args, side = node.op, node.args, node.attrs.get("side", "")
         if op == "endpoints" and args[0] is space.relation:
-            return _Rule([], lambda: self._input(Need("endpoints", space, side=side)))
+            return Rule([], lambda: self._input(Need("endpoints", space, side=side)))
         if op in ("gather", "softmax") and args[1] is space.relation and (op == "gather" or side == space.side):
             read = args[0], self.end(space, side) if op == "gather" else space
-            return _Rule([read], lambda x: node.with_args([x, self._relation(space)]))
+            return Rule([read], lambda x: node.with_args([x, self._relation(space)]))
         if op == "join_rows":
-            return _Rule(list(zip(args, space.parts(), strict=True)), _join)
+            return Rule(list(zip(args, space.parts(), strict=True)), _join)
         if op == "part_rows" and space.side:
             parts = args[0].rows.args
             if all(part.op == "edges" and part.args == parts[0].args for part in parts):
-                bundle = make("bundle", *map(_relation_of, parts))
-                return _Rule([(args[0], space._replace(relation=bundle))], lambda x: node.with_args([x]))
+                bundle = make("bundle", *map(relation_of, parts))
+                return Rule([(args[0], space._replace(relation=bundle))], lambda x: node.with_args([x]))
         return None
 
-    def _from_whole(self, node: Node, space: Space) -> _Rule:
-        return _Rule([], lambda: build.take(node, self._input(Need("ids", space)), _LABEL))
+    def _from_whole(self, node: Node, space: Space) -> Rule:
+        return Rule([], lambda: build.take(node, self._input(Need("ids", space)), LABEL))
 
     def _restricted(self, node: Node, space: Space) -> Node:
         built = self._built[node]
@@ -204,31 +215,39 @@ class Selection:
             return built[space]
         assert isinstance(space, Nodes)
         deeper = next(x for other, x in built.items() if isinstance(other, Nodes) and other.groups == space.groups)
-        return make("first_rows", deeper, self._domain(space))
+        return self._first_rows(deeper, self._domain(space))
+
+    def _first_rows(self, x: Node, domain: Node) -> Node:
+        return make("first_rows", x, domain)
 
     def _picked(self, root: Node, space: Space) -> Node:
         rows = self._restricted(root.args[0], space)
         if isinstance(space, Edges):
-            return make("align", rows, root.rows, label=_LABEL)
-        return build.take(rows, self._input(Need("picks", space, root), domain=root.rows), _LABEL)
+            return make("align", rows, root.rows, label=LABEL)
+        return build.take(rows, self._input(Need("picks", space, root), domain=root.rows), LABEL)
 
     def _slot(self, need: Need) -> int:
         return self.needs.setdefault(need, self._first_slot + len(self.needs))
 
+    def _parts(self, space: Space) -> Sequence[Space]:
+        if isinstance(space, Edges):
+            return space.parts()
+        assert isinstance(space, Nodes)
+        return [Nodes((group,), space.level) for group in space.groups]
+
     def _domain(self, space: Space) -> Node:
-        parts = [Nodes((group,), space.level) for group in space.groups] if isinstance(space, Nodes) else space.parts()
-        domains = [make("rows", slot=self._slot(Need("count", part))) for part in parts]
+        domains = [make("rows", slot=self._slot(Need("count", part))) for part in self._parts(space)]
         return domains[0] if len(domains) == 1 else make("union", *domains)
 
-    def _input(self, need: Need, like: Node | None = None, domain: Node | None = None) -> Node:
-        shape, dtype, label = (like.shape, like.dtype, like.attrs["label"]) if like else ((), "int32", _LABEL)
-        return make(
-            "input", domain or self._domain(need.space), slot=self._slot(need), shape=shape, dtype=dtype, label=label
-        )
+    def _input(
+        self, need: Need, shape: Shape = (), dtype: str = "int32", label: str = LABEL, domain: Node | None = None
+    ) -> Node:
+        rows = domain or self._domain(need.space)
+        return make("input", rows, slot=self._slot(need), shape=shape, dtype=dtype, label=label)
 
     def _relation(self, edges: Edges) -> Node:
         ends = [self._input(Need("local", edges, side=side)) for side in build.SIDES]
-        return make("pairs", *ends, *(self._domain(self.end(edges, side)) for side in build.SIDES), label=_LABEL)
+        return make("pairs", *ends, *(self._domain(self.end(edges, side)) for side in build.SIDES), label=LABEL)
 
 
 def selects_rows(program: Sequence[Node]) -> bool:
@@ -254,7 +273,7 @@ def _join(*parts: Node) -> Node:
     return make("join_rows", *parts)
 
 
-def _relation_of(edges: Node) -> Node:
+def relation_of(edges: Node) -> Node:
     return make("relation", edges.args[0], etype=edges.attrs["etype"])
 
 

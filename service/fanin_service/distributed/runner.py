@@ -13,7 +13,6 @@ from fanin import arrays
 from fanin.ir import Kind, Node, make, postorder
 from fanin.ir.rules import parts_of
 from fanin.protocol.commands import Binding, Run
-from fanin_kernels.structure.neighbourhood import Draw
 from fanin_kernels.targets.devices import select_target
 from fanin_kernels.targets.target import Target
 from fanin_service import calls
@@ -25,9 +24,9 @@ from fanin_service.distributed.group import Job
 from fanin_service.runtime import steps, workspace
 from fanin_service.runtime.bindings import Bindings, members_of
 from fanin_service.runtime.plan_cache import by_program, bytes_of, plans
-from fanin_service.runtime.receptive import ReceptiveField
-from fanin_service.runtime.runner import Runner, Sampling, checks_of, prepared, selection_of
-from fanin_service.sampling import search
+from fanin_service.runtime.runner import Runner, checks_of, prepared, selection_of
+from fanin_service.sampling.rules import Rule
+from fanin_service.sampling.sampler import EVERY_EDGE
 from fanin_service.store.model import ids
 from fanin_service.store.model.placement import not_yet
 from fanin_service.store.residency.lease import Lease
@@ -45,12 +44,10 @@ class DistributedRunner:
     def __init__(self, local: Runner, on_workers: Callable[[Job], Any]) -> None:
         self._local, self._on_workers, self.target = local, on_workers, local.target
 
-    def compute(
-        self, lease: Lease, run: Run, bound: Bindings, returned: int, sampling: Sampling | None
-    ) -> list[Tensor]:
+    def compute(self, lease: Lease, run: Run, bound: Bindings, returned: int, rule: Rule | None) -> list[Tensor]:
         calls.may_block()
         checks_of(run.outputs).verify(bound)
-        if selected := self._selected(lease, run, bound, sampling):
+        if selected := self._selected(lease, run, bound, rule):
             results = self._local.execute(lease, *selected[:2], returned, None)
         elif cut := _cut_for(run.outputs, bound):
             results = self._dispatch(cut, run.outputs, bound, returned)
@@ -76,17 +73,16 @@ class DistributedRunner:
         return [*why, heading], cut.outputs, Bindings(self.target, lease, sizes)
 
     def _selected(
-        self, lease: Lease, run: Run, bound: Bindings, sampling: Sampling | None
+        self, lease: Lease, run: Run, bound: Bindings, rule: Rule | None
     ) -> tuple[Program, Bindings, str] | None:
         selection = selection_of(run.outputs, len(run.bindings))
         if not selection or not selection.outputs or _distributed(selection.outputs, bound):
-            if sampling:
+            if rule:
                 raise not_yet("'fanout' in a program that needs every row as well")
             return None
-        draws = sampling and search.draws(*sampling, selection.hops)
-        if not draws and (not selection.hops or _graphs(selection.outputs)):  # the workers could not do it for less
-            draws = [Draw()] * selection.hops
-        field = ReceptiveField(selection, bound, draws, self._local.on_host(lease))
+        if not rule and (not selection.hops or _graphs(selection.outputs)):  # the workers could not do it for less
+            rule = EVERY_EDGE
+        field = self._local.field_of(lease, selection, bound, rule)
         return (selection.outputs, field.bind(), field.summary()) if field.is_complete else None
 
     def _from_mapped(self, program: Program, bound: Bindings, returned: int) -> list[Tensor]:

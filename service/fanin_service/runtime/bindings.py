@@ -42,6 +42,14 @@ class Bindings:
         self._counts: dict[Node, int] = {}
         self._starts: dict[Node, list[int]] = {}
 
+    @property
+    def num_slots(self) -> int:
+        return len(self._bindings)
+
+    @property
+    def slots(self) -> Sequence[Any]:
+        return self._bindings
+
     def graph(self, node: Node) -> StoredGraph:
         graph = self._graph_at.get(node)
         if graph is None:
@@ -84,7 +92,7 @@ class Bindings:
     def extended(self, more: Sequence[Slot] = (), target: Target | None = None) -> "Bindings":
         """With further slots or on another target, on the same versions of the graphs."""
         longer = Bindings(target or self.target, self._lease, [*self._bindings, *more], self.derived)
-        longer._graphs = self._graphs
+        longer._graphs, longer.is_distributed = self._graphs, self.is_distributed
         return longer
 
     def selecting(self, more: Sequence[Slot], vouched: Container[int], counts: Mapping[Node, int]) -> "Bindings":

@@ -2,27 +2,29 @@
 
 import copy
 import functools
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fanin import arrays
 from fanin.ir import Node
 from fanin.ir.build import SIDES, other_side
-from fanin.ir.rules import parts_of
-from fanin_kernels.structure import neighbourhood
-from fanin_kernels.structure.neighbourhood import NO_NODES, Draw
+from fanin.ir.rules import EdgeType, parts_of
 from fanin_service.compiler.selection import Edges, Need, Nodes, Selection, Space
 from fanin_service.runtime.bindings import Bindings, Slot, members_of
-from fanin_service.sampling import search
+from fanin_service.sampling.sampler import Sampler, nodes_of
 from fanin_service.store.model import growth, ids
+from fanin_service.store.model.graph import StoredGraph
 from fanin_service.store.model.growth import AnyRelation
 
 # Finding and copying a row or an edge costs about twice what a full pass spends on it.
 WORTHWHILE_SHARE = 1 / 3
 _LEAST_CAPACITY, _CAPACITY_STEP = 256, 4
+_NO_KEYS = torch.empty(0, dtype=torch.int32, device="cpu")
+
+Met = tuple[object, Nodes, Tensor]  # what the keys are for, where they lie, and they themselves
 
 
 def capacity(count: int) -> int:
@@ -34,38 +36,44 @@ def capacity(count: int) -> int:
 
 
 class ReceptiveField:
-    """`is_complete` is False if it grew past the worthwhile share of a full pass. A sample is always completed."""
+    """`is_complete` is False if it grew past `budget` rows: by default, the worthwhile share of a full pass."""
 
-    def __init__(
-        self, selection: Selection, bound: Bindings, draws: Sequence[Draw] | None, reserve: Callable[[int], None]
-    ) -> None:
-        self._selection, self._bound = selection, bound
-        self._nodes: dict[Node, np.ndarray] = defaultdict(lambda: NO_NODES)
-        self._counts: list[dict[Node, int]] = []  # by level
-        self._edge_ids: dict[Edges, np.ndarray] = {}
+    def __init__(self, selection: Selection, bound: Bindings, sampler: Sampler, budget: float | None = None) -> None:
+        self._selection, self._bound, self._sampler = selection, bound, sampler
+        self._counts: list[dict[Hashable, int]] = []  # by level
+        self._edge_ids: dict[Space, np.ndarray] = {}
         self._local: dict[object, np.ndarray] = {}  # positions in the field: by root, or by block and side
         self.num_edges, self.is_complete, self._is_padded = 0, False, False
-        self._meet(self._seeds())
-        budget = WORTHWHILE_SHARE * self._full_work() if draws is None else np.inf
+        sampler.rule.require_layers(selection.hops)
+        self._start()
+        budget = WORTHWHILE_SHARE * self.full_work() if budget is None else budget
+        by_id = sampler.period is not None and sampler.rule.keeps_all  # as on a graph of only the edges in range
 
         for level in range(selection.hops):
-            blocks = [(block, block.side) for block in selection.blocks if block.side and block.level == level]
-            draw, met = draws[-1 - level] if draws else Draw(), []
-            rows = [self._ids(selection.end(block, side)) for block, side in blocks]
-            pairs = zip(blocks, rows, strict=True)
-            self.num_edges += sum(search.count_edges(self._edges(b), side, r, draw.fanout) for (b, side), r in pairs)
+            steps = {
+                (block, side): sampler.step(
+                    *self._stored(block.relation),
+                    side,
+                    self._keys(selection.end(block, side)),
+                    selection.hops - 1 - level,
+                )
+                for block in selection.blocks
+                if (side := block.side) and block.level == level
+            }
+            self.num_edges += sum(step.total for step in steps.values())
             if self.num_edges + self.num_nodes > budget:
                 return
-            for (block, side), nodes in zip(blocks, rows, strict=True):
-                found = search.edges_at(self._edges(block), side, nodes, draw, reserve)
-                self._edge_ids[block], self._local[block, side] = found.edge_ids, found.owners
+            met: list[Met] = []
+            for (block, side), step in steps.items():
+                found = sampler.take(step, by_id)
+                self._edge_ids[block], self._local[block, side] = found.edge_ids.numpy(), found.owners.numpy()
                 met.append(((block, other_side(side)), selection.end(block, other_side(side)), found.neighbours))
             self._meet(met)
         self.is_complete = self.num_edges + self.num_nodes <= budget
 
     @property
     def num_nodes(self) -> int:
-        return sum(map(len, self._nodes.values()))
+        return sum(self._counts[-1].values())
 
     def summary(self) -> str:
         if not self.is_complete:
@@ -101,40 +109,48 @@ class ReceptiveField:
             parts = [each for pair in zip(parts, fills, strict=True) for each in pair]
         return _joined(parts)
 
-    def _seeds(self) -> list[tuple[object, Nodes, np.ndarray]]:
-        seeds: list[tuple[object, Nodes, np.ndarray]] = []
+    def _start(self) -> None:
+        seeds: list[Met] = []
         for root, space in self._selection.roots.items():
-            index, domain = root.args[1], root.args[0].rows
-            given = arrays.to_numpy(self._bound.tensor(index.args[0], on_device=False))
-            picked = ids.checked_ids(given, self._bound.count(domain), index.attrs["label"], members_of(domain)).numpy()
+            picked = self._picked(root)
             if isinstance(space, Nodes):
-                seeds.append((root, space, picked))
+                seeds.append((root, space, self._sampler.keys(picked)))
                 continue
+            assert isinstance(space, Edges)
             self._edge_ids[space] = picked
             self.num_edges += len(picked)
             for side in SIDES:
                 ends = growth.ends_of(self._edges(space), side, picked)
-                seeds.append(((space, side), self._selection.end(space, side), ends))
-        return seeds
+                seeds.append(((space, side), self._selection.end(space, side), self._sampler.keys(ends)))
+        self._meet(seeds)
 
-    def _meet(self, met: Sequence[tuple[object, Nodes, np.ndarray]]) -> None:
-        """Adds a level, with one table for each node type however many relations lead to it."""
-        by_group = defaultdict(list)
-        for key, space, nodes in met:
-            by_group[space.groups[0]].append((key, nodes))
-        for group, parts in by_group.items():
-            self._nodes[group], local = neighbourhood.relabel(self._nodes[group], _joined([x for _, x in parts]))
-            for key, nodes in parts:
-                self._local[key], local = local[: len(nodes)], local[len(nodes) :]
-        self._counts.append({group: len(nodes) for group, nodes in self._nodes.items()})
+    def _picked(self, root: Node) -> np.ndarray:
+        index, domain = root.args[1], root.args[0].rows
+        given = arrays.to_numpy(self._bound.tensor(index.args[0], on_device=False))
+        return ids.checked_ids(given, self._bound.count(domain), index.attrs["label"], members_of(domain)).numpy()
 
-    def _full_work(self) -> int:
+    def _meet(self, met: Sequence[Met]) -> None:
+        """Adds a level."""
+        found = self._sampler.meet([(space.groups[0], keys) for _, space, keys in met])
+        self._local.update((each[0], local.numpy()) for each, local in zip(met, found, strict=True))
+        self._counts.append({group: keys.numel() for group, keys in self._sampler.reached.items()})
+
+    def full_work(self) -> int:
         spaces = [need.space for need in self._selection.needs if need.kind == "count"]
-        groups = {space.groups[0] for space in spaces if isinstance(space, Nodes)} | self._nodes.keys()
+        groups = {space.groups[0] for space in (*spaces, *self._selection.roots.values()) if isinstance(space, Nodes)}
         return sum(map(self._bound.count, groups)) + sum(self._edges(b).num_edges for b in self._selection.blocks)
 
+    def _stored(self, relation: Node) -> tuple[StoredGraph, EdgeType]:
+        return self._bound.graph(relation.args[0]), relation.attrs["etype"]
+
     def _edges(self, block: Edges) -> AnyRelation:
-        return self._bound.graph(block.relation.args[0]).edges(block.relation.attrs["etype"])
+        graph, etype = self._stored(block.relation)
+        return graph.edges(etype)
+
+    def _keys(self, space: Nodes) -> Tensor:
+        """Of a level of one node type."""
+        keys, count = self._sampler.reached.get(space.groups[0], _NO_KEYS), self._count(space.groups[0], space.level)
+        return keys if count == keys.numel() else keys[:count]
 
     def _count(self, group: Node, level: int) -> int:
         return self._counts[level].get(group, 0)
@@ -142,8 +158,9 @@ class ReceptiveField:
     def _ids(self, space: Space) -> np.ndarray:
         """Positions in the whole graph's domain."""
         if isinstance(space, Nodes):
-            parts = [(self._nodes[group][: self._count(group, space.level)], group) for group in space.groups]
+            parts = [(nodes_of(self._keys(Nodes((each,), space.level))).numpy(), each) for each in space.groups]
         else:
+            assert isinstance(space, Edges)
             parts = [(self._edge_ids[part], part.relation.rows) for part in space.parts()]
         starts = np.cumsum([0, *(self._bound.count(domain) for _, domain in parts[:-1])]).tolist()
         return self._join([each + start if start else each for (each, _), start in zip(parts, starts, strict=True)])
@@ -156,13 +173,19 @@ class ReceptiveField:
         return self._join(ends, total - 1)
 
     def _degrees(self, node: Node, space: Nodes) -> np.ndarray:
-        """In the whole graph, sampled or not."""
-        side, nodes = node.attrs["side"], [self._ids(Nodes((group,), space.level)) for group in space.groups]
-        totals = {domain: np.zeros_like(each) for domain, each in zip(parts_of(node.rows), nodes, strict=True)}
+        """Of all the edges that count, sampled or not."""
+        side, domains = node.attrs["side"], parts_of(node.rows)
+        keys = {
+            domain: self._keys(Nodes((each,), space.level)) for domain, each in zip(domains, space.groups, strict=True)
+        }
+        totals = {domain: np.zeros(len(each), np.int32) for domain, each in keys.items()}
         for part in Edges(node.args[0], side, space.level).parts():
-            position = parts_of(node.rows).index(domain := part.relation.end(side))
-            totals[domain] += neighbourhood.degrees(growth.levels(self._edges(part), side), nodes[position])
-        return _joined(list(totals.values()))
+            domain = part.relation.end(side)
+            totals[domain] += self._lengths(part, keys[domain])
+        return self._join(list(totals.values()))
+
+    def _lengths(self, edges: Edges, keys: Tensor) -> np.ndarray:
+        return self._sampler.ranges(*self._stored(edges.relation), edges.side or "", keys).lengths.numpy()
 
     def _binding(self, need: Need) -> Slot:
         match need:

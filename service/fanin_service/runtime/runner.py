@@ -1,18 +1,19 @@
 """One run of a program: check it, plan it, find it room, execute it, and store what it writes."""
 
 import functools
+import math
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 from torch import Tensor
 
 from fanin import arrays
 from fanin.errors import require_choice
-from fanin.ir import Node, postorder
+from fanin.ir import Node, build, make, postorder, rewrite
 from fanin.protocol.commands import Document, GraphRef, Run
 from fanin_kernels import cgroups
 from fanin_kernels.targets.cpu import CpuTarget
@@ -22,18 +23,22 @@ from fanin_service.compiler import explain
 from fanin_service.compiler.fuser import Leaning
 from fanin_service.compiler.plan import make_plan
 from fanin_service.compiler.selection import Selection, selects_rows
-from fanin_service.runtime import exactness, listing, replay, workspace
+from fanin_service.runtime import asking, exactness, listing, replay, workspace
 from fanin_service.runtime.bindings import Bindings
 from fanin_service.runtime.executable import Checks, Executable, Values
 from fanin_service.runtime.plan_cache import by_program, bytes_of, plans
+from fanin_service.runtime.queries import Queries
 from fanin_service.runtime.receptive import ReceptiveField
 from fanin_service.runtime.scheduler import Pause, Scheduler, is_light, is_small
 from fanin_service.runtime.staging import Shipment
 from fanin_service.runtime.writes import Writes
-from fanin_service.sampling import search
+from fanin_service.sampling.rules import Period, Rule
+from fanin_service.sampling.sampler import EVERY_EDGE, Sampler
 from fanin_service.store.disk import parts
 from fanin_service.store.model import footprint, growth
 from fanin_service.store.model.field import Field
+from fanin_service.store.model.footprint import Reserve
+from fanin_service.store.model.gather import Gather
 from fanin_service.store.model.program import Program
 from fanin_service.store.residency.lease import Lease
 
@@ -64,11 +69,6 @@ def _prepare_together(target: Target, program: tuple[Node, ...], then: tuple[Nod
         prepared(target, program, leaning)
 
 
-class Sampling(NamedTuple):
-    fanout: int | tuple[int, ...]
-    seed: int
-
-
 @plans.remembers(lambda made, program, _: bytes_of([*program, *((made and made.outputs) or ())]))
 def selection_of(program: tuple[Node, ...], slots: int) -> Selection | None:
     selection = Selection(program, slots)
@@ -78,9 +78,7 @@ def selection_of(program: tuple[Node, ...], slots: int) -> Selection | None:
 class Backend(Protocol):
     """What computes a run: a `Runner` on its own device, or the workers."""
 
-    def compute(
-        self, lease: Lease, run: Run, bound: Bindings, returned: int, sampling: Sampling | None
-    ) -> list[Tensor]: ...
+    def compute(self, lease: Lease, run: Run, bound: Bindings, returned: int, rule: Rule | None) -> list[Tensor]: ...
 
     def planned(self, lease: Lease, run: Run, bound: Bindings) -> tuple[list[str], tuple[Node, ...], Bindings]: ...
 
@@ -95,9 +93,7 @@ class Runner:
         self._have_run: weakref.WeakSet[Executable] = weakref.WeakSet()
         self.replays = replay.Replays(target.card) if scheduler and target.card and target.card.captures else None
 
-    def __call__(
-        self, lease: Lease, run: Run, sampling: Sampling | None = None, deployed: Program | None = None
-    ) -> Document:
+    def __call__(self, lease: Lease, run: Run, rule: Rule | None = None, deployed: Program | None = None) -> Document:
         if len(run.bindings) > _FEW_BINDINGS:
             lease.hold([binding for binding in run.bindings if isinstance(binding, GraphRef)])
         bound = Bindings(self.target, lease, run.bindings)
@@ -110,7 +106,7 @@ class Runner:
             if is_direct and (checks := _plain_checks(run.outputs)):
                 out = self._run_here(run.outputs, checks, bound, run.then)
             else:
-                out = self._exactly(lease, run, bound, len(run.outputs), sampling)
+                out = self._exactly(lease, run, bound, len(run.outputs), rule)
             return {"out": out, "revisions": revisions} if (revisions := bound.revisions()) else {"out": out}
 
         returned = len(run.outputs) - len(run.store)
@@ -121,38 +117,76 @@ class Runner:
     def describe_plan(self, lease: Lease, run: Run) -> Document:
         bound = Bindings(self.target, lease, run.bindings)
         bound.check_references()
-        notes, program, bound = self._backend(bound).planned(lease, _exact_run(run), bound)
+        notes, program, bound = self._planned(lease, run, bound)
         plan = make_plan(program, checks_of(program).leaning(bound))
         return {"notes": [*notes, *_derived_for(program, bound)], **explain.as_document(plan, bound.count)}
 
-    def on_host(self, lease: Lease) -> search.Reserve:
+    def on_host(self, lease: Lease) -> Reserve:
         """For the edges that a search finds. The host's memory is the device's only on a CPU."""
         return lease.reserve if self._on_host else calls.hold
 
     def _exactly(
-        self, lease: Lease, run: Run, bound: Bindings, returned: int, sampling: Sampling | None = None
+        self, lease: Lease, run: Run, bound: Bindings, returned: int, rule: Rule | None = None
     ) -> list[Tensor]:
+        if asking.first_steps(run.outputs):
+            rest, bound, answers = self._asker(lease).answer_first(run.outputs, bound)
+            if returned == len(rest) == len(set(rest)) and all(node in answers for node in rest):
+                return [answers[node] for node in rest]
+            return self._exactly(lease, Run(rest, bound.slots), bound, returned)
         if (exact := exactness.exact_form(run.outputs)) is None:
-            return self._backend(bound).compute(lease, run, bound, returned, sampling)
+            return self._backend(bound).compute(lease, run, bound, returned, rule)
         if any(exact.paired):
             calls.may_block()
         returned += sum(exact.paired[:returned])
-        results = self._backend(bound).compute(lease, Run(exact.outputs, run.bindings), bound, returned, sampling)
+        results = self._backend(bound).compute(lease, Run(exact.outputs, run.bindings), bound, returned, rule)
         return exactness.settled(exact, results)
+
+    def answer_as_of(self, lease: Lease, program: Program, nodes: np.ndarray, rule: Rule, period: Period) -> Tensor:
+        """A deployed program's rows."""
+        (bound := Bindings(self.target, lease, program.bindings)).check_references()
+        (asker := self._asker(lease)).verify((program.output,), bound)
+        return Queries(lease, bound, asker.reserve, nodes, rule, period).answer((program.output,), asker.execute)[0]
+
+    def _asker(self, lease: Lease) -> asking.Asker:
+        return asking.Asker(
+            lease,
+            lease.reserve if self._on_host else lambda _: None,  # the host holds only a bounded chunk at a time
+            lambda program, bound: self._exactly(lease, Run(program, bound.slots), bound, len(program)),
+            lambda program, bound: self.execute(lease, program, bound, len(program), None),
+            lambda program, bound: checks_of(program).verify(bound),
+        )
+
+    def field_of(self, lease: Lease, selection: Selection, bound: Bindings, rule: Rule | None) -> ReceptiveField:
+        """With a rule, it is completed however large it grows."""
+        sampler = Sampler(bound.derived, self.on_host(lease), rule or EVERY_EDGE)
+        return ReceptiveField(selection, bound, sampler, math.inf if rule else None)
+
+    def read_rows(self, lease: Lease, wanted: Sequence[tuple[Field, Tensor]]) -> list[Tensor]:
+        """Some rows of each of some fields: on the device for an embedded caller, and else on the host."""
+        target, size = self.target, sum(field.row_bytes * len(rows) for field, rows in wanted)
+        lease.reserve(size)
+        calls.hold(size)
+
+        def gather(field: Field, rows: Tensor) -> Gather:
+            if target.card and target.holds(rows) and target.holds(field.base):
+                return Gather(field.tensor, rows)
+            return field.gather(target.fetch([rows])[0].numpy() if target.holds(rows) else rows.numpy())
+
+        def read() -> list[Tensor]:
+            return [gather(*each).onto(target) for each in wanted]
+
+        return self.scheduler.run(lambda _: target.fetch(read()), size, size) if self.scheduler else read()
 
     def _backend(self, bound: Bindings) -> Backend:
         return self.distributed if bound.is_distributed else self
 
-    def compute(
-        self, lease: Lease, run: Run, bound: Bindings, returned: int, sampling: Sampling | None = None
-    ) -> list[Tensor]:
+    def compute(self, lease: Lease, run: Run, bound: Bindings, returned: int, rule: Rule | None = None) -> list[Tensor]:
         program, checks = run.outputs, checks_of(run.outputs)
         selection = selection_of(program, len(run.bindings))
         if selection and selection.outputs:
             calls.may_block()
             checks.verify(bound)
-            draws = sampling and search.draws(*sampling, selection.hops)
-            field = ReceptiveField(selection, bound, draws, self.on_host(lease))
+            field = self.field_of(lease, selection, bound, rule)
             if field.is_complete:
                 replayed = self._replayed(lease, selection, field, bound)
                 return replayed or self.execute(lease, selection.outputs, field.bind(), returned, None)
@@ -230,7 +264,7 @@ class Runner:
         uploaded: int = 0,
     ) -> list[Tensor]:
         """With no `inputs`, they are taken when the device is ours, and so on a GPU by the run's own stream."""
-        checks, target = checks_of(program), self.target
+        checks, target = checks_of(program), bound.target
         executable, estimate = prepared(target, program, checks.leaning(bound))
 
         def execute(pause: Pause | None) -> list[Tensor]:
@@ -280,7 +314,7 @@ class Runner:
     def _explain(self, lease: Lease, run: Run, bound: Bindings) -> str:
         calls.may_block()
         require_choice("explain: 'form'", run.explain, ["text", "dot", "source"])
-        heading, program, bound = self._backend(bound).planned(lease, _exact_run(run), bound)
+        heading, program, bound = self._planned(lease, run, bound)
         plan = make_plan(program, checks_of(program).leaning(bound))
         if run.explain == "source":
             return explain.as_source(plan, self.target)
@@ -288,13 +322,22 @@ class Runner:
             return explain.as_dot(plan, bound.count)
         return "\n".join([*heading, explain.as_text(plan, bound.count), *_derived_for(program, bound)])
 
+    def _planned(self, lease: Lease, run: Run, bound: Bindings) -> tuple[list[str], tuple[Node, ...], Bindings]:
+        """A program that reads the query's time is shown as a full pass at one time."""
+        one_time = {make("query_time", dtype="float64"): build.constant(0, "float64")}
+        run = Run(rewrite(run.outputs, Node.with_args, one_time), run.bindings)
+        if not asking.first_steps(run.outputs):
+            return self._backend(bound).planned(lease, _exact_run(run), bound)
+        note, program, bound = self._asker(lease).planned(run.outputs, bound)
+        return [note], program, bound
+
     def planned(self, lease: Lease, run: Run, bound: Bindings) -> tuple[list[str], tuple[Node, ...], Bindings]:
         """The program that would run, with a word on why."""
         program, selection, heading = run.outputs, selection_of(run.outputs, len(run.bindings)), []
         if selection and not selection.outputs:
             heading = [f"full pass: {selection.obstacle}"]
         elif selection:
-            field = ReceptiveField(selection, bound, None, self.on_host(lease))
+            field = self.field_of(lease, selection, bound, None)
             heading = [field.summary()]
             if field.is_complete:
                 program, bound = selection.outputs, field.bind()
@@ -304,7 +347,7 @@ class Runner:
 @by_program
 def _plain_checks(program: tuple[Node, ...]) -> Checks | None:
     """Of a program that runs as it is written: it selects no rows, and does no arithmetic on integers."""
-    is_plain = exactness.exact_form(program) is None and not selects_rows(program)
+    is_plain = exactness.exact_form(program) is None and not (selects_rows(program) or asking.first_steps(program))
     return checks_of(program) if is_plain else None
 
 

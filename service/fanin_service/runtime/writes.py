@@ -43,7 +43,7 @@ class Writes:
                 raise Shortfall  # it has moved, so the results are in the wrong place
             if latest.renumbered > self._graph.version and any(not isinstance(frame, str) for frame, _ in self._keys):
                 raise Conflict("edges were removed while their field was being computed; store it again")
-            for key, (_, data, _) in patches.items():
+            for key, (_, data, *_) in patches.items():
                 if (old := latest.fields.get(key)) and (old.shape[1:], old.dtype) != (data.shape[1:], data.dtype):
                     raise Conflict(f"the field {quote(key[1])} was reassigned while its rows were being computed")
             return Change(

@@ -1,5 +1,6 @@
 """Deploying a program, and answering for some nodes with it."""
 
+import dataclasses
 import functools
 
 import numpy as np
@@ -12,8 +13,8 @@ from fanin.protocol import commands
 from fanin.protocol.commands import Deploy, DescribePlan, Document, FieldRef, GraphRef, Run, RunProgram
 from fanin_service import calls
 from fanin_service.runtime import exactness
-from fanin_service.runtime.runner import Runner, Sampling
-from fanin_service.sampling import search
+from fanin_service.runtime.runner import Runner
+from fanin_service.sampling.rules import Period, Rule
 from fanin_service.serving.batcher import Batcher
 from fanin_service.store.model.graph import StoredGraph
 from fanin_service.store.model.program import Program
@@ -36,21 +37,24 @@ class Programs:
             return target.copy_of(arrays.to_torch(array).detach())
 
         program = Program.of(command.output, command.bindings, graph.ref, keep)
+        program = dataclasses.replace(program, defaults={k: x for k, x in command.defaults.items() if x is not None})
         target.share(x for x in program.bindings if isinstance(x, Tensor))
         # One run checks it against the graph and compiles it, before any caller depends on it.
-        self._runner(lease, _for_nodes(program, np.arange(min(1, graph.count(program.ntype)))))
+        needs_time = "window" in program.defaults or any(x.op == "query_time" for x in postorder([program.output]))
+        trial = RunProgram(graph.ref, command.name, as_of=np.array(0) if needs_time else None)
+        self._answer(lease, graph, program, trial, np.arange(min(1, graph.count(program.ntype)), dtype=np.int32))
         deployed = lease.update(graph.ref, lambda _: Change(programs={command.name: program}))
         return deployed.programs[command.name].describe(command.name)
 
     def run(self, command: RunProgram) -> Document:
-        sampling = None if command.fanout is None else _sampling(command)
         ref, dtype, nodes = self._leased(_positions, command)
 
         def evaluate(positions: np.ndarray | None) -> Tensor:
-            return self._leased(functools.partial(self._evaluate, ref, command.name, sampling), positions)
+            return self._leased(functools.partial(self._evaluate, ref, command), positions)
 
-        if nodes is None or self._runner.scheduler is None:
+        if nodes is None or self._runner.scheduler is None or command.as_of is not None or command.exclude is not None:
             return {"out": evaluate(nodes)}
+        sampling = repr([getattr(command, name) for name in commands.RUN_DEFAULTS])
         rows = self.batcher.run((ref, command.name, sampling), nodes, evaluate)
         calls.check()
         return {"out": exactness.narrowed(rows) if dtype == "float64" else rows}
@@ -59,20 +63,24 @@ class Programs:
         program = _named(lease.get(command.graph), command.name)
         return self._runner.describe_plan(lease, Run((program.output,), program.bindings))
 
-    def _evaluate(
-        self, ref: GraphRef, name: str, sampling: Sampling | None, lease: Lease, nodes: np.ndarray | None
+    def _evaluate(self, ref: GraphRef, command: RunProgram, lease: Lease, nodes: np.ndarray | None) -> Tensor:
+        graph = lease.get(ref)
+        return self._answer(lease, graph, _named(graph, command.name), command, nodes)
+
+    def _answer(
+        self, lease: Lease, graph: StoredGraph, program: Program, command: RunProgram, nodes: np.ndarray | None
     ) -> Tensor:
-        program = _named(graph := lease.get(ref), name)
-        if nodes is None and sampling:
-            nodes = np.arange(graph.count(program.ntype))
+        if left_out := {name: x for name, x in program.defaults.items() if getattr(command, name) is None}:
+            command = dataclasses.replace(command, **left_out)
+        rule = Rule.of(graph, command.fanout, command.seed or 0, command)
+        period = Period.of(graph, command, graph.count(program.ntype) if nodes is None else len(nodes))
+        is_sampled = command.fanout is not None or not rule.keeps_all
+        if nodes is None and (is_sampled or period):
+            nodes = np.arange(graph.count(program.ntype), dtype=np.int32)
+        if period and nodes is not None:
+            return self._runner.answer_as_of(lease, program, nodes, rule, period)
         run = Run((program.output,), program.bindings) if nodes is None else _for_nodes(program, nodes)
-        return self._runner(lease, run, sampling, program)["out"][0]
-
-
-def _sampling(command: RunProgram) -> Sampling:
-    assert command.fanout is not None
-    search.draws(command.fanout, command.seed, None)
-    return Sampling(command.fanout if isinstance(command.fanout, int) else tuple(command.fanout), command.seed)
+        return self._runner(lease, run, rule if is_sampled else None, program)["out"][0]
 
 
 def _positions(lease: Lease, command: RunProgram) -> tuple[GraphRef, str, np.ndarray | None]:

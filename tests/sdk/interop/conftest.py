@@ -1,13 +1,6 @@
 import pytest
-import torch
 
 import fanin
-from benchmarks import peers
-
-
-@pytest.fixture(scope="session")
-def dgl():
-    return peers.dgl(torch.device("cpu")) or pytest.skip("DGL is not installed, so there is nothing to compare with")
 
 
 @pytest.fixture(params=["embedded", "rest"])

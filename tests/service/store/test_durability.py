@@ -42,6 +42,8 @@ def test_every_released_format_opens_whole_and_takes_writes(fixture, tmp_path):
         assert np.array_equal(client.graph("named").ndata["new"].numpy(), X)
         if fixture.name != "format-1":
             stored.check_grown(client)
+        if fixture.name >= "format-3":
+            stored.check_dated(client)
         client.graph("numbered").add_edges([7], [8])
     assert fanin.connect(data_dir=folder).graph("numbered").in_degrees([8, 7]).tolist() == [1, 1]
 

@@ -4,7 +4,7 @@ A call that is repeated with its `idempotency_key` changes nothing, so the SDK r
 """
 
 import dataclasses
-import os
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,7 +16,7 @@ from fanin.graphs.core import GraphCore
 from fanin.graphs.field_views import require_storable
 from fanin.graphs.graph_types import Relation
 from fanin.graphs.homes import DELETED
-from fanin.protocol import commands, node_keys
+from fanin.protocol import commands, node_keys, times
 from fanin.protocol.commands import Frame
 from fanin.protocol.descriptions import count_of, fields_of
 
@@ -126,7 +126,9 @@ def update_rows(
     frame: Frame = g.types.node(ntype) if edges is None else g.types.relation(etype)
     (label, which), new, old = chosen[0], _arrays({field: data})[field], _held(g, frame).get(field)
     rows = node_keys.listed(which, label)
-    if node_keys.is_one(which):
+    if isinstance(new, dict):
+        new["counts"] = np.atleast_1d(new["counts"])
+    elif node_keys.is_one(which) and arrays.is_array(new):
         shape = fields_of(g.describe(), frame).get(field, {}).get("shape") if old is None else old.shape
         new = new if shape is not None and new.ndim == len(shape) else new[None]
     if old is None:
@@ -134,11 +136,12 @@ def update_rows(
         g.client.send(commands.UpdateRows(g.ref, frame, rows, {field: new}, idempotency_key, nodes is None))
         return
     at = arrays.as_ids(rows if nodes is None else g.positions(rows, label, g.types.node(ntype)), label)
-    if not arrays.is_array(old) or tuple(new.shape) != (len(at), *old.shape[1:]):
+    if not arrays.is_array(old) or not arrays.is_array(new) or tuple(new.shape) != (len(at), *old.shape[1:]):
         raise InvalidArgument(f"update_rows: the private field {quote(field)} needs an array, and a row for each id")
     if len(outside := np.flatnonzero((at < 0) | (at >= len(old)))):
         raise InvalidArgument(f"{label}[{outside[0]}] is {at[outside[0]]}, but there are {len(old)} rows")
     _hold(g, {(frame, field): arrays.with_rows_set(old, at, new)})
+    g.home.after_assigning(g, [field])
 
 
 def remove_edges(g: GraphCore, eids: Any, etype: Relation = None, *, idempotency_key: str | None = None) -> None:
@@ -167,7 +170,7 @@ def remove_edges(g: GraphCore, eids: Any, etype: Relation = None, *, idempotency
 
 def load_node_data(
     g: GraphCore,
-    path: str | os.PathLike[str],
+    path: Any,
     key: str | int | None = None,
     *,
     columns: Sequence[str | int] | None = None,
@@ -177,21 +180,25 @@ def load_node_data(
     encoding: str | None = None,
     delimiter: str | None = None,
     header: bool | None = None,
+    categories: Sequence[str] | bool | None = None,
+    day_first: bool | None = None,
 ) -> None:
     r"""Set node fields from a table, joined on its key. A node that it leaves out gets 0.
 
     `g.summary` then says how the table was read.
 
     Args:
-        path: A file on this machine, such as a CSV or Parquet file. docs/files.md lists the formats.
+        path: A file on this machine, such as a CSV or Parquet file, or a pandas or Arrow table. docs/files.md lists
+            the formats.
         key: The column of keys; of positions, if the graph has no keys. By default a well-known name, or the first.
-        columns: Those to load. By default every numeric one, each as the field of its name.
+        columns: Those to load. By default every one of numbers or dates, each as the field of its name.
         ntype: The node type, if the graph has several.
         stack_as: Make them the columns of this one field instead, in float32.
         add_nodes: First add the nodes that a keyed graph lacks, such as those with no edges.
         encoding: Of a text file. By default UTF-8, unless a byte-order mark names another.
         delimiter: What is between a text table's columns. By default it is found from the first rows.
         header: Whether a text table's first row names its columns. By default, if it looks so.
+        categories: With `day_first`, as for `Client.load_graph`.
 
     Examples:
         >>> from pathlib import Path
@@ -202,9 +209,13 @@ def load_node_data(
         array([30,  0, 50])
     """
     from fanin.graphs import node_tables  # pyarrow's readers are slow to import
+    from fanin.io.meanings import Meanings
 
     ntype = g.types.node(ntype)
-    table = node_tables.read(path, key, columns, encoding=encoding, delimiter=delimiter, header=header)
+    stacks_numbers = stack_as is not None and columns is None and not categories
+    meanings = None if stacks_numbers else Meanings(categories, day_first)
+    text = {"encoding": encoding, "delimiter": delimiter, "header": header}
+    table = node_tables.read(path, key, columns, meanings=meanings, **text)
     if add_nodes and len(absent := node_tables.absent_keys(g, ntype, table)):
         _add_nodes(g, absent, ntype=ntype)
     node_tables.join(g, ntype, table, path, stack_as=stack_as)
@@ -235,11 +246,11 @@ def _grown(g: GraphCore, frame: Frame, added: int, data: Data) -> tuple[dict[str
     stored = g.home.to_store(given, held)
     require_storable(stored.items())
     grown = {}
-    for name in [name for name in held | given if name not in stored]:
+    for name in [name for name in held | given if name in held or name not in stored]:
         if name not in given:
             grown[frame, name] = arrays.with_filled_rows(held[name], added, 0, name)
             continue
-        new, old = given[name], held.get(name)
+        new, old = arrays.as_array(given[name], f"the field {quote(name)}"), held.get(name)
         if old is None:
             old = arrays.to_torch(new).new_zeros(count_of(g.describe(), frame), *new.shape[1:])
         if new.shape != (added, *old.shape[1:]):
@@ -256,7 +267,26 @@ def _held(g: GraphCore, frame: Frame) -> dict[str, Any]:
     return {name: x for (owner, name), x in private.items() if owner == frame and x is not DELETED}
 
 
-def _arrays(data: Data) -> dict[str, arrays.Array]:
+def _arrays(data: Data) -> dict[str, Any]:
     if not isinstance(data, Mapping | None):
         raise InvalidArgument(f"'data' is {quote(data)}; pass a dict of fields")
-    return {name: arrays.as_array(x, f"the field {quote(name)}") for name, x in (data or {}).items()}
+    return {name: _rows(x, f"the field {quote(name)}") for name, x in (data or {}).items()}
+
+
+def _rows(given: Any, label: str) -> Any:
+    """Numbers, in which None is a gap; or dates or text, which the engine turns into its field's numbers."""
+    if times.are_dates(given):
+        return times.portable(given, label)
+    if arrays.is_torch(given) or (isinstance(given, np.ndarray) and given.dtype.kind not in "OUT"):
+        return arrays.as_array(given, label)
+    try:
+        cells = np.asarray(given)
+    except (ValueError, TypeError, RuntimeError):
+        cells = None
+    if cells is None or cells.dtype.kind not in "OUT" or given is None:
+        return arrays.as_array(given if cells is None or given is None else cells, label)
+    listed = [None if cell is None or cell != cell else cell for cell in np.array(given, object).ravel().tolist()]
+    if all(isinstance(cell, str | None) for cell in listed):
+        return listed
+    is_gapped = None in listed and all(isinstance(cell, numbers.Real | None) for cell in listed)
+    return np.array(listed, np.float64).reshape(cells.shape) if is_gapped else arrays.as_array(cells, label)

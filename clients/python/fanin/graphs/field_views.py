@@ -10,7 +10,7 @@ from fanin.graphs.core import GraphCore
 from fanin.graphs.homes import DELETED
 from fanin.lazy import evaluation, values
 from fanin.lazy.builder import Builder, Descriptions
-from fanin.protocol import commands
+from fanin.protocol import commands, times
 from fanin.protocol.commands import FieldRef, Frame
 from fanin.protocol.descriptions import batch_sizes_of, count_of, fields_of
 from fanin.torch_hooks.dynamo import opaque_methods
@@ -149,13 +149,24 @@ def assign(graph: GraphCore, fields: Mapping[tuple[Frame, str], Any]) -> None:
     if private is not None:
         reader = FieldReader(graph)
         private.update({key: _private_field(reader, *key, data) for key, data in fields.items()})
+        if graph.home.time_field:
+            graph.home.after_assigning(graph, [name for _, name in fields])
     elif fields:
+        dates = {key: times.portable(x, _label(key[1])) for key, x in fields.items() if times.are_dates(x)}
+        fields = {**fields, **{key: each["counts"] for key, each in dates.items()}}
         builder = Builder()
         rows = [
             (name, builder.operand(x, f"the field {quote(name)}", builder.frame(graph, frame)))
             for (frame, name), x in fields.items()
         ]
         evaluation.store(builder, rows)
+        set_codings(graph, {key: commands.Coding(each["unit"]) for key, each in dates.items()})
+
+
+def set_codings(graph: GraphCore, codings: Mapping[tuple[Frame, str], commands.Coding]) -> None:
+    for (frame, name), coding in codings.items():
+        ntype, etype = (frame, None) if isinstance(frame, str) else (None, frame)
+        graph.client.send(commands.SetCoding(graph.ref, name, ntype, etype, coding.unit, coding.categories))
 
 
 def require_storable(fields: Iterable[tuple[str, arrays.Array]]) -> None:

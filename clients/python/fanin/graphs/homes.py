@@ -2,11 +2,12 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Container, Iterator, Mapping, MutableMapping
 from typing import Any, Self
 
 from fanin import arrays
 from fanin.arrays import Array
+from fanin.errors import InvalidArgument, quote
 from fanin.ir.rules import EdgeType
 from fanin.lazy.values import Value
 from fanin.protocol.commands import Frame, GraphRef
@@ -32,6 +33,7 @@ class StoredFields(Scoped):
     """
 
     own: Private | None = None  # the private fields outside any scope
+    time_field: str | None = None  # as this handle has set it
     _open = _NEVER_OPEN  # until a scope first is
 
     def __init__(self) -> None:
@@ -98,6 +100,16 @@ class StoredFields(Scoped):
     def to_store(self, given: Mapping[str, Array], held: Mapping[str, Array]) -> dict[str, Array]:
         """Those of an append's fields that go to the engine."""
         return {name: x for name, x in given.items() if name not in held}
+
+    def show_engine(self, g: Any, name: str | None) -> None:
+        """The engine is about to sample by its own fields of this name, as times or as weights."""
+        if any(each == name and x is not DELETED for (_, each), x in (self.private or {}).items()):
+            raise InvalidArgument(
+                f"the field {quote(name)} is private to this handle; store it, for the engine to read"
+            )
+
+    def after_assigning(self, g: Any, names: Container[str | None]) -> None:
+        pass
 
     def before_edit(self, g: Any) -> None:
         pass

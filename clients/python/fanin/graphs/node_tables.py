@@ -9,32 +9,38 @@ import numpy as np
 
 from fanin.errors import InvalidArgument, NotFound, quote
 from fanin.graphs.core import GraphCore
-from fanin.graphs.field_views import Fields
+from fanin.graphs.field_views import Fields, set_codings
 from fanin.io import progress
 from fanin.io.nodes import NodeTable, read_node_data
+from fanin.protocol.uploads import is_table
 
 
-def read(
-    path: str | os.PathLike[str], key: str | int | None, columns: Sequence[str | int] | None = None, **text: Any
-) -> NodeTable:
+def read(path: Any, key: str | int | None, columns: Sequence[str | int] | None = None, **text: Any) -> NodeTable:
+    if is_table(path):
+        return read_node_data(path, key=key, columns=columns, **text)
     with progress.bar(path) as report:
         return read_node_data(path, key=key, columns=columns, progress=report, **text)
 
 
-def join(
-    g: GraphCore, ntype: str, table: NodeTable, path: str | os.PathLike[str], *, stack_as: str | None = None
-) -> None:
+def join(g: GraphCore, ntype: str, table: NodeTable, path: Any, *, stack_as: str | None = None) -> None:
     """Set the table's fields, and say in `g.summary` what became of it."""
     fields, count, notes = table.fields, g.num_nodes(ntype), [table.summary]
     if stack_as is not None:
         notes.append(f"stacked as {quote(stack_as)}: {', '.join(map(quote, fields))}")
         fields = {stack_as: np.hstack([x.reshape(len(x), -1).astype(np.float32) for x in fields.values()])}
     if table.keys is not None:
-        rows = _positions(g, ntype, table.keys, f"the key column of {quote(os.path.basename(path))}")
+        source = "the table" if is_table(path) else quote(os.path.basename(path))
+        rows = _positions(g, ntype, table.keys, f"the key column of {source}")
+        if len(rows) < count and (time := g.describe().get("time")) in fields:
+            raise InvalidArgument(
+                f"{source} has no row for {count - len(rows):,} nodes, which need a time {quote(time)}"
+            )
         fields = {name: _placed(x, rows, count) for name, x in fields.items()}
         if len(rows) < count:
             notes.append(f"no row for {count - len(rows):,} of the {count:,} nodes, which get 0")
     Fields(g, [ntype]).update(fields)
+    if stack_as is None and g.home.private is None:
+        set_codings(g, {(ntype, name): coding for name, coding in table.codings.items()})
     g.summary = "; ".join(notes)
 
 

@@ -14,6 +14,7 @@ from fanin.io.graph_file import ENDS, GraphFile, group_rows, plain_graph
 from fanin.io.id_columns import id_column, integers_of
 from fanin.io.ids import read_ends
 from fanin.io.layout import counts_columns
+from fanin.io.meanings import Meanings
 from fanin.io.names import RELATION, kind_of_node, known_pair, plain
 from fanin.io.options import OF_TABLES, Options
 from fanin.io.table import Table, is_text, matches, to_numpy
@@ -36,13 +37,15 @@ def read_edge_table(table: Table, options: Options, integer_keys: bool = True) -
         options = replace(options, num_nodes=(src, dst) if options.has_two_types else max(src, dst))
     positions, nodes = read_ends(table, ends, options)
     used = {column for column in (*ends, relation, direction) if column is not None}
-    fields, field_notes = read_fields(table, used | pandas_index(table))
+    meanings = Meanings(options.categories, options.day_first)
+    fields, field_notes = read_fields(table, used | pandas_index(table), meanings=meanings)
     notes, groups = [*table.notes, _doubtful_header(table, options), _describe_ends(table, ends, options)], None
     if relation is None:
         field_notes.append(_doubtful_types(table, ends, options))
     elif groups := group_rows([id_column(table, relation)], "relation"):
         notes.append(f"triples, with {len(groups)} relations named by {table.label(relation)}")
-    return plain_graph(positions, fields, nodes, options, [*notes, ENDS, *field_notes], both_ways, groups)
+    graph = plain_graph(positions, fields, nodes, options, [*notes, ENDS, *field_notes], both_ways, groups)
+    return replace(graph, codings={(e, name): x for e in graph.relations for name, x in meanings.codings.items()})
 
 
 def _describe_ends(table: Table, ends: tuple[int, int], options: Options) -> str:

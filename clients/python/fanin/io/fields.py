@@ -7,9 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fanin.errors import InvalidArgument, quote
+from fanin.io.meanings import Meanings, coding_of
 from fanin.io.names import PANDAS_INDEX
 from fanin.io.table import BOOLEAN, INTEGER, MISSING, NUMBER, NUMERAL, Table, matches, to_int64, to_numpy
 from fanin.io.typed_fields import typed_values
+from fanin.protocol.commands import Coding
 
 _FLOAT = f"{NUMBER}|[+-]?(?i:inf|infinity|nan)"
 _DECIMAL_COMMA = r"[+-]?\d*,\d+([eE][+-]?\d+)?"
@@ -18,7 +20,7 @@ _FIX = "write numbers as 1234.5"
 
 
 def read_fields(
-    table: Table, used: Collection[int], *, unnamed: str = "weight"
+    table: Table, used: Collection[int], *, unnamed: str = "weight", meanings: Meanings | None = None
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """The columns other than `used` by name, and notes on them and on those that cannot be fields.
 
@@ -26,20 +28,22 @@ def read_fields(
     """
     fields: dict[str, np.ndarray] = {}
     kept, left_out = [], []
+    if meanings and (unknown := [name for name in meanings.named if name not in (table.names or ())]):
+        raise InvalidArgument(f"'categories' names {quote(unknown[0])}, but the columns are {quote(table.names)}")
     for column, cells in enumerate(table.columns):
         if column in used or not (table.typed or (table.names and table.names[column]) or is_filled(cells)):
             continue
-        try:
-            values = typed_values(table, column) if table.typed else _text_values(table, column)
-        except InvalidArgument:
-            # A postcode among numbers shows that all are codes. A bare word is more likely a mistake.
-            if table.typed or not (code := matches(cells, _CODE) & ~matches(cells, f"{NUMERAL}|[^0-9]*")).any():
-                raise
-            left_out.append(f"{table.label(column)} (it has {quote(cells[int(code.argmax())].as_py())})")
+        found: tuple[np.ndarray, Coding | None] | None = meanings.before_numbers(table, column) if meanings else None
+        if not found:
+            values, why = _numbers(table, column, bool(meanings and meanings.allows_mixed))
+            if values is not None:
+                found = values, coding_of(cells.type)
+            elif meanings:
+                found = meanings.after_numbers(table, column)
+        if not found:
+            left_out.append(table.label(column) + why)
             continue
-        if values is None:
-            left_out.append(table.label(column))
-            continue
+        values, coding = found
         name = table.names[column] if table.names else unnamed
         name = " ".join(name.split())  # A spreadsheet's header may wrap.
         if not name or name in fields:
@@ -48,9 +52,29 @@ def read_fields(
             name += "_"
         fields[name] = values
         unit = getattr(cells.type, "unit", "days" if pa.types.is_date32(cells.type) else "")
+        if meanings and coding:
+            meanings.codings[name] = coding
+            unit = unit or coding.unit or f"{len(coding.categories or ()):,} categories"
         kept.append(describe(name, values, unit))
     notes = {"fields": kept, "left out as not numeric": left_out}
     return fields, [f"{label}: {', '.join(items)}" for label, items in notes.items() if items]
+
+
+def _numbers(table: Table, column: int, allows_mixed: bool) -> tuple[np.ndarray | None, str]:
+    """Or None, and perhaps a word on why."""
+    try:
+        return typed_values(table, column) if table.typed else _text_values(table, column), ""
+    except InvalidArgument:
+        # A postcode among numbers shows that all are codes. A bare word is more likely a mistake.
+        cells = table.columns[column]
+        if table.typed:
+            raise
+        code = matches(cells, _CODE) & ~matches(cells, f"{NUMERAL}|[^0-9]*")
+        if allows_mixed:
+            code |= ~matches(cells, f"{NUMERAL}|{_FLOAT}|{MISSING}|{BOOLEAN}")
+        if not code.any():
+            raise
+        return None, f" (it has {quote(cells[int(code.argmax())].as_py())})"
 
 
 def describe(name: str, values: np.ndarray, unit: str = "") -> str:
@@ -96,7 +120,7 @@ def _booleans(table: Table, column: int) -> np.ndarray | None:
 def _lists(table: Table, column: int) -> np.ndarray | None:
     """Cells such as [1, 2.5], all of one length, as rows."""
     cells = table.columns[column]
-    if not len(cells) or not matches(cells, rf"\[ *({_FLOAT})( *, *({_FLOAT}))* *\]").all():
+    if not len(cells) or not matches(cells, rf"\[ *({_FLOAT}|null)( *, *({_FLOAT}|null))* *\]").all():
         return None
     lists = pc.split_pattern(pc.utf8_trim(cells, "[]"), ",")
     lengths = to_numpy(pc.list_value_length(lists))

@@ -14,7 +14,7 @@ from fanin.io.ids import Nodes
 from fanin.io.options import NodeCounts, Options
 from fanin.io.table import to_numpy
 from fanin.ir.rules import EdgeType
-from fanin.protocol.commands import BIPARTITE, HOMOGENEOUS, MAX_COUNT, CreateGraph, Edges, Frame, check_name
+from fanin.protocol.commands import BIPARTITE, HOMOGENEOUS, MAX_COUNT, Coding, CreateGraph, Edges, Frame, check_name
 
 MAX_TYPES = 20_000
 ENDS = "\0"
@@ -39,9 +39,12 @@ class GraphFile:
     ndata: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
     batch_sizes: dict[Frame, list[int]] = field(default_factory=dict)
     summary: str = ""
+    codings: dict[tuple[Frame, str], Coding] = field(default_factory=dict)
+    time: str | None = None
 
     def command(self, name: str | None, replace: bool) -> CreateGraph:
-        return CreateGraph(name, self.relations, self.num_nodes, self.keys, replace, self.ndata, self.batch_sizes)
+        parts = self.relations, self.num_nodes, self.keys, replace, self.ndata, self.batch_sizes
+        return CreateGraph(name, *parts, codings=self.codings, time=self.time)
 
     def untyped(self) -> tuple[np.ndarray, np.ndarray, int]:
         """`(src, dst, num_nodes)` of all the relations together, with the node types end to end."""

@@ -10,6 +10,7 @@ from fanin.io.columnar import from_arrow
 from fanin.io.edge_tables import read_edge_table
 from fanin.io.graph_file import GraphFile
 from fanin.io.options import Options
+from fanin.io.table import Table
 
 
 def read_frame(frame: Any, keyed: bool, **given: Any) -> GraphFile:
@@ -17,6 +18,10 @@ def read_frame(frame: Any, keyed: bool, **given: Any) -> GraphFile:
     options = Options(**given)
     if keyed and options.num_nodes is not None:
         raise InvalidArgument("nodes that are named by keys need no 'num_nodes'")
+    return read_edge_table(as_table(frame, "'edges'"), options, integer_keys=keyed)
+
+
+def as_table(frame: Any, label: str) -> Table:
     pandas = sys.modules.get("pandas")
     try:
         if pandas and isinstance(frame, pandas.DataFrame):
@@ -26,9 +31,9 @@ def read_frame(frame: Any, keyed: bool, **given: Any) -> GraphFile:
     except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
         problem = quote(str(error.args[-1] if error.args else error))
         raise InvalidArgument(
-            f"'edges' cannot be read as a table: {problem}; give each column one type and its own name"
+            f"{label} cannot be read as a table: {problem}; give each column one type and its own name"
         ) from None
-    return read_edge_table(from_arrow(table), options, integer_keys=keyed)
+    return from_arrow(table)
 
 
 def _with_index(frame: Any) -> Any:

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -16,12 +17,16 @@ from fanin.io.endpoints import find_column
 from fanin.io.fields import describe, pandas_index, read_fields
 from fanin.io.graph_file import listed, summarise
 from fanin.io.id_columns import Keys, describe_keys, plain_integers, refuse_repeats, written_ids
+from fanin.io.in_memory import as_table
+from fanin.io.meanings import Meanings
 from fanin.io.names import NODE_KEYS, PANDAS_INDEX, plain
 from fanin.io.neo4j import neo4j_mark, with_properties
 from fanin.io.numpy_files import Arrays, id_table, read_npy, read_npz
-from fanin.io.options import Options, is_column_list
+from fanin.io.options import OF_TABLES, Options, is_column_list
 from fanin.io.table import INTEGER, NUMERAL, Table, matches
 from fanin.io.typed_fields import storable
+from fanin.protocol.commands import Coding
+from fanin.protocol.uploads import is_table
 
 Column = str | int
 
@@ -40,10 +45,11 @@ class NodeTable:
     keys: Keys | None
     fields: dict[str, np.ndarray]
     summary: str
+    codings: dict[str, Coding] = field(default_factory=dict)
 
 
 def read_node_data(
-    source: Source,
+    source: Source | Any,
     *,
     key: Column | None = None,
     columns: Sequence[Column] | None = None,
@@ -52,6 +58,7 @@ def read_node_data(
     header: bool | None = None,
     max_bytes: int | None = None,
     progress: Progress | None = None,
+    meanings: Meanings | None = None,
 ) -> NodeTable:
     """Read node fields from CSV, TSV, Parquet, Arrow, .npz or .npy, compressed or not.
 
@@ -69,23 +76,30 @@ def read_node_data(
     if columns is not None and not is_column_list(columns):
         raise InvalidArgument(f"'columns' is {quote(columns)}; pass a list of names, or of indices from 0")
     options = Options(encoding=encoding, delimiter=delimiter, header=header)
+    if is_table(source):
+        options.refuse("a table", "encoding", *OF_TABLES)
+        return _from_table(as_table(source, "the table"), key, columns, meanings)
     content = open_source(source, max_bytes, progress)
     if isinstance(content, Archive):
         if content.is_npz:
             return _from_arrays(read_npz(content), key, columns, "NumPy .npz")
         if len(content.members) > 1:
-            return _from_table(read_parts(content, map(content.read, content.members), max_bytes), key, columns)
+            return _from_table(
+                read_parts(content, map(content.read, content.members), max_bytes), key, columns, meanings
+            )
         content = content.read(*content.members)
     if is_columnar(content):
-        return _from_table(read_columnar(content, max_bytes), key, columns)
+        return _from_table(read_columnar(content, max_bytes), key, columns, meanings)
     if (format := formats.binary_format(content)) == formats.NPY:
         return _from_arrays({"x": read_npy(content)}, key, columns, "NumPy .npy")
     if format or (format := formats.text_format((text := Text(content, encoding)).start)):
         raise InvalidArgument(f"the file is {format}, not a node table; save it as CSV, Parquet, Arrow or .npz")
-    return _from_text(text, key, columns, options)
+    return _from_text(text, key, columns, options, meanings)
 
 
-def _from_text(text: Text, key: Column | None, columns: Sequence[Column] | None, options: Options) -> NodeTable:
+def _from_text(
+    text: Text, key: Column | None, columns: Sequence[Column] | None, options: Options, meanings: Meanings | None
+) -> NodeTable:
     mark = neo4j_mark(text)
     wanted = [name for name in (key or mark, *(columns or ())) if isinstance(name, str)]
     table = read_table(text, wanted or _key_name_near_start(text), options, holds="nodes")
@@ -93,7 +107,7 @@ def _from_text(text: Text, key: Column | None, columns: Sequence[Column] | None,
         table, left_out = with_properties(table, [table.names.index(mark)])
         table.notes.append(listed("left out", left_out))
         key = 0
-    return _from_table(table, key, columns)
+    return _from_table(table, key, columns, meanings)
 
 
 def _key_name_near_start(text: Text) -> list[str]:
@@ -111,15 +125,17 @@ def _known_key(names: Sequence[str] | None) -> int | None:
     return next((words.index(name) for name in NODE_KEYS if name in words), index)
 
 
-def _from_table(table: Table, key: Column | None, columns: Sequence[Column] | None) -> NodeTable:
+def _from_table(
+    table: Table, key: Column | None, columns: Sequence[Column] | None, meanings: Meanings | None
+) -> NodeTable:
     if not len(table.lines) or not table.columns:
         raise InvalidArgument("the table has no rows; put a node on each")
     at = (_known_key(table.names) or 0) if key is None else find_column(table, key, "'key'")
     everything = set(range(len(table.columns)))
     asked = [find_column(table, column) for column in columns or ()]
     chosen = (everything - pandas_index(table) if columns is None else set(asked)) - {at}
-    keys = _read_keys(table, at)
-    fields, notes = read_fields(table, everything - chosen, unnamed="")
+    keys = read_keys(table, at)
+    fields, notes = read_fields(table, everything - chosen, unnamed="", meanings=meanings)
     if not fields or (columns is not None and len(fields) < len(chosen)):
         which = "a chosen" if columns else "any"
         raise InvalidArgument(
@@ -128,12 +144,11 @@ def _from_table(table: Table, key: Column | None, columns: Sequence[Column] | No
     if asked:  # their order is that of a stacked field's columns
         read = dict(zip(sorted(chosen), fields.items(), strict=True))
         fields = dict(read[column] for column in asked if column != at)
-    return NodeTable(
-        keys, fields, summarise([*table.notes, f"keyed by {table.label(at)}", describe_keys(keys), *notes])
-    )
+    summary = summarise([*table.notes, f"keyed by {table.label(at)}", describe_keys(keys), *notes])
+    return NodeTable(keys, fields, summary, meanings.codings if meanings else {})
 
 
-def _read_keys(table: Table, column: int) -> Keys:
+def read_keys(table: Table, column: int) -> Keys:
     ids = written_ids(table, column)
     if not table.typed and (numeral := matches(ids, NUMERAL)).mean() > 0.5:
         fraction = numeral & ~matches(ids, rf"{INTEGER}|\d+(\.\d+){{2,}}")
@@ -151,7 +166,7 @@ def _from_arrays(arrays: Arrays, key: Column | None, columns: Sequence[Column] |
     words = [plain(name).removesuffix("s") for name in names]
     at = next((words.index(name) for name in NODE_KEYS[:-1] if name in words), None)
     at = at if key is None else find_column(header, key, "'key'")
-    keys = None if at is None else _read_keys(id_table({names[at]: arrays[names[at]]}), 0)
+    keys = None if at is None else read_keys(id_table({names[at]: arrays[names[at]]}), 0)
     fields, left_out = {}, []
     for column in range(len(names)) if columns is None else [find_column(header, column) for column in columns]:
         name = names[column]

@@ -30,6 +30,8 @@ class Options:
     encoding: str | None = None
     delimiter: str | None = None
     header: bool | None = None
+    categories: Sequence[str] | bool | None = None
+    day_first: bool | None = None
     max_bytes: int | None = None  # The most that the content may expand to. More is `ResourceExhausted`.
 
     def __post_init__(self) -> None:

@@ -325,3 +325,9 @@ def _join_rows(node: Node, grad: Node, position: int) -> Node:
 @gradient_of("part_rows")
 def _part_rows(node: Node, grad: Node, position: int) -> _Part:
     return _Part(node.attrs["part"], grad)
+
+
+@gradient_of("at")
+def _at(node: Node, grad: Node, position: int) -> Node:
+    # The engine differentiates the program once it has rewritten it for the edges that count.
+    return node.with_args([*node.args, grad], wrt=(*node.attrs["wrt"], position))

@@ -22,7 +22,12 @@ def check_size(steps: int, depth: int = 0) -> None:
 
 def encode(outputs: Sequence[Node]) -> dict[str, Any]:
     position = {node: i for i, node in enumerate(postorder(outputs))}
-    steps = [{"op": node.op, "args": [position[arg] for arg in node.args], **node.attrs} for node in position]
+    steps: list[dict[str, Any]] = [
+        {"op": node.op, "args": [position[arg] for arg in node.args], **node.attrs} for node in position
+    ]
+    for step in steps:
+        if "body" in step:
+            step["body"] = encode([step["body"]])["steps"]
     return {"steps": steps, "outputs": [position[node] for node in outputs]}
 
 
@@ -48,6 +53,10 @@ def _decode_step(step: dict[str, Any], earlier: list[Node], internal: bool) -> N
         raise InvalidArgument("there is no such op")
     if not isinstance(args, list) or not all(_is_count(arg) and arg < len(earlier) for arg in args):
         raise InvalidArgument(f"'args' is {quote(args)}; list positions of earlier steps")
+    if body := step.get("body"):
+        if not isinstance(body, list) or not all(isinstance(each, dict) and "body" not in each for each in body):
+            raise InvalidArgument("'body' must list the steps of a program, which has no 'body' of its own")
+        (step["body"],) = decode(body, [len(body) - 1])
     attrs = {name: tuple(value) if isinstance(value, list) else value for name, value in step.items()}
     for name, value in attrs.items():
         if name not in _ATTRIBUTES or not _ATTRIBUTES[name](value):
@@ -81,7 +90,9 @@ _ATTRIBUTES: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(("slot", "axis", "start", "stop", "step", "count", "part", "serial"), _is_count),
     **dict.fromkeys(("label", "ntype", "merger"), _is_text),
     **dict.fromkeys(("number", "empty"), _is_number),
-    "axes": _are_counts,
+    **dict.fromkeys(("axes", "wrt"), _are_counts),
+    "body": lambda value: isinstance(value, Node),
+    "how": lambda value: isinstance(value, str),
     "shape": lambda value: _are_counts(value) and math.prod(filter(None, value)) < 2**48,
     "dtype": lambda value: value in dtypes.ALL,
     "etype": lambda value: isinstance(value, tuple) and len(value) == 3 and all(map(_is_text, value)),

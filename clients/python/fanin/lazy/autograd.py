@@ -20,7 +20,7 @@ from fanin.torch_hooks import torch_modes
 from fanin.transport.session import Session
 
 # Results that cost a pass over the edges or a matrix product. Backward reads these rather than repeating them.
-_WORTH_SAVING = frozenset(["reduce", "matmul", "typed_matmul"])
+_WORTH_SAVING = frozenset(["reduce", "matmul", "typed_matmul", "at"])
 _UNUSED = 0  # stands in the slot of an array that backward does not read
 _CACHED_PROGRAMS = 1024
 _REQUIRES_GRAD, _FALSE = itertools.repeat("requires_grad"), itertools.repeat(False)  # to map without a frame

@@ -152,7 +152,7 @@ class Builder:
     def field(self, domain: Node, name: str, label: str, *, pinned: bool) -> Node:
         """A stored field. Unless pinned, it is whatever has that name when the program runs."""
         graph, frame = self.bindings[domain.args[0].attrs["slot"]], frame_of(domain)
-        stored = fields_of(self._describe(graph), frame)
+        stored = fields_of(self.describe(graph), frame)
         if name not in stored:
             kind = "node" if isinstance(frame, str) else "edge"
             raise NotFound(f"there is no {kind} field {quote(name)}; there are {quote(list(stored))}")
@@ -234,7 +234,7 @@ class Builder:
             note(COUNTED)
             return bound
         note(None)
-        return count_of(self._describe(bound), frame_of(domain))
+        return count_of(self.describe(bound), frame_of(domain))
 
     def kept_bindings(self) -> tuple[Binding, ...]:
         """The bindings of a lazy result. The caller's arrays are copied, since they may change before it runs."""
@@ -245,7 +245,7 @@ class Builder:
             self._kept = tuple(self.bindings)
         return self._kept
 
-    def _describe(self, graph: GraphRef) -> commands.Document:
+    def describe(self, graph: GraphRef) -> commands.Document:
         if graph not in self._described:
             assert self.client is not None
             self._described[graph] = self.client.send(commands.DescribeGraph(graph))

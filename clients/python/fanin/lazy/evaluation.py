@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from fanin import arrays
 from fanin.arrays import Array
 from fanin.errors import InvalidArgument
-from fanin.ir import Node, postorder
+from fanin.ir import Node, postorder, query_rules
 from fanin.lazy.builder import Builder, Built, note
 from fanin.optional import require_torch
 from fanin.protocol import commands
@@ -85,6 +85,8 @@ def explain(builder: Builder, outputs: Sequence[Node], form: str, backward: bool
         program = _autograd().backward_program(program, bindings)
     # Only sizes and selections matter to a plan, so no other array is sent.
     selections = {node.args[0].attrs.get("slot") for node in postorder(program) if node.op == "index"}
+    queries = [arg for node in postorder(program) if node.op == "at" for arg in node.args[: len(query_rules.QUERY)]]
+    selections |= {node.attrs.get("slot") for node in postorder(queries)}
     sizes = [0 if arrays.is_array(x) and slot not in selections else x for slot, x in enumerate(bindings)]
     plan = client_of(builder).send(commands.Run(program, sizes, explain=form))["explain"]
     if plan.startswith("selected") and arrays.grad_enabled() and any(getattr(x, "requires_grad", 0) for x in bindings):

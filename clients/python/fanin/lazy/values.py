@@ -15,7 +15,7 @@ from fanin import arrays
 from fanin.arrays import Array, DType
 from fanin.errors import FaninError, InvalidArgument, quote
 from fanin.ir import Node, build, dtypes, functions, integers, make, wire
-from fanin.lazy import evaluation, indexing, torch_dispatch
+from fanin.lazy import evaluation, indexing, queries, torch_dispatch
 from fanin.lazy.builder import Builder, Built, Expression, note
 from fanin.protocol.commands import FieldRef
 from fanin.torch_hooks.dynamo import opaque, opaque_methods
@@ -335,6 +335,41 @@ class Value(Expression):
         one = isinstance(rows, numbers.Integral)
         return lazy(builder, build.reshape(builder.as_parameter(picked), x.shape) if one else picked)
 
+    def at(
+        self,
+        nodes: Any = None,
+        as_of: Any = None,
+        *,
+        window: Any = None,
+        inclusive: bool = False,
+        fanout: Any = None,
+        seed: int | None = 0,
+        strategy: str = "uniform",
+        prob: str | None = None,
+    ) -> "Value":
+        """Some nodes' rows as they were at a time, or on a sample of the edges. The result is lazy, and has gradients.
+
+        A row is what this value would be on the graph of only the edges with `as_of - window <= time < as_of`, at every
+        hop. Fields have no history, and are read as they are now. `Graph.set_time` says where the times are.
+
+        Args:
+            nodes: Keys if the graph has keys, and else positions; or a Value of positions. They may repeat. By
+                default, all.
+            as_of: One time, or one for each of `nodes`. For a field of dates, datetimes and ISO text will do.
+            window: How far back edges count, as a number or as a duration such as `"24h"`. By default, without end.
+            inclusive: Whether edges of the time `as_of` count too.
+            fanout: With `seed`, `strategy` and `prob`, samples the edges as `Graph.node_flow` does.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 1, 1], [2, 2, 2]))
+            >>> g.edata.update(t=np.array([10, 20, 30]), amount=np.array([1.0, 2.0, 4.0]))
+            >>> g.set_time("t")
+            >>> ops.copy_e_sum(g, g.edata["amount"]).at([2, 2], as_of=[25, 35], window=15).numpy()
+            array([3., 6.])
+        """
+        how = {"fanout": fanout, "strategy": strategy, "prob": prob, "inclusive": bool(inclusive)}
+        return lazy(builder := Builder(), queries.rows_at(builder, self, nodes, as_of, window, seed, **how))
+
     def with_node(self, node: Node) -> "Value":
         wire.check_size(0, node.depth)
         return Value(node, self.bindings, self.client, self.walk if node.domain is self.node.domain else None)
@@ -425,6 +460,23 @@ def value(array: Any) -> Value:
         return array
     builder, array = Builder(), arrays.as_array(array, "fanin.value: 'array'")
     return lazy(builder, (builder.operand if array.ndim else builder.parameter)(array, "fanin.value: 'array'"))
+
+
+@opaque
+def query_time() -> Value:
+    """The `as_of` of the row that is being computed, as a lazy number. It lets a program know how old an edge is.
+
+    A value that reads it can only be computed as of a time, by `Value.at` or by `Graph.run`. It is float64, though
+    arithmetic between it and other integers is exact.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 1], [2, 2]))
+        >>> g.edata["t"] = np.array([10, 20])
+        >>> g.set_time("t")
+        >>> ops.copy_e_min(g, fanin.query_time() - g.edata["t"]).at([2, 2], as_of=[15, 21]).numpy()
+        array([5., 1.])
+    """
+    return lazy(Builder(), make("query_time", dtype="float64"))
 
 
 @opaque

@@ -22,7 +22,7 @@ Frame = str | EdgeType  # whose rows a field has: a node type's or a relation's
 class Wire(enum.Enum):
     """Marks a field that the service has to decode, or to look up in the graph."""
 
-    NODE_TYPE, RELATION, NODES, IDS, FLOATS, FIELDS = range(6)
+    NODE_TYPE, RELATION, NODES, IDS, FLOATS, FIELDS, SEEDS, EDGE_SETS, TIMES, FANOUT = range(10)
 
 
 NodeType: TypeAlias = Annotated[str, Wire.NODE_TYPE]  # a request may leave these two out if the graph has only one
@@ -30,7 +30,11 @@ Relation: TypeAlias = Annotated[EdgeType, Wire.RELATION]
 Nodes: TypeAlias = Annotated[Array | list[Any], Wire.NODES]  # keys if their type has keys, and otherwise positions
 Ids: TypeAlias = Annotated[Array, Wire.IDS]
 Floats: TypeAlias = Annotated[Array, Wire.FLOATS]
-FieldRows: TypeAlias = Annotated[Mapping[str, Array], Wire.FIELDS]
+FieldRows: TypeAlias = Annotated[Mapping[str, Any], Wire.FIELDS]  # arrays; or text, or dates from `times.portable`
+Seeds: TypeAlias = Annotated[Any, Wire.SEEDS]  # `Nodes`, or a dict of them by node type
+EdgeSets: TypeAlias = Annotated[Any, Wire.EDGE_SETS]  # `Ids`, or a dict of them by the name of their relation
+Times: TypeAlias = Annotated[Any, Wire.TIMES]  # whatever `times.instants` takes
+Fanout: TypeAlias = Annotated[Any, Wire.FANOUT]  # a count or a dict of them by relation; or a list, with one a layer
 Label: TypeAlias = Annotated[str, "What errors call them"]
 Load: TypeAlias = Annotated[bool, "If false, answer 409 rather than bring the graph back to the device"]
 IdempotencyKey: TypeAlias = Annotated[str | None, "A request that is repeated with its key changes nothing"]
@@ -107,6 +111,14 @@ class Edges:
 
 
 @dataclass(frozen=True)
+class Coding:
+    """What a field's numbers stand for."""
+
+    unit: str | None = None  # of times since 1970 began: a key of `times.NANOSECONDS`
+    categories: Sequence[str] | None = None  # the text of each code from 1. Any other text, or none, has the code 0
+
+
+@dataclass(frozen=True)
 class CreateGraph(Command, writes=True):
     name: str | None
     relations: Mapping[EdgeType, Edges]
@@ -116,6 +128,8 @@ class CreateGraph(Command, writes=True):
     ndata: Mapping[str, Mapping[str, Array]] = field(default_factory=dict)  # by node type
     batch_sizes: Mapping[Frame, Sequence[int]] = field(default_factory=dict)
     block: bool = False  # one layer of a sample: it is used for one step, so no time goes into ordering its rows
+    codings: Mapping[tuple[Frame, str], Coding] = field(default_factory=dict)
+    time: str | None = None  # the name of the time fields
 
 
 @dataclass(frozen=True)
@@ -192,15 +206,71 @@ class FindNodes(Command, route="POST /graphs/{graph}/find_nodes", example={"node
     label: Label = "'nodes'"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Drawing:
+    """Which edges count, and how some of those are drawn. What is None has its default."""
+
+    strategy: Annotated[str | None, "uniform, or last for the most recent edges"] = None
+    prob: Annotated[str | None, "The edge field to draw by"] = None
+    as_of: Annotated[Times | None, "Only earlier edges count: one time, or one for each node"] = None
+    window: Annotated[float | int | str | None, "Only edges of this long before as_of count, as in 3600 or 24h"] = None
+    inclusive: Annotated[bool | None, "Whether edges of the time as_of count too"] = None
+    exclude: Annotated[EdgeSets | None, "The ids of edges that must not be drawn"] = None
+
+
 @dataclass(frozen=True)
-class SampleBlocks(Command, route="POST /graphs/{graph}/node_flow", example={"seeds": [2], "fanout": [1]}):
-    """Sampled `blocks`, the input layer's first. Layer i is the first `sizes[i]` of `nodes`."""
+class SampleBlocks(Command, Drawing, route="POST /graphs/{graph}/node_flow", example={"seeds": [2], "fanout": [1]}):
+    """Sampled `blocks`, the input layer's first. Layer i is the first `sizes[i]` of `nodes`.
+
+    Unless it has just one relation, within one node type, those are under each of `node_types` and `relations`.
+    """
 
     graph: GraphRef
-    etype: Relation
-    seeds: Nodes
-    fanout: Annotated[Sequence[int], "For each block, the input layer's first; -1 keeps every edge"]
+    etype: Annotated[Relation | None, "The only relation to follow"] = field(metadata={"optional": True})
+    seeds: Seeds
+    fanout: Annotated[Fanout, "For each block, the input layer's first; -1 keeps every edge"]
     seed: int = 0
+    etypes: Annotated[Sequence[Relation] | None, "Or several. By default, all"] = None
+    by_position: Annotated[bool, "Whether the seeds are positions, even if the nodes have keys"] = False
+    replace: Annotated[bool, "Whether an edge can be drawn more than once"] = False
+    side: Annotated[str, "dst follows in-edges, and src out-edges"] = "dst"
+    revisit: Annotated[bool, "If false, a node's edges are drawn only in the hop after it is first met"] = True
+    disjoint: Annotated[bool, "Whether each seed has a neighbourhood of its own, as it has with its own time"] = False
+    node_fields: Annotated[Sequence[str] | bool, "The fields to send under ndata, or true for all"] = False
+    edge_fields: Annotated[Sequence[str] | bool, "And under edata"] = False
+
+
+@dataclass(frozen=True)
+class SetTime(Command, route="POST /graphs/{graph}/time", topic="changes", writes=True, example={"field": "x"}):
+    """Name the field that holds the times of edges and nodes."""
+
+    graph: GraphRef
+    field: Annotated[str | None, "Or null, for a graph with no time"]
+    unit: Annotated[str | None, "For plain numbers since 1970 began: D, s, ms, us or ns"] = None
+
+
+@dataclass(frozen=True)
+class SetCoding(
+    Command, route="POST /graphs/{graph}/coding", topic="fields", writes=True, example={"field": "x", "unit": "s"}
+):
+    """Say that a field holds dates, or categories, so that an append can send text."""
+
+    graph: GraphRef
+    field: str
+    ntype: str | None = None
+    etype: Relation | None = None
+    unit: Annotated[str | None, "Of times since 1970 began: D, s, ms, us or ns"] = None
+    categories: Annotated[Sequence[str] | None, "The text of each code from 1"] = None
+
+
+@dataclass(frozen=True)
+class ReadCategories(Command, route="POST /graphs/{graph}/categories", topic="fields", example={"field": "x"}):
+    """The text of each of a field's codes from 1, under `categories`, or null if it holds none."""
+
+    graph: GraphRef
+    field: str
+    ntype: str | None = None
+    etype: Relation | None = None
 
 
 @dataclass(frozen=True)
@@ -260,6 +330,10 @@ class Deploy(Command, writes=True):
     name: str
     output: Node
     bindings: Sequence[Binding]
+    defaults: Document = field(default_factory=dict)  # for those of `RUN_DEFAULTS` that a run leaves out
+
+
+RUN_DEFAULTS = ("fanout", "seed", "strategy", "prob", "window", "inclusive")
 
 
 @dataclass(frozen=True)
@@ -271,14 +345,16 @@ class Undeploy(Command, route="DELETE /graphs/{graph}/programs/{name}", topic="p
 
 
 @dataclass(frozen=True)
-class RunProgram(Command, route="POST /graphs/{graph}/programs/{name}/run", topic="programs", example={"nodes": [2]}):
+class RunProgram(
+    Command, Drawing, route="POST /graphs/{graph}/programs/{name}/run", topic="programs", example={"nodes": [2]}
+):
     """A deployed program's rows for some nodes, under `out`, on the graph as it is now."""
 
     graph: GraphRef
     name: str
     nodes: Annotated[Nodes | None, "By default, all"] = None
-    fanout: Annotated[int | Sequence[int] | None, "Sample: one count, or one a layer, the input layer's first"] = None
-    seed: int = 0
+    fanout: Annotated[Fanout | None, "Sample: one count, or one a layer, the input layer's first"] = None
+    seed: int | None = None
 
 
 @dataclass(frozen=True)
@@ -402,7 +478,7 @@ def edited_graphs(command: Command) -> list[str]:
         return [x.name for x in command.bindings if isinstance(x, GraphRef)] if command.store else []
     if isinstance(command, DeleteField):
         return [command.field.graph.name]
-    return [command.graph.name] if isinstance(command, Edit) else []
+    return [command.graph.name] if isinstance(command, Edit | SetTime) else []
 
 
 def is_safe_to_repeat(command: Command) -> bool:

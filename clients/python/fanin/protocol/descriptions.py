@@ -25,3 +25,9 @@ def batch_sizes_of(description: Document, frame: Frame) -> list[int]:
 def fields_of(description: Document, frame: Frame) -> dict[str, Document]:
     key, wanted = ("ntype", frame) if isinstance(frame, str) else ("etype", list(frame))
     return {field["name"]: field for field in description["fields"] if field.get(key) == wanted}
+
+
+def time_unit(description: Document) -> str | None:
+    """Of the time fields, if they came from dates."""
+    timed = (field for field in description["fields"] if field["name"] == description.get("time"))
+    return next((field["unit"] for field in timed if "unit" in field), None)

@@ -43,8 +43,8 @@ def request_for(command: Command) -> Request:
         case commands.DeriveGraph():
             parts = [{**_input(part.graph), "etypes": part.etypes} for part in command.graphs]
             return Request("POST", "/v1/derive", body={**vars(command), "graphs": parts})
-        case commands.Deploy(graph, name, output, bindings):
-            body = {"program": _program((output,)), "inputs": [_input(binding) for binding in bindings]}
+        case commands.Deploy(graph, name, output, bindings, defaults):
+            body = {"program": _program((output,)), "inputs": [_input(binding) for binding in bindings], **defaults}
             return Request("PUT", _program_path(graph, name), {"id": graph.id}, body)
         case commands.UpdateRows(graph, frame, rows, data, key, by_position):
             named_by = "edge_ids" if not isinstance(frame, str) else "positions" if by_position else "nodes"
@@ -121,4 +121,6 @@ def _graph_body(command: commands.CreateGraph) -> Document:
     sizes = [{**_frame(frame), "sizes": list(each)} for frame, each in command.batch_sizes.items()]
     by_type = {"keys": dict(command.keys), "ndata": {ntype: dict(data) for ntype, data in command.ndata.items()}}
     body = {"relations": relations, "num_nodes": dict(command.num_nodes), **by_type, "batch_sizes": sizes}
-    return body | {"block": True} if command.block else body
+    codings = [{**_frame(frame), "field": name, **vars(each)} for (frame, name), each in command.codings.items()]
+    extras = {"block": command.block, "codings": codings, "time": command.time}
+    return body | {name: x for name, x in extras.items() if x}

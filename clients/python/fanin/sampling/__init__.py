@@ -1,1 +1,5 @@
-"""Sampled blocks of a graph."""
+"""Samples of a graph. `Graph.node_flow` and the loaders of `fanin.dataloading` draw from the same sampler."""
+
+from fanin.sampling.neighbors import sample_neighbors
+
+__all__ = ["sample_neighbors"]

@@ -1,58 +1,41 @@
 """A layered sample of a graph: layers of nodes, and a block of edges from each layer to the next."""
 
-import dataclasses
-import itertools
-from collections.abc import Iterator, MutableMapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fanin import arrays
-from fanin.base import ALL, EID, NID, is_all
+from fanin.base import ALL, NID, is_all
 from fanin.errors import Conflict, InvalidArgument, NotFound, quote
 from fanin.graphs.field_views import Fields
 from fanin.graphs.graph_types import Relation
-from fanin.graphs.homes import PrivateFields
 from fanin.graphs.members import Members
-from fanin.graphs.programs import integers
-from fanin.ir.rules import EdgeType
 from fanin.lazy import evaluation, values
 from fanin.lazy.builder import Builder
-from fanin.protocol import commands, node_keys, uploads
-from fanin.protocol.commands import BIPARTITE, Document, Frame
+from fanin.protocol import node_keys
+from fanin.protocol.commands import Frame
+from fanin.sampling.samples import Sample, seeds_of
 
 if TYPE_CHECKING:
     from fanin.handles import Graph
 
 
-class _BlockFields(MutableMapping[tuple[Frame, str], Any]):
-    """A block's private fields. Its destinations' are the next block's sources'."""
+class _Place(NamedTuple):
+    """One field of one layer or block."""
 
-    def __init__(self, sources: dict[str, Any], destinations: dict[str, Any]) -> None:
-        self._frames: dict[Frame, dict[str, Any]] = {BIPARTITE[0]: sources, BIPARTITE[2]: destinations, BIPARTITE: {}}
-
-    def __getitem__(self, key: tuple[Frame, str]) -> Any:
-        return self._frames[key[0]][key[1]]
-
-    def __setitem__(self, key: tuple[Frame, str], data: Any) -> None:
-        self._frames[key[0]][key[1]] = data
-
-    def __delitem__(self, key: tuple[Frame, str]) -> None:
-        del self._frames[key[0]][key[1]]
-
-    def __iter__(self) -> Iterator[tuple[Frame, str]]:
-        return ((frame, name) for frame, fields in self._frames.items() for name in fields)
-
-    def __len__(self) -> int:
-        return sum(map(len, self._frames.values()))
+    ours: Fields
+    frame: Frame  # the parent's
+    ids: np.ndarray  # in the parent
+    name: str
 
 
 class NodeFlow:
     """A layered sample of a graph, for training on mini-batches. `Graph.node_flow` makes one.
 
-    Layer 0 is the input, and the last layer is the distinct seeds. A layer or a block may be counted from the end, as
-    -1. A node of a layer is named by its position in that layer. Fields are held here, with their gradients, and are
-    never stored.
+    Layer 0 is the input, and the last layer is the distinct seeds, or every seed if each has its own time. A layer or a
+    block may be counted from the end, as -1. A node of a layer is named by its position among those of its type in that
+    layer. Fields are held here, with their gradients, and are never stored.
 
     Attributes:
         parent: The graph that was sampled.
@@ -68,26 +51,14 @@ class NodeFlow:
         array([3.])
     """
 
-    def __init__(self, parent: "Graph", etype: EdgeType, sample: Document) -> None:
-        self.parent, self._etype, self._version = parent, etype, sample["version"]
-        self._nodes = [sample["nodes"][:size].astype(np.int64) for size in sample["sizes"]]
-        self._edge_ids = [block["edge_ids"].astype(np.int64) for block in sample["blocks"]]
-        every = [*self._nodes, *self._edge_ids]
-        ours, starts = parent.as_ours(np.concatenate(every)), np.cumsum([0, *map(len, every)]).tolist()
-        ids = [ours[start:stop] for start, stop in itertools.pairwise(starts)]
-        layers = [{NID: nodes} for nodes in ids[: len(self._nodes)]]
-        self.blocks: list[Graph] = []
-        for i, edges in enumerate(sample["blocks"]):
-            ends = tuple(edges[side].astype(parent.id_dtype) for side in ("src", "dst"))
-            command = uploads.command_for(ends, tuple(sample["sizes"][i : i + 2]), None, False)
-            block = parent.uploaded(parent.client, dataclasses.replace(command, block=True))
-            block.types, block.made_on = block.types.as_block(), parent.torch_device
-            block.home = PrivateFields(fields := _BlockFields(layers[i], layers[i + 1]))
-            fields[BIPARTITE, EID] = ids[len(layers) + i]
-            self.blocks.append(block)
+    def __init__(self, sample: Sample) -> None:
+        self.parent, self._sample = sample.parent, sample
+        self._is_typed = len(sample.nodes) > 1 or len(sample.edges) > 1
+        self.blocks = sample.blocks(sample.client_for_blocks(prefers_local=False), self._is_typed)
 
     def __repr__(self) -> str:
-        return f"<fanin.NodeFlow: layers of {' -> '.join(f'{len(nodes):,}' for nodes in self._nodes)} nodes>"
+        sizes = " -> ".join(f"{self.layer_size(i):,}" for i in range(self.num_layers))
+        return f"<fanin.NodeFlow: layers of {sizes} nodes>"
 
     @property
     def num_layers(self) -> int:
@@ -98,7 +69,7 @@ class NodeFlow:
             >>> g.node_flow([2], fanout=[5, 5]).num_layers
             3
         """
-        return len(self._nodes)
+        return len(self.blocks) + 1
 
     @property
     def num_blocks(self) -> int:
@@ -123,60 +94,64 @@ class NodeFlow:
         """
         return [Members(self._layer_data(i)) for i in range(self.num_layers)]
 
-    def layer_size(self, layer_id: int) -> int:
-        """How many nodes the layer `layer_id` has.
+    def layer_size(self, layer_id: int, ntype: str | None = None) -> int:
+        """How many nodes the layer `layer_id` has: of the type `ntype`, or by default of all.
 
         Examples:
             >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
             >>> g.node_flow([2], fanout=[-1]).layer_size(0)
             3
         """
-        return len(self._nodes[self._layer(layer_id)])
+        ntypes = self._sample.nodes if ntype is None else [self._ntype(ntype)]
+        return sum(self._sample.nodes[each]["sizes"][self._layer(layer_id)] for each in ntypes)
 
-    def block_size(self, block_id: int) -> int:
-        """How many edges the block `block_id` has.
+    def block_size(self, block_id: int, etype: Relation = None) -> int:
+        """How many edges the block `block_id` has: of the relation `etype`, or by default of all.
 
         Examples:
             >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
             >>> g.node_flow([2], fanout=[-1]).block_size(0)
             2
         """
-        return len(self._edge_ids[self._block(block_id)])
+        etypes = self._sample.edges if etype is None else [self._etype(etype)]
+        return sum(len(self._sample.edges[each][self._block(block_id)]["edge_ids"]) for each in etypes)
 
-    def layer_parent_nid(self, layer_id: int) -> arrays.Array:
-        """The position in the parent of each node of the layer `layer_id`.
+    def layer_parent_nid(self, layer_id: int, ntype: str | None = None) -> arrays.Array:
+        """The position in the parent of each node of the layer `layer_id`. With several types, name one as `ntype`.
 
         Examples:
             >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
             >>> g.node_flow([2], fanout=[-1]).layer_parent_nid(0)
             array([2, 0, 1])
         """
-        return self.parent.as_ours(self._nodes[self._layer(layer_id)].copy())
+        return self.parent.as_ours(self._ids(self._ntype(ntype), self._layer(layer_id)))
 
-    def block_parent_eid(self, block_id: int) -> arrays.Array:
-        """The id in the parent of each edge of the block `block_id`.
+    def block_parent_eid(self, block_id: int, etype: Relation = None) -> arrays.Array:
+        """The id in the parent of each edge of the block `block_id`. With several relations, name one as `etype`.
 
         Examples:
             >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
             >>> g.node_flow([2], fanout=[-1]).block_parent_eid(0)
             array([1, 2])
         """
-        return self.parent.as_ours(self._edge_ids[self._block(block_id)].copy())
+        return self.parent.as_ours(self._ids(self._etype(etype), self._block(block_id)))
 
-    def map_from_parent_nid(self, layer_id: int, nodes: Any) -> arrays.Array:
+    def map_from_parent_nid(self, layer_id: int, nodes: Any, ntype: str | None = None) -> arrays.Array:
         """The positions in a layer of some of the parent's nodes.
 
         Args:
             layer_id: The layer.
             nodes: Keys, if the parent has keys. One that is not in the layer raises `NotFound`.
+            ntype: The node type, if the sample has several.
 
         Examples:
             >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
             >>> g.node_flow([2], fanout=[-1]).map_from_parent_nid(0, [1, 2])
             array([2, 0])
         """
-        wanted, layer = self.parent.positions(nodes, ntype=self._etype[2]), self._nodes[self._layer(layer_id)]
-        local = {node: i for i, node in enumerate(layer.tolist())}
+        own = self._ntype(ntype)
+        wanted, layer = self.parent.positions(nodes, ntype=own), self._ids(own, self._layer(layer_id))
+        local = {node: i for i, node in reversed(list(enumerate(layer.tolist())))}
         if absent := [i for i, node in enumerate(wanted.tolist()) if node not in local]:
             node = np.array(node_keys.listed(nodes, "'nodes'"), object)[absent[0]]
             raise NotFound(f"'nodes'[{absent[0]}] is {quote(node)}, which is not in layer {layer_id}")
@@ -198,8 +173,10 @@ class NodeFlow:
             >>> flow.layers[0].data["x"]
             array([4., 1., 2.])
         """
-        places = self._places(node_fields, edge_fields, lambda ours, theirs: theirs)
-        rows = [(ours, name, arrays.rows_at(theirs[name], ids)) for ours, theirs, ids, name in places]
+        rows = [
+            (ours, name, arrays.rows_at(Fields(self.parent, [frame])[name], ids))
+            for ours, frame, ids, name in self._places(node_fields, edge_fields, lambda ours, theirs: theirs)
+        ]
         builder, own_device = Builder(), self.parent.torch_device
         device = None if device is None else arrays.torch_device(device)
         lazy = [builder.adopt(x) for _, _, x in rows if isinstance(x, values.Value)]
@@ -228,29 +205,28 @@ class NodeFlow:
             >>> g.ndata["x"].numpy()
             array([1., 2., 9.])
         """
-        writes: dict[tuple[bool, str], list[tuple[np.ndarray, arrays.Array]]] = {}
-        for ours, _, ids, name in self._places(node_fields, edge_fields, lambda ours, theirs: ours):
+        writes: dict[tuple[Frame, str], list[tuple[np.ndarray, arrays.Array]]] = {}
+        for ours, frame, ids, name in self._places(node_fields, edge_fields, lambda ours, theirs: ours):
             x = ours[name]
-            writes.setdefault((ours.frames == [BIPARTITE], name), []).append(
-                (ids, x.numpy() if isinstance(x, values.Value) else x)
-            )
+            writes.setdefault((frame, name), []).append((ids, x.numpy() if isinstance(x, values.Value) else x))
         for (_, name), parts in writes.items():
             if len({tuple(x.shape[1:]) for _, x in parts}) > 1:
                 raise InvalidArgument(f"the field {quote(name)} has another shape in each layer; name it for one only")
-        for (on_edges, name), parts in writes.items():
+        for (frame, name), parts in writes.items():
             ids, data = np.concatenate([ids for ids, _ in parts]), arrays.join([x for _, x in parts])
-            if on_edges:
-                self.parent.update_rows(name, data=data, edges=ids, etype=self._etype)
+            if isinstance(frame, str):
+                self.parent.update_rows(name, data=data, positions=ids, ntype=frame)
             else:
-                self.parent.update_rows(name, data=data, positions=ids, ntype=self._etype[2])
+                self.parent.update_rows(name, data=data, edges=ids, etype=frame)
 
-    def apply_layer(self, layer_id: int, func: Any, v: Any = ALL) -> None:
+    def apply_layer(self, layer_id: int, func: Any, v: Any = ALL, ntype: str | None = None) -> None:
         """`Graph.apply_nodes` on a layer.
 
         Args:
             layer_id: The layer.
             func: A function of `nodes`, which reads `nodes.data` and returns a dict by field name.
             v: Positions in the layer. By default, all.
+            ntype: The node type, if the sample has several.
 
         Examples:
             >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
@@ -260,16 +236,17 @@ class NodeFlow:
             >>> flow.layers[0].data["y"]
             array([8., 2., 4.])
         """
-        block, ntype = self._side(layer_id)
-        block.apply_nodes(func, v, ntype)
+        block, own = self._side(self._ntype(ntype), self._layer(layer_id))
+        block.apply_nodes(func, v, own)
 
-    def apply_block(self, block_id: int, func: Any, edges: Any = ALL) -> None:
+    def apply_block(self, block_id: int, func: Any, edges: Any = ALL, etype: Relation = None) -> None:
         """`Graph.apply_edges` on a block.
 
         Args:
             block_id: The block.
             func: A message function. Each message becomes the edge field of its name.
             edges: Ids in the block, or a tuple `(u, v)`. By default, all.
+            etype: The relation, if the sample has several.
 
         Examples:
             >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
@@ -279,7 +256,7 @@ class NodeFlow:
             >>> flow.blocks[0].edata["y"]
             array([1., 2.])
         """
-        self.blocks[self._block(block_id)].apply_edges(func, edges)
+        self.blocks[self._block(block_id)].apply_edges(func, edges, etype if self._is_typed else None)
 
     def block_compute(
         self, block_id: int, message_func: Any, reduce_func: Any, apply_node_func: Any = None, v: Any = ALL
@@ -335,36 +312,67 @@ class NodeFlow:
             message, reduce, apply = (funcs[i] if isinstance(funcs, list) else funcs for funcs in given)
             self.block_compute(i, message, reduce, apply)
 
-    def _places(self, node_fields: Any, edge_fields: Any, every: Any) -> list[tuple[Fields, Fields, np.ndarray, str]]:
-        """Our fields, the parent's, the parent's ids and a name, for each thing to copy."""
-        layers, parent = list(map(self._layer_data, range(self.num_layers))), self.parent
-        kinds = [
-            (node_fields, layers, Fields(parent, [self._etype[2]]), self._nodes),
-            (edge_fields, [block.edata for block in self.blocks], Fields(parent, [self._etype]), self._edge_ids),
-        ]
+    def _places(self, node_fields: Any, edge_fields: Any, every: Any) -> list[_Place]:
+        """Each thing to copy. Where several types have rows, a name stands for those of them that have such a field."""
         places = []
-        for wanted, frames, theirs, ids in kinds:
+        kinds: list[tuple[Any, int, Any]] = [
+            (node_fields, self.num_layers, self._sample.nodes),
+            (edge_fields, self.num_blocks, self._sample.edges),
+        ]
+        for wanted, count, frames in kinds:
             wanted = [wanted] if isinstance(wanted, str) else wanted
             by_frame = wanted and not isinstance(wanted[0], str)
-            if by_frame and len(wanted) != len(frames):
-                raise InvalidArgument(
-                    f"{quote(wanted)} needs a list of names for each of {len(frames)} layers or blocks"
+            if by_frame and len(wanted) != count:
+                raise InvalidArgument(f"{quote(wanted)} needs a list of names for each of {count} layers or blocks")
+            for i in range(count):
+                own = {frame: self._fields(frame, i) for frame in frames}
+                held = {
+                    frame: list(every(own[frame], Fields(self.parent, [frame])))
+                    for frame in frames
+                    if wanted is None or len(frames) > 1
+                }
+                names = (
+                    dict.fromkeys(n for each in held.values() for n in each if n != NID)
+                    if wanted is None
+                    else wanted[i]
+                    if by_frame
+                    else wanted
                 )
-            for i, ours in enumerate(frames):
-                names = every(ours, theirs) if wanted is None else wanted[i] if by_frame else wanted
-                places += [(ours, theirs, ids[i], name) for name in names if wanted is not None or name != NID]
-        uses_edges = any(ours.frames == [BIPARTITE] for ours, *_ in places)
-        if uses_edges and self.parent.describe()["renumbered"] > self._version:
+                for name in names:
+                    holders = [frame for frame in held if name in held[frame]] or list(frames)[:1]
+                    places += [_Place(own[frame], frame, self._ids(frame, i), name) for frame in holders]
+        uses_edges = any(not isinstance(place.frame, str) for place in places)
+        if uses_edges and self.parent.describe()["renumbered"] > self._sample.version:
             raise Conflict("edges were removed from the parent after this flow was sampled; sample it again")
         return places
 
-    def _layer_data(self, layer_id: int) -> Fields:
-        block, ntype = self._side(layer_id)
-        return Fields(block, [ntype])
+    def _ids(self, frame: Frame, position: int) -> np.ndarray:
+        """In the parent, of a layer's nodes or a block's edges."""
+        if not isinstance(frame, str):
+            return arrays.to_numpy(self._sample.edges[frame][position]["edge_ids"]).astype(np.int64)
+        entry = self._sample.nodes[frame]
+        return arrays.to_numpy(entry["nodes"][: entry["sizes"][position]]).astype(np.int64)
 
-    def _side(self, layer_id: int) -> tuple["Graph", str]:
-        layer = self._layer(layer_id)
-        return (self.blocks[layer - 1], BIPARTITE[2]) if layer else (self.blocks[0], BIPARTITE[0])
+    def _fields(self, frame: Frame, position: int) -> Fields:
+        if isinstance(frame, str):
+            block, own = self._side(frame, position)
+            return Fields(block, [own])
+        block = self.blocks[position]
+        return Fields(block, [block.types.relation(frame if self._is_typed else None)])
+
+    def _layer_data(self, layer: int) -> Fields:
+        sides = [self._side(ntype, layer) for ntype in self._sample.nodes]
+        return Fields(sides[0][0], [own for _, own in sides])
+
+    def _side(self, ntype: str, layer: int) -> tuple["Graph", str]:
+        block = self.blocks[max(0, layer - 1)]
+        return block, block.types.node(ntype if self._is_typed else None, "dst" if layer else "src")
+
+    def _ntype(self, ntype: str | None) -> str:
+        return _one_of(self._sample.nodes, ntype, "node type")
+
+    def _etype(self, etype: Relation) -> Any:
+        return _one_of(self._sample.edges, etype and self.parent.types.relation(etype), "relation")
 
     def _layer(self, layer_id: int) -> int:
         return _index(layer_id, self.num_layers, "layer")
@@ -373,15 +381,44 @@ class NodeFlow:
         return _index(block_id, self.num_blocks, "block")
 
 
-def node_flow(g: Any, seeds: Any, fanout: int | Sequence[int], seed: int = 0, etype: Relation = None) -> NodeFlow:
+def node_flow(
+    g: Any,
+    seeds: Any,
+    fanout: Any,
+    seed: int | None = 0,
+    etype: Relation = None,
+    *,
+    ntype: str | None = None,
+    prob: str | None = None,
+    strategy: str = "uniform",
+    as_of: Any = None,
+    window: Any = None,
+    inclusive: bool = False,
+    exclude: Any = None,
+    node_fields: Sequence[str] | bool = False,
+    edge_fields: Sequence[str] | bool = False,
+) -> NodeFlow:
     """Sample the in-edges of some nodes, then those of the nodes that they reach, and so on.
 
+    `Graph.run` and `Value.at` draw the same edges from the same arguments.
+
     Args:
-        seeds: The nodes whose outputs are wanted.
-        fanout: For each block, the input layer's first: the most edges that a node keeps, or -1 for all. They are drawn
-            uniformly without replacement. A single count gives one block.
-        seed: Chooses the sample. A node's edges depend only on this, the layer and the node.
-        etype: The relation, if the graph has several. Both its ends must have one node type.
+        seeds: The nodes whose outputs are wanted, or a boolean mask. With several node types, a dict by type.
+        fanout: For each block, the input layer's first: the most edges that a node keeps in each relation, or -1 for
+            all, or a dict of those by relation. They are drawn without replacement. A single one gives one block.
+        seed: Chooses the sample. A node's edges depend only on this, the layer and the node. None takes a new one from
+            torch's generator.
+        etype: The only relation to follow. By default, all.
+        ntype: The seeds' type, if they are not a dict.
+        prob: The edge field to draw by. A weight of 0 is never drawn. A relation without that field is drawn uniformly.
+        strategy: `"uniform"`, or `"last"` for the most recent edges, and among equal times the highest ids.
+        as_of: Only edges before this time count, at every hop. With one time for each seed, or a dict of those by node
+            type, each seed has a neighbourhood of its own.
+        window: How far back from `as_of` edges count, as a number or as a duration such as `"24h"`.
+        inclusive: Whether edges of the time `as_of` count too.
+        exclude: The ids of edges that must not be drawn. With several relations, a dict by relation.
+        node_fields: Names of fields, or True for all, to give every layer, in the same request.
+        edge_fields: Likewise for the blocks.
 
     Returns:
         A `NodeFlow`, whose `blocks` a model's layers take in turn.
@@ -391,12 +428,23 @@ def node_flow(g: Any, seeds: Any, fanout: int | Sequence[int], seed: int = 0, et
         >>> g.node_flow([2], fanout=[1])
         <fanin.NodeFlow: layers of 2 -> 1 nodes>
     """
-    counts = integers(fanout, "'fanout'")
-    relation, layers = g.types.relation(etype), [counts] if isinstance(counts, int) else counts
-    command = commands.SampleBlocks(
-        g.ref, relation, node_keys.listed(seeds, "'seeds'"), layers, integers(seed, "'seed'")
+    if etype is not None and ntype is None:
+        ntype = g.types.relation(etype)[2]
+    nodes, by_position = seeds_of(g, seeds, ntype)
+    how = {"prob": prob, "strategy": strategy, "as_of": as_of, "window": window, "inclusive": inclusive}
+    if exclude is not None and not isinstance(exclude, dict) and (etype is not None or g.is_view):
+        exclude = {g.types.relation(etype): exclude}
+    return NodeFlow(
+        Sample(g, nodes, fanout, seed, etype, node_fields, edge_fields, by_position=by_position, exclude=exclude, **how)
     )
-    return NodeFlow(g, relation, g.client.send(command))
+
+
+def _one_of(frames: Any, given: Any, what: str) -> Any:
+    if given is None and len(frames) > 1:
+        raise InvalidArgument(f"name one {what} of {quote(list(frames))}")
+    if given is not None and given not in frames:
+        raise NotFound(f"the sample has no {what} {quote(given)}; it has {quote(list(frames))}")
+    return next(iter(frames)) if given is None else given
 
 
 def _index(given: int, count: int, what: str) -> int:

@@ -40,6 +40,16 @@ _WIRE: dict[Wire, tuple[Any, Decoder]] = {
     Wire.NODES: (schemas.Nodes, lambda raw, name, *_: json_tensors.decode_nodes(raw, f"'{name}'")),
     Wire.IDS: (schemas.Ids, lambda raw, name, *_: json_tensors.decode_ids(raw, f"'{name}'")),
     Wire.FLOATS: (schemas.Tensor, lambda raw, name, *_: json_tensors.decode(raw, f"'{name}'", "float64")),
+    Wire.SEEDS: (
+        schemas.ByType,
+        lambda raw, name, *_: json_tensors.decode_by_type(raw, f"'{name}'", json_tensors.decode_nodes),
+    ),
+    Wire.EDGE_SETS: (
+        schemas.ByType,
+        lambda raw, name, *_: json_tensors.decode_by_type(raw, f"'{name}'", json_tensors.decode_ids),
+    ),
+    Wire.TIMES: (schemas.Times, lambda raw, name, *_: json_tensors.decode_times(raw, f"'{name}'")),
+    Wire.FANOUT: (schemas.Fanout, lambda raw, *_: raw),
     Wire.FIELDS: (dict[str, schemas.Tensor], _field_rows),
 }
 _OF_THE_GRAPH = (commands.NodeType, commands.Relation)
@@ -56,7 +66,8 @@ def _wire_form(kind: Any) -> tuple[Any, Decoder | None]:
     if origin in (typing.Union, types.UnionType):
         forms, decoders = zip(*map(_wire_form, parts), strict=True)
         present = next(filter(None, decoders), None)
-        form = schemas.Nodes if schemas.Nodes in forms else functools.reduce(operator.or_, forms)
+        untyped = [form for form in forms if form in (schemas.Nodes, schemas.ByType, schemas.Times, schemas.Fanout)]
+        form = untyped[0] if untyped else functools.reduce(operator.or_, forms)
         return form, present and (lambda raw, *context: None if raw is None else present(raw, *context))
     return kind, None
 
@@ -66,8 +77,10 @@ def _model(kind: Any, fields: list[dataclasses.Field[Any]]) -> type[pydantic.Bas
     for field in fields:
         about = next((note for note in getattr(field.type, "__metadata__", ()) if isinstance(note, str)), None)
         options: dict[str, Any] = {"description": about} | ({"max_length": 200} if field.name == "label" else {})
-        if field.default is not dataclasses.MISSING or field.type in _OF_THE_GRAPH:
-            options["default"] = None if field.type in _OF_THE_GRAPH else field.default
+        if field.type in _OF_THE_GRAPH or field.metadata.get("optional"):
+            options["default"] = None
+        elif field.default is not dataclasses.MISSING:
+            options["default"] = field.default
         elif field.default_factory is not dataclasses.MISSING:
             options["default_factory"] = field.default_factory
         if names := field.metadata.get("names"):

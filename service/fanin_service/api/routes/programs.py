@@ -51,7 +51,8 @@ def deploy(ref: RefDep, name: str, exchange: ExchangeDep) -> Response:
     if len(outputs := _outputs(given.program)) != 1:
         raise InvalidArgument(f"the program has {len(outputs)} outputs; a deployed one has one")
     bindings = [_binding(exchange.client, raw, f"inputs.{slot}", ref) for slot, raw in enumerate(given.inputs)]
-    return exchange.encode(exchange.client.send(commands.Deploy(ref, name, outputs[0], bindings)))
+    defaults = {each: getattr(given, each) for each in commands.RUN_DEFAULTS}
+    return exchange.encode(exchange.client.send(commands.Deploy(ref, name, outputs[0], bindings, defaults)))
 
 
 def _run(client: Client, graph: GraphRef | None, body: Body) -> Document:

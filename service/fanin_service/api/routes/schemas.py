@@ -28,6 +28,12 @@ Counts = Annotated[
         {"anyOf": [{"type": "integer"}, {"type": "array", "items": {"type": "integer"}}, {"type": "object"}]}
     ),
 ]
+_MEMBERS = {"type": "array", "items": {"type": ["integer", "string"]}}
+_TIME = {"type": ["number", "string"]}
+_OF_LAYER = [{"type": "integer"}, {"type": "object", "additionalProperties": {"type": "integer"}}]
+ByType = Annotated[Any, WithJsonSchema({"anyOf": [_MEMBERS, {"type": "object", "additionalProperties": _MEMBERS}]})]
+Times = Annotated[Any, WithJsonSchema({"anyOf": [_TIME, {"type": "array", "items": _TIME}, {"type": "object"}]})]
+Fanout = Annotated[Any, WithJsonSchema({"anyOf": [*_OF_LAYER, {"type": "array", "items": {"anyOf": _OF_LAYER}}]})]
 EdgeType = Annotated[tuple[str, str, str], Field(strict=False, description="Source type, name, destination type")]
 
 RelationName = str | EdgeType | None
@@ -56,6 +62,14 @@ class BatchSizes(Strict):
     sizes: list[int]
 
 
+class Coding(Strict):
+    ntype: str | None = None
+    etype: EdgeType | None = None
+    field: str
+    unit: str | None = Field(None, description="Of times since 1970 began: D, s, ms, us or ns")
+    categories: list[str] | None = Field(None, description="The text of each code from 1")
+
+
 class GraphUpload(EdgeSet):
     """One set of edges, or `relations`."""
 
@@ -65,6 +79,8 @@ class GraphUpload(EdgeSet):
     keys: Nodes = Field(None, description="Where src and dst are positions: each node's key, or an object by node type")
     ndata: dict[str, Any] = Field({}, description="Tensors by name, or objects of them by node type")
     batch_sizes: list[BatchSizes] = []
+    codings: list[Coding] = Field([], description="The fields that hold dates or categories")
+    time: str | None = Field(None, description="The name of the fields that hold times")
     block: bool = Field(
         False, description="Whether it is one layer of a sample, which is used once and never reordered"
     )
@@ -165,12 +181,23 @@ class RowsInput(Strict):
     rows: int
 
 
-class Deployment(Strict):
+class BoundProgram(Strict):
     program: Program
     inputs: list[Any] = Field([], description="By slot: a tensor, {graph}, {field} or {rows}")
 
 
-class ProgramRun(Deployment):
+class Deployment(BoundProgram):
+    """The other keys are the defaults of a run."""
+
+    fanout: Fanout = None
+    seed: int | None = None
+    strategy: str | None = None
+    prob: str | None = None
+    window: float | int | str | None = None
+    inclusive: bool | None = None
+
+
+class ProgramRun(BoundProgram):
     store: list[str] = Field([], description="Names for the last outputs, which are kept rather than returned")
     explain: str | None = None
 

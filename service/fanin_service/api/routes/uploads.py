@@ -11,7 +11,7 @@ from fanin.io.graph_file import GraphFile
 from fanin.io.graphs import read_graph
 from fanin.protocol import node_keys, uploads
 from fanin.protocol.codec.framing import FILE_MAGIC
-from fanin.protocol.commands import EDGE_ARRAYS, CreateGraph, Document, Edges
+from fanin.protocol.commands import EDGE_ARRAYS, Coding, CreateGraph, Document, Edges
 from fanin_kernels import host_memory
 from fanin_service import calls
 from fanin_service.api.routes import schemas
@@ -34,8 +34,11 @@ async def _file_options(
     encoding: Annotated[str | None, Query(description="Of a text file. By default, UTF-8.")] = None,
     delimiter: Annotated[str | None, Query(description="Between a text table's columns.")] = None,
     header: Annotated[bool | None, Query(description="Whether a text table's first row names its columns.")] = None,
+    categories: Annotated[list[str] | None, Query(description="The text columns to keep, as codes.")] = None,
+    day_first: Annotated[bool | None, Query(description="Whether a date like 03/04/2024 has its day first.")] = None,
 ) -> _FileOptions:
-    given = {"undirected": undirected, "encoding": encoding, "delimiter": delimiter, "header": header}
+    given: dict[str, Any] = {"undirected": undirected, "encoding": encoding, "delimiter": delimiter, "header": header}
+    given |= {"categories": categories, "day_first": day_first}
     lists = {
         "columns": columns and uploads.parse_columns(",".join(columns)),
         "ntypes": ntypes[0].split(",") if ntypes and len(ntypes) == 1 else ntypes,
@@ -91,6 +94,8 @@ def _by_frame(upload: schemas.GraphUpload, command: CreateGraph) -> dict[str, An
     return {
         "keys": command.keys or {ntype: json_tensors.decode_nodes(raw, "'keys'") for ntype, raw in named.items()},
         "ndata": {ntype: json_tensors.decode_fields(data) for ntype, data in ndata.items()},
+        "codings": {(x.etype or x.ntype, x.field): Coding(x.unit, x.categories) for x in upload.codings},
+        "time": upload.time,
         "batch_sizes": {entry.etype or entry.ntype: entry.sizes for entry in upload.batch_sizes},
     }
 

@@ -3,7 +3,7 @@
 import itertools
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -35,10 +35,43 @@ def decode_nodes(raw: Any, label: str) -> Any:
     return node_keys.listed(decode_ids(raw, label) if isinstance(raw, dict) else raw, label)
 
 
-def decode_fields(raw: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> dict[str, Array]:
-    """Tensors by name. Untyped numbers take the dtype of the field that they are added to."""
-    known = {name: field["dtype"] for name, field in (stored or {}).items()}
-    return {name: decode(rows, f"the field {quote(name)}", known.get(name)) for name, rows in raw.items()}
+def decode_fields(raw: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Tensors by name. Untyped numbers take the dtype of the field that they are added to.
+
+    Dates and categories stay as they are, for the engine to turn into that field's numbers.
+    """
+
+    def rows_of(name: str, rows: Any) -> Any:
+        field = (stored or {}).get(name, {})
+        is_text = isinstance(rows, list) and any(isinstance(cell, str | None) for cell in rows)
+        if (is_text and field.keys() & {"unit", "categories"}) or (stored is not None and _are_dates(rows)):
+            return rows
+        return decode(rows, f"the field {quote(name)}", field.get("dtype"))
+
+    return {name: rows_of(name, rows) for name, rows in raw.items()}
+
+
+def decode_by_type(raw: Any, label: str, decode_one: Callable[[Any, str], Any]) -> Any:
+    """One list or tensor, or an object of them by name."""
+    if isinstance(raw, dict) and not (raw.keys() > {"data"} and raw.keys() <= {"data", "dtype", "shape"}):
+        return {name: decode_one(each, label) for name, each in raw.items()}
+    return decode_one(raw, label)
+
+
+def decode_times(raw: Any, label: str) -> Any:
+    """Numbers keep their own type, and text is for the engine to read."""
+    if not isinstance(raw, dict) or _are_dates(raw):
+        return raw
+    return decode(raw, label, "float64") if "data" in raw else decode_by_type(raw, label, _decode_plain_times)
+
+
+def _decode_plain_times(raw: Any, label: str) -> Any:
+    return decode(raw, label, "float64") if isinstance(raw, dict) and not _are_dates(raw) else raw
+
+
+def _are_dates(raw: Any) -> bool:
+    """As `times.portable` gives them."""
+    return isinstance(raw, dict) and raw.keys() == {"unit", "counts"} and isinstance(raw["unit"], str)
 
 
 def decode_operand(raw: object, label: str, dtype: str | None) -> Array | FieldName:
@@ -134,8 +167,9 @@ def _from_lists(raw: Any, label: str, dtype: str | None) -> np.ndarray:
     for overflowed in (math.inf, -math.inf):  # a real infinity is still a string here
         if float in kinds and overflowed in cells:
             raise refuse(cells.index(overflowed), 'having overflowed; write "Infinity" if that is meant')
-    if str in kinds:
-        cells = list(map(decode_number, cells))
+    if str in kinds or type(None) in kinds:
+        gap = math.nan if shape and dtype in (None, *dtypes.FLOATS) else None  # only a float can hold one
+        cells = [gap if cell is None else decode_number(cell) for cell in cells]
         kinds = set(map(type, cells))
     is_default = dtype is None
     dtype = dtype or ("bool" if kinds == {bool} else "float32")

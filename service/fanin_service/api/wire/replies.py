@@ -30,7 +30,7 @@ class Encoder:
     def __call__(self, document: Document, status: int = 200) -> Response:
         if (call := calls.current.get()) and (call.warnings or call.unread):
             document = document | {"warnings": call.all_warnings()}
-        if "node_types" in document and _is_long(document):
+        if "node_types" in document and "fields" in document and _is_long(document):
             calls.may_block()
         format, *others = self._formats
         if format == "npy" and others and len(list(_tensors_in(document))) != 1:

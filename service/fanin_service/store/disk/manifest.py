@@ -13,7 +13,7 @@ from fanin_service.store.disk.journal import Journal
 from fanin_service.store.io.files import SUFFIX, Damaged, PartFile
 
 NAME = "manifest.json"
-FORMAT = 2
+FORMAT = 3
 PART_NAME = re.compile(rf"[0-9a-f]{{24}}({re.escape(SUFFIX)}|{re.escape(journal.SUFFIX)})")
 _TRANSIENT = ("device", "damage", "expires_after")
 

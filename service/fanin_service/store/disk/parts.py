@@ -29,7 +29,7 @@ _FRAME_BYTES = 2**10  # more than a file has around a field's rows
 
 
 class Key(NamedTuple):
-    kind: str  # "edges", "field", "keys", "program", "placement" or "receipts"
+    kind: str  # "edges", "field", "categories", "keys", "program", "placement" or "receipts"
     frame: Any = None
     name: str = ""
 
@@ -50,6 +50,9 @@ def frame_in(entry: Document) -> Frame:
 def keys_of(description: Document) -> Iterator[Key]:
     yield from (Key("edges", frame_in(entry)) for entry in description["relations"])
     yield from map(Key.of_field, description["fields"])
+    for entry in description["fields"]:
+        if "categories" in entry:
+            yield Key.of_field(entry)._replace(kind="categories")
     yield from (Key("keys", entry["ntype"]) for entry in description["node_types"] if entry["keyed"])
     yield from (Key("program", None, entry["name"]) for entry in description["programs"])
     if description["idempotency_keys"]:
@@ -65,6 +68,10 @@ def extract(graph: StoredGraph, key: Key, scratch: MappedTarget | None = None) -
             return {side: growth.ends_of(graph.relations[key.frame], side) for side in SIDES}
         case "field":
             return {"data": graph.fields[key.frame, key.name].on_host(scratch)}
+        case "categories":
+            return {
+                "keys": list(categories.all()) if (categories := graph.fields[key.frame, key.name].categories) else []
+            }
         case "keys":
             return {"keys": graph.keys[key.frame].all()}
         case "program":
@@ -119,6 +126,11 @@ def assemble(target: Target, description: Document, read: Callable[[Key], Docume
         part = read(Key("edges", etype))
         return Edges("coo", (part["src"], part["dst"]))
 
+    def field(entry: Document) -> Field:
+        key = Key.of_field(entry)
+        categories = Keys.of(read(key._replace(kind="categories"))["keys"]) if "categories" in entry else None
+        return Field(keep(read(key)["data"]), entry["version"]).coded(entry.get("unit"), categories)
+
     relations = {tuple(entry["etype"]): edges(frame_in(entry)) for entry in description["relations"]}
     num_nodes = {entry["ntype"]: entry["num_nodes"] for entry in description["node_types"]}
     structure = build_graph(target, CreateGraph(None, relations, num_nodes, block="block" in description))
@@ -135,10 +147,8 @@ def assemble(target: Target, description: Document, read: Callable[[Key], Docume
         **{name: description[name] for name in ("name", "id", "version", "revision", "renumbered", "id_dtype")},
         keys={key.frame: Keys.of(read(key)["keys"]) for key in keys_of(description) if key.kind == "keys"},
         batch_sizes={frame_in(entry): entry["batch_sizes"] for entry in frames if "batch_sizes" in entry},
-        fields={
-            (frame_in(entry), entry["name"]): Field(keep(read(Key.of_field(entry))["data"]), entry["version"])
-            for entry in description["fields"]
-        },
+        fields={(frame_in(entry), entry["name"]): field(entry) for entry in description["fields"]},
+        time=description.get("time"),
         programs={
             entry["name"]: Program.decode(read(Key("program", None, entry["name"])), ref, entry["version"], keep)
             for entry in description["programs"]

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import math
 from typing import NamedTuple
 
@@ -10,10 +11,13 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from fanin import arrays
 from fanin_kernels.targets.target import Target
 from fanin_service.store.model.gather import Gather, as_bytes
 from fanin_service.store.model.growth import SMALL_RUN
+from fanin_service.store.model.key_index import Keys
 
+_lineages = itertools.count()
 _mirrors = WeakTensorKeyDictionary()  # of a GPU's fields of ids, which the host sorts by
 
 
@@ -39,7 +43,11 @@ class _Patch(NamedTuple):
 class Field:
     """Its content never changes. A row that neither the base nor a patch has is 0."""
 
+    unit: str | None = None  # if it holds dates
+    categories: Keys | None = None  # if it holds their codes, which count from 1
+
     def __init__(self, tensor: Tensor, version: int) -> None:
+        self.lineage = next(_lineages)  # which the versions that have only had rows appended share
         self.version = version  # of the graph, when the field was assigned
         self.shape, self.dtype = tuple(tensor.shape), tensor.dtype
         # One attribute, so that other threads see a merge whole. The last is where to merge, or None if it is merged.
@@ -51,7 +59,7 @@ class Field:
 
     @property
     def settled_bytes(self) -> int:
-        return self.shape[0] * self.row_bytes
+        return self.shape[0] * self.row_bytes + (self.categories.settled_bytes if self.categories else 0)
 
     @property
     def nbytes(self) -> int:
@@ -84,6 +92,11 @@ class Field:
         same.version = version
         return same
 
+    def coded(self, unit: str | None, categories: Keys | None) -> "Field":
+        same = copy.copy(self)
+        same.unit, same.categories = unit, categories
+        return same
+
     def on_host(self, scratch: Target | None = None) -> Tensor:
         """With no merge on the device. If one is due, it is made on `scratch`, or else in new memory."""
         base, patches, target = self._layers
@@ -97,19 +110,25 @@ class Field:
     ) -> "Field":
         """With `count` rows in all, and host `data` in some. Each patch is over twice the size of the next."""
         base, patches, _ = self._layers
+        result = self.as_of(version)
         if rows is not None and data is not None and data.numel():
+            result.lineage = self.lineage if rows.min() >= self.shape[0] else next(_lineages)
             new = as_bytes(data).numpy()
             while patches and len(patches[-1].rows) <= max(2 * len(rows), SMALL_RUN):
                 (old_rows, old), patches = patches[-1], patches[:-1]
                 rows, new = np.concatenate([old_rows, rows]), np.concatenate([old, new])
             patches = (*patches, _Patch.latest(rows, new))
-        result = Field(base, version)
         result.shape, result._layers = (count, *self.shape[1:]), (base, patches, target)
         return result
 
     def take(self, target: Target, rows: np.ndarray) -> Tensor:
         """Some rows, at a cost that follows their number."""
         return self.gather(rows).onto(target)
+
+    def read(self, target: Target, rows: np.ndarray) -> np.ndarray:
+        """Some rows of a field of one number each, on the host."""
+        is_far = target.card and target.holds(self.base)
+        return arrays.to_numpy(self.gather(rows, target if is_far else None).in_place()).reshape(-1)
 
     def gather(self, rows: np.ndarray, mirrored_from: Target | None = None) -> Gather:
         """How to read some rows: from the device, or from a copy of that target's field which the host keeps."""

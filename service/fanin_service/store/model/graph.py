@@ -59,6 +59,7 @@ class StoredGraph:
     renumbered: int = 0  # and of the last removal
     placement: Placement | None = None  # if it is distributed, and so lies in mapped files and not on the device
     is_block: bool = False  # one layer of a sample
+    time: str | None = None  # the name of the fields that hold times
 
     @cached_property
     def ref(self) -> GraphRef:
@@ -114,6 +115,9 @@ class StoredGraph:
             raise NotFound(f"there is no field {quote(ref.name)}; there are {quote(names)}")
         return found
 
+    def times_of(self, frame: Frame) -> Field | None:
+        return self.fields.get((frame, self.time)) if self.time else None
+
     @property
     def settled_bytes(self) -> int:
         """What it takes when it has just been loaded: with every change merged in, and nothing derived."""
@@ -160,6 +164,8 @@ class StoredGraph:
                 "dtype": arrays.dtype_of(field),
                 "shape": list(field.shape),
                 "version": field.version,
+                **({"unit": field.unit} if field.unit else {}),
+                **({} if field.categories is None else {"categories": len(field.categories)}),
             }
             for (frame, name), field in self.fields.items()
         ]
@@ -185,6 +191,7 @@ class StoredGraph:
             "idempotency_keys": len(self.idempotency_keys),
             "device": self.device,
             "bytes": self.settled_bytes,
+            **({"time": self.time} if self.time else {}),
             **({"block": True} if self.is_block else {}),
             **({"parts": self.placement.parts, "device": "workers"} if self.placement else {}),
         }

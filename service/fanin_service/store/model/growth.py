@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fanin.ir.build import SIDES, other_side
 from fanin_kernels.structure.adjacency import Adjacency
+from fanin_kernels.structure.neighbourhood import Level
 from fanin_kernels.targets.target import Target
 from fanin_service.store.model.relation import Relation, settled_bytes
 
@@ -20,20 +21,20 @@ BYTES_PER_NODE = 20  # at each side, once merged
 SMALL_RUN = 512  # merging costs next to nothing up to here
 
 # A GPU's rows are searched on the host, where a few nodes' edges are found with no wait for the device.
-_on_host: weakref.WeakKeyDictionary[Adjacency, list[Tensor]] = weakref.WeakKeyDictionary()
+_on_host: weakref.WeakKeyDictionary[Adjacency, Level] = weakref.WeakKeyDictionary()
 _ends_on_host: weakref.WeakKeyDictionary[Relation, dict[str, Tensor]] = weakref.WeakKeyDictionary()
 
 
 class _Run(NamedTuple):
     first_id: int
     ends: Mapping[str, np.ndarray]
-    levels: Mapping[str, list[Tensor]]
+    levels: Mapping[str, Level]
 
     @classmethod
     def sort(cls, first_id: int, ends: Mapping[str, np.ndarray]) -> "_Run":
-        def level(side: str) -> list[Tensor]:
+        def level(side: str) -> Level:
             order = np.argsort(ends[side], kind="stable").astype(np.int32)
-            return list(map(torch.from_numpy, (ends[side][order], ends[other_side(side)][order], order + first_id)))
+            return Level(*map(torch.from_numpy, (ends[side][order], ends[other_side(side)][order], order + first_id)))
 
         return cls(first_id, ends, {side: level(side) for side in SIDES})
 
@@ -106,13 +107,13 @@ def layers(relation: AnyRelation) -> tuple[Relation, tuple[_Run, ...]]:
     return relation.layers if isinstance(relation, GrownRelation) else (relation, ())
 
 
-def levels(relation: AnyRelation, side: str) -> list[Tensor]:
-    """For fanin_kernels.neighbourhood."""
+def levels(relation: AnyRelation, side: str) -> list[Level]:
+    """On the host, for a search."""
     base, runs = layers(relation)
     rows = base.adjacency(side)
     if rows not in _on_host:
-        _on_host[rows] = base.target.fetch([rows.offsets, rows.neighbours, rows.edge_ids])
-    return [*_on_host[rows], *(ids for run in runs for ids in run.levels[side])]
+        _on_host[rows] = Level(*base.target.fetch([rows.offsets, rows.neighbours, rows.edge_ids]))
+    return [_on_host[rows], *(run.levels[side] for run in runs)]
 
 
 def ends_of(relation: AnyRelation, side: str, edge_ids: np.ndarray | None = None) -> np.ndarray:

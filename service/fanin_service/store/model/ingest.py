@@ -1,5 +1,6 @@
 """Checks an uploaded graph, and builds its resident form."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fanin import arrays
-from fanin.errors import InvalidArgument, ResourceExhausted, quote
+from fanin.errors import InvalidArgument, NotFound, ResourceExhausted, quote
 from fanin.ir.build import SIDES, other_side
 from fanin.ir.rules import EdgeType
 from fanin.protocol import commands, uploads
@@ -15,7 +16,7 @@ from fanin.protocol.commands import BIPARTITE, HOMOGENEOUS, CreateGraph, Edges, 
 from fanin_kernels import host_memory
 from fanin_kernels.structure import adjacency
 from fanin_kernels.targets.target import Target
-from fanin_service.store.model import ids
+from fanin_service.store.model import codings, ids
 from fanin_service.store.model.field import Field
 from fanin_service.store.model.graph import StoredGraph, new_identity
 from fanin_service.store.model.key_index import Keys
@@ -57,9 +58,14 @@ def build_graph(target: Target, command: CreateGraph, defer: bool = False) -> St
         (frame, name): _field(target, name, x, rows[frame], frame) for frame, data in given for name, x in data.items()
     }
 
+    for key, coding in command.codings.items():
+        if key not in fields:
+            raise InvalidArgument(f"'codings' names the field {quote(key[1])}, which {quote(key[0])} does not have")
+        fields[key] = codings.coded(fields[key], key[1], coding)
+
     name, graph_id = new_identity(command.name)
     narrow = all(arrays.dtype_of(end.array) == "int32" for sides in ends.values() for end in sides.values())
-    return StoredGraph(
+    graph = StoredGraph(
         name=name,
         id=graph_id,
         device=str(target.device),
@@ -71,6 +77,18 @@ def build_graph(target: Target, command: CreateGraph, defer: bool = False) -> St
         fields=fields,
         is_block=command.block,
     )
+    return timed(graph, command.time) if command.time else graph
+
+
+def timed(graph: StoredGraph, name: str) -> StoredGraph:
+    """With the fields of that name as its times."""
+    holders = {frame: field for (frame, each), field in graph.fields.items() if each == name}
+    if not holders:
+        raise NotFound(f"there is no field {quote(name)}; there are {quote([each for _, each in graph.fields])}")
+    for frame, field in holders.items():
+        codings.require_times(field.on_host(), name, members(frame))
+    codings.check_times(graph := dataclasses.replace(graph, time=name))
+    return graph
 
 
 def members(frame: Frame) -> str:

@@ -18,6 +18,7 @@ class Program:
     output: Node  # a row for each node of one type
     bindings: tuple[Binding, ...]
     version: int = 0  # of the graph, when it was deployed
+    defaults: Document = dataclasses.field(default_factory=dict)  # of a run's sampling
 
     @classmethod
     def of(cls, output: Node, bindings: Sequence[Binding], ref: GraphRef, keep: Callable[[Any], Tensor]) -> "Program":
@@ -38,7 +39,8 @@ class Program:
             return FieldRef(ref, frame if isinstance(frame, str) else tuple(frame), raw["field"])
 
         (output,) = wire.decode(**part["program"])
-        return dataclasses.replace(cls.of(output, list(map(binding, part["inputs"])), ref, keep), version=version)
+        program = cls.of(output, list(map(binding, part["inputs"])), ref, keep)
+        return dataclasses.replace(program, version=version, defaults=part.get("defaults", {}))
 
     def encode(self) -> Document:
         def raw(binding: Binding) -> Any:
@@ -46,7 +48,8 @@ class Program:
                 return {"frame": binding.frame, "field": binding.name}
             return {} if isinstance(binding, GraphRef) else binding.cpu() if isinstance(binding, Tensor) else binding
 
-        return {"program": wire.encode([self.output]), "inputs": list(map(raw, self.bindings))}
+        inputs = list(map(raw, self.bindings))
+        return {"program": wire.encode([self.output]), "inputs": inputs, "defaults": self.defaults}
 
     @property
     def ntype(self) -> str:
@@ -72,4 +75,5 @@ class Program:
             "fields": sorted({binding.name for binding in self.bindings if isinstance(binding, FieldRef)}),
             "version": self.version,
             "bytes": self.nbytes,
+            **({"defaults": self.defaults} if self.defaults else {}),
         }

@@ -10,16 +10,17 @@ import torch
 from torch import Tensor
 
 from fanin.arrays import sizes_after
+from fanin.errors import InvalidArgument, quote
 from fanin.ir.build import SIDES
 from fanin.ir.rules import EdgeType
-from fanin.protocol.commands import Document, Frame
+from fanin.protocol.commands import Coding, Document, Frame
 from fanin.protocol.node_keys import KeyList
-from fanin_kernels.structure.neighbourhood import NO_NODES
 from fanin_kernels.targets.target import Target
 from fanin_service.store.disk.parts import Key
-from fanin_service.store.model import footprint, growth
+from fanin_service.store.model import codings, footprint, growth
 from fanin_service.store.model.field import Field
 from fanin_service.store.model.graph import StoredGraph, Structure
+from fanin_service.store.model.ingest import members, timed
 from fanin_service.store.model.key_index import Keys
 from fanin_service.store.model.program import Program
 from fanin_service.store.model.relation import Relation, settled_bytes
@@ -31,6 +32,7 @@ class Rows(NamedTuple):
     positions: np.ndarray
     data: Tensor  # on the host
     reassigns: bool = False  # so that Values made from the field no longer read it
+    unit: str | None = None  # of a field of dates that they begin
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Change:
     added_edges: Mapping[EdgeType, Mapping[str, np.ndarray]] = field(default_factory=dict)
     rows: Mapping[FieldKey, Rows] = field(default_factory=dict)
     idempotency: tuple[str, str] | None = None
+    time: str | None = None  # the new name of the time fields, or "" for none
+    codings: Mapping[FieldKey, Coding] = field(default_factory=dict)
     # These replace whole parts.
     assigned: Mapping[FieldKey, Field] = field(default_factory=dict)
     removed_edges: Mapping[EdgeType, np.ndarray] = field(default_factory=dict)
@@ -49,6 +53,7 @@ class Change:
     def replaced(self, graph: StoredGraph) -> set[Key]:
         return {
             *(Key("field", *key) for key in self.assigned),
+            *(Key("categories", *key) for key in (*self.assigned, *self.codings)),
             *(Key("field", *key) for key in graph.fields if key[0] in self.removed_edges),
             *(Key("edges", etype) for etype in self.removed_edges),
             *(Key("placement", etype) for etype in self.removed_edges if graph.placement),
@@ -59,7 +64,7 @@ class Change:
         """What each part gains. `parts.replay` adds them up."""
         deltas: dict[Key, Document] = {Key("edges", etype): dict(ends) for etype, ends in self.added_edges.items()}
         deltas |= {Key("keys", ntype): {"keys": keys} for ntype, keys in self.added_keys.items()}
-        for key, (positions, data, _) in self.rows.items():
+        for key, (positions, data, *_) in self.rows.items():
             deltas[Key("field", *key)] = {"rows": positions, "data": data, "creates": key not in graph.fields}
         return deltas | ({Key("receipts"): {"receipts": [self.idempotency]}} if self.idempotency else {})
 
@@ -67,7 +72,7 @@ class Change:
         """What applying it takes on the device, beyond the tensors that it holds there already."""
         total = sum(rows.data.nbytes + rows.positions.nbytes for rows in self.rows.values())
         total += sum(Keys.bytes_for(len(keys)) for keys in self.added_keys.values())
-        for key, (_, data, _) in self.rows.items():
+        for key, (_, data, *_) in self.rows.items():
             total += 0 if key in graph.fields else (graph.count(key[0]) + len(data)) * Field(data, 0).row_bytes
         for frame, count in self._added_rows().items():
             sides = sum(ends.count(frame) for ends in (etype[::2] for etype in graph.relations))
@@ -90,17 +95,21 @@ class Change:
         for etype, relation in graph.relations.items() if added else ():
             if etype in added or etype[0] in added or etype[2] in added:
                 counts = {"src": num_nodes[etype[0]], "dst": num_nodes[etype[2]]}
-                ends = self.added_edges.get(etype) or dict.fromkeys(SIDES, NO_NODES)
+                ends = self.added_edges.get(etype) or dict.fromkeys(SIDES, np.empty(0, np.int32))
                 relations[etype] = growth.GrownRelation(relation, counts, ends)
-        for key, (_, data, _) in self.rows.items():
-            fields.setdefault(key, Field(target.empty((0, *data.shape[1:]), data.dtype), version))
+        for key, (_, data, _, unit) in self.rows.items():
+            if key not in fields:
+                fields[key] = Field(target.empty((0, *data.shape[1:]), data.dtype), version).coded(unit, None)
         for key, old in list(fields.items()):
             if key in self.rows or key[0] in added:
-                positions, rows, reassigns = self.rows.get(key, (None, None, False))
+                positions, rows, reassigns, *_ = self.rows.get(key, (None, None, False))
                 count = graph.count(key[0]) + added.get(key[0], 0)
                 fields[key] = old.patched(target, count, positions, rows, version if reassigns else old.version)
         for key, new in self.assigned.items():
             fields[key] = Field(target.put(new.on_host()), version) if placement else new.as_of(version)
+        for key, coding in self.codings.items():
+            fields[key] = codings.coded(fields[key], key[1], coding)
+
         batch_sizes = {} if added else dict(graph.batch_sizes)  # a new row belongs to none of a batch's graphs
         for etype, edge_ids in self.removed_edges.items():
             kept = np.delete(np.arange(graph.count(etype), dtype=np.int32), edge_ids)
@@ -108,13 +117,15 @@ class Change:
                 batch_sizes[etype] = sizes_after(batch_sizes[etype], kept)
             left = {side: torch.from_numpy(growth.ends_of(relations[etype], side)[kept]) for side in SIDES}
             relations[etype] = Relation.from_endpoints(target, relations[etype].counts, left).with_both_sides()
-            fields |= {key: Field(f.take(target, kept), f.version) for key, f in fields.items() if key[0] == etype}
+            for key, old in [(key, old) for key, old in fields.items() if key[0] == etype]:
+                fields[key] = Field(old.take(target, kept), old.version).coded(old.unit, old.categories)
 
         restructured = bool(added or self.removed_edges)
-        return dataclasses.replace(
+        changed = dataclasses.replace(
             graph,
+            time=graph.time if self.time is None else None,
             version=version,
-            revision=version if restructured or self.rows else graph.revision,
+            revision=version if restructured or self.rows or self.time is not None else graph.revision,
             renumbered=version if self.removed_edges else graph.renumbered,
             num_nodes=num_nodes,
             relations=relations,
@@ -133,6 +144,27 @@ class Change:
             structure=Structure() if restructured else graph.structure,
             placement=placement.without(self.removed_edges) if placement and restructured else placement,
         )
+        if changed.time:
+            self._check_times(graph, changed.time)
+            codings.check_times(changed)
+        return timed(changed, self.time) if self.time else changed
+
+    def _check_times(self, graph: StoredGraph, name: str) -> None:
+        """Every edge or node of a timed type has a time."""
+        for (frame, each), whole in self.assigned.items():
+            if each == name:
+                codings.require_times(whole.on_host(), name, members(frame))
+        added = self._added_rows()
+        for frame in {*added, *(frame for frame, each in self.rows if each == name)}:
+            rows, is_timed = self.rows.get((frame, name)), graph.times_of(frame) is not None
+            if rows:
+                codings.require_times(rows.data, name, members(frame))
+            if rows is None and is_timed:
+                raise InvalidArgument(f"the new {members(frame)} need a time; add them with the field {quote(name)}")
+            if rows and not is_timed and len(np.unique(rows.positions)) < graph.count(frame) + added.get(frame, 0):
+                raise InvalidArgument(
+                    f"the other {members(frame)} have no time; store {quote(name)} for them all first"
+                )
 
     def _added_rows(self) -> dict[Frame, int]:
         edges = {etype: len(ends["dst"]) for etype, ends in self.added_edges.items()}

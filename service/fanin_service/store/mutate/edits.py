@@ -13,10 +13,10 @@ from fanin import arrays
 from fanin.errors import Conflict, InvalidArgument, quote
 from fanin.ir import dtypes
 from fanin.protocol import codec, commands
-from fanin.protocol.commands import AddEdges, AddNodes, Edit, Frame, RemoveEdges, UpdateRows
+from fanin.protocol.commands import AddEdges, AddNodes, Coding, Edit, Frame, RemoveEdges, SetCoding, SetTime, UpdateRows
 from fanin.protocol.node_keys import KeyList
 from fanin_kernels import host_memory
-from fanin_service.store.model import ids
+from fanin_service.store.model import codings, ids
 from fanin_service.store.model.graph import StoredGraph
 from fanin_service.store.model.ingest import members
 from fanin_service.store.model.key_index import Keys
@@ -49,6 +49,19 @@ def change_for(graph: StoredGraph, edit: Edit) -> Change | None:
     return dataclasses.replace(change, idempotency=idempotency)
 
 
+def for_meaning(graph: StoredGraph, command: SetTime | SetCoding) -> Change:
+    """A change to what some fields stand for."""
+    if isinstance(command, SetCoding):
+        frame = codings.holder(graph, command.field, (command.ntype, command.etype))
+        return Change(codings={(frame, command.field): Coding(command.unit, command.categories)})
+    if command.field is not None:
+        commands.check_name(command.field, "field")
+    named = [key for key in graph.fields if key[1] == command.field and command.unit]
+    if taken := {graph.fields[key].unit for key in named} - {None, command.unit}:
+        raise InvalidArgument(f"the field {quote(command.field)} came from dates, and its unit is {taken.pop()!r}")
+    return Change(time=command.field or "", codings=dict.fromkeys(named, Coding(command.unit)))
+
+
 def positions(graph: StoredGraph, frame: Frame, given: Any, label: str, by_position: bool = False) -> np.ndarray:
     """Of edges, or of nodes, which are named by key if their type has keys. As int32."""
     count = graph.count(frame)
@@ -70,7 +83,8 @@ def _add_nodes(graph: StoredGraph, edit: AddNodes) -> Change:
             raise Conflict(f"'keys'[{taken[0]}] is {quote(_listed(new)[taken[0]])}, which is a node's key already")
         count = len(new)
     elif count is None:
-        count = next((len(rows) for rows in edit.data.values() if rows.ndim), None)
+        columns: Any = (rows.get("counts") if isinstance(rows, dict) else rows for rows in edit.data.values())
+        count = next((len(rows) for rows in columns if isinstance(rows, list) or getattr(rows, "ndim", 0) > 0), None)
     count = arrays.as_count(count, "the number of nodes to add")
     commands.check_count(before + count, "the number of nodes")
     if known is not None and edit.keys is None:
@@ -113,14 +127,15 @@ def _rows(graph: StoredGraph, frame: Frame, at: np.ndarray | range, data: Mappin
     for name, given in data.items():
         commands.check_name(name, "field")
         label, old = f"the field {quote(name)}", graph.fields.get((frame, name))
-        array = arrays.as_array(given, label)
+        array, unit = codings.numbers(given, old, label)
         if array.shape[:1] != (len(at),) or (old and tuple(array.shape[1:]) != old.shape[1:] and len(at)):
             wanted = (len(at), *old.shape[1:]) if old else f"{len(at)} rows"
             raise InvalidArgument(f"{label} has shape {tuple(array.shape)}, but it needs {wanted}")
         tensor = arrays.to_torch(array).detach().cpu()
         if old:
             tensor = _converted(tensor, old.dtype, label).reshape(len(at), *old.shape[1:])
-        rows[frame, name] = Rows(np.arange(at.start, at.stop, dtype=np.int32) if isinstance(at, range) else at, tensor)
+        places = np.arange(at.start, at.stop, dtype=np.int32) if isinstance(at, range) else at
+        rows[frame, name] = Rows(places, tensor, unit=unit)
     return rows
 
 

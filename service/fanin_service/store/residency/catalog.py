@@ -206,7 +206,7 @@ class Catalog:
                 else:
                     entry.install(_without(entry.graph, key), saved)
 
-            self._writer.save(entry, after, entry.graph, {key}, publish)
+            self._writer.save(entry, after, entry.graph, {key, key._replace(kind="categories")}, publish)
         if self.ledger:
             self.ledger.recount(entry)
 

@@ -93,6 +93,17 @@ class Lease:
             for entry in list(self._claim.entries):  # another version may still hold the old form
                 self._ledger.recount(entry)
 
+    @contextlib.contextmanager
+    def for_a_while(self) -> Iterator[None]:
+        """What is reserved inside can be used again afterwards."""
+        before = self._asked
+        yield
+        self._asked = before
+
+    @property
+    def limit(self) -> int | None:
+        return self._ledger.limit if self._ledger else None
+
     def add(self, graph: StoredGraph, replace: bool) -> Document:
         """Store a graph that was built in this lease's workspace, and describe it."""
         size = 0 if graph.placement or not self._ledger else graph.nbytes
