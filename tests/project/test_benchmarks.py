@@ -1,5 +1,6 @@
 """The benchmark's commands run from end to end. Nothing here depends on a time."""
 
+import importlib.util
 import json
 import os
 import signal
@@ -450,3 +451,17 @@ def test_pyg_models_are_checked_and_timed_on_new_graphs():
     found = pyg.on_new_graphs("GraphSAGE", [(torch.randn(n, pyg.WIDTH), torch.tensor(e)) for n, e in made], 1, True)
 
     assert found["layers fused"] == 2 and found["Fanin"] > 0 < found["eager"]
+
+
+@pytest.mark.parametrize(
+    ("module", "peer", "options", "rows"),
+    [("windows", "duckdb", ["--events", "3000"], 4), ("sampling", "dgl", ["--scale", "2e-4", "--kinds", "typed"], 6)],
+)
+def test_a_benchmark_of_queries_checks_and_reports_each_contestant(module, peer, options, rows):
+    if not importlib.util.find_spec(peer):
+        pytest.skip(f"{peer} is not installed")
+    command = [sys.executable, "-m", f"benchmarks.{module}", *options, "--rounds", "1"]
+
+    printed = subprocess.check_output(command, cwd=ROOT, text=True)
+
+    assert len([line for line in printed.splitlines() if line.endswith(" |") and line[-3].isdigit()]) == rows
