@@ -104,5 +104,10 @@ def order_by_time(offsets: Tensor, times: Tensor) -> Tensor:
     return extension.ops("search").order_by_time.default(offsets, times)
 
 
+def take_rows(table: Tensor, rows: Tensor, out: Tensor) -> None:
+    """Of bytes, by checked int32 positions, and past the cache."""
+    extension.ops("search").take_rows.default(table, rows, out)
+
+
 def _flat(levels: Sequence[Level]) -> list[Tensor]:
     return [tensor for level in levels for tensor in level]

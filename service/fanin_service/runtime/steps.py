@@ -19,7 +19,7 @@ from fanin_service.compiler.selection import is_stack
 from fanin_service.runtime import relations
 from fanin_service.runtime.bindings import Bindings, members_of
 from fanin_service.store.model import ids
-from fanin_service.store.model.gather import WORDS
+from fanin_service.store.model.gather import WORDS, select_rows
 from fanin_service.store.model.relation import Relation
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -167,8 +167,7 @@ def _whole(bound: Bindings, node: Node) -> Relation:
 
 @step
 def _gather(bound: Bindings, node: Node, x: Tensor, relation: Relation) -> Tensor:
-    out, bits = empty(bound, node), _signed(node)
-    torch.index_select(x.view(bits), 0, relation.endpoints(node.attrs["side"]), out=out.view(bits))
+    select_rows(x, relation.endpoints(node.attrs["side"]), out := empty(bound, node))
     return out
 
 

@@ -98,7 +98,7 @@ class Sampler:
             found = Found(*(x.index_select(0, filled) for x in found))
         if step.keys.dtype is torch.int32:
             return found
-        groups = (step.keys >> _GROUP_SHIFT << _GROUP_SHIFT).index_select(0, found.owners)
+        groups = (step.keys >> _GROUP_SHIFT << _GROUP_SHIFT).gather(0, found.owners.long())
         return found._replace(neighbours=groups.bitwise_or_(found.neighbours))
 
     def ranges(self, graph: StoredGraph, etype: EdgeType, side: str, keys: Tensor) -> Ranges:

@@ -200,3 +200,15 @@ def test_a_bad_sample_is_refused(client, options, cause):
 
     with pytest.raises((fanin.InvalidArgument, fanin.NotFound), match=cause):
         g.node_flow([0], **{"fanout": [2], "ntype": "user"} | options)
+
+
+@pytest.mark.parametrize("width", [500, 501])
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_large_batch_has_its_nodes_features(width, is_stored):
+    ends, x = torch.randint(6000, (2, 60_000), generator=torch.Generator().manual_seed(0)), torch.randn(6000, width)
+    g = fanin.connect(device="cpu").create_graph(ends, num_nodes=6000) if is_stored else fanin.graph(tuple(ends))
+    g.ndata["x"] = x
+
+    inputs = g.node_flow(np.arange(3000), 5, node_fields=["x"]).layers[0].data
+
+    assert inputs["x"].nbytes > 2**23 and torch.equal(inputs["x"], x[inputs[fanin.NID]])

@@ -73,6 +73,8 @@ void __stcs(T* address, T value) {
 template <class T>
 void __stwb(T* address, T value) { __stcs(address, value); }
 
+inline int __ffsll(long long x) { return __builtin_ffsll(x); }
+
 // What cuda/ptx.cuh says in PTX.
 inline float ptx_half_to_float(unsigned short half) { return __builtin_bit_cast(_Float16, half); }
 inline unsigned short ptx_float_to_half(float x) { return __builtin_bit_cast(unsigned short, static_cast<_Float16>(x)); }

@@ -14,7 +14,10 @@ from fanin.graphs.drafts import Draft
 from fanin.graphs.graph_types import Relation, block_relation, block_type
 from fanin.graphs.homes import DELETED, PrivateFields
 from fanin.graphs.host_graph import HostGraph
+from fanin.ir import build
 from fanin.ir.rules import EdgeType
+from fanin.lazy import evaluation
+from fanin.lazy.builder import Builder
 from fanin.lazy.values import Value
 from fanin.protocol import commands, drawing, node_keys
 from fanin.protocol.commands import HOMOGENEOUS, Document, Frame
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
     from fanin.handles import Graph
 
 Names = Sequence[str] | bool  # of some fields, or whether all are wanted
+_BY_THE_ENGINE_FROM = 2**23  # bytes of rows, which it copies a few times as fast as torch does
 
 
 class Sample:
@@ -74,7 +78,7 @@ class Sample:
             if owner == frame and x is DELETED:
                 found.pop(name, None)
             elif owner == frame and (isinstance(wanted, bool) or name in wanted):
-                found[name] = _rows(x, ids)
+                found[name] = _rows(self.parent.client, x, ids)
         return found
 
     def ours(self, x: arrays.Array) -> arrays.Array:
@@ -84,8 +88,10 @@ class Sample:
         """Bipartite graphs with private fields. Without `keeps_names`, the one relation becomes an untyped one."""
         parent, numbered = self.parent, [(etype, i) for etype in self.edges for i in range(self.num_blocks)]
         parts = [*(each["nodes"] for each in self.nodes.values()), *(self.edges[e][i]["edge_ids"] for e, i in numbered)]
-        joined = arrays.join(parts)  # so that they go to a GPU in one copy
-        joined = self.ours(joined.long() if arrays.is_torch(joined) else joined.astype(np.int64))
+        # They are joined so that they go to a GPU in one copy.
+        joined = self.ours(
+            arrays.join(parts).long() if arrays.is_torch(parts[0]) else np.concatenate(parts, dtype="i8")
+        )
         starts = itertools.pairwise(itertools.accumulate(map(len, parts), initial=0))
         ids = dict(zip([*self.nodes, *numbered], (joined[start:stop] for start, stop in starts), strict=True))
 
@@ -181,10 +187,15 @@ def _stored(names: Names, private: Mapping[tuple[Frame, str], Any]) -> Names:
     return [name for name in names if name not in own]
 
 
-def _rows(x: Any, ids: arrays.Array) -> Any:
-    if arrays.is_torch(x):
-        return x.index_select(0, arrays.to_device(ids, x.device))
-    return x[arrays.to_numpy(ids)]
+def _rows(client: Session, x: Any, ids: arrays.Array) -> Any:
+    if not arrays.is_torch(x):
+        return x[arrays.to_numpy(ids)]
+    is_plain = x.is_cpu and x.is_floating_point() and not (x.requires_grad or x.is_sparse) and x.is_contiguous()
+    if is_plain and len(ids) * x[:1].nbytes >= _BY_THE_ENGINE_FROM and not client.url:
+        builder = Builder(type(client).nearest(x.device))
+        taken = build.take(builder.operand(x, "the field"), builder.ids(arrays.to_numpy(ids), "the rows"), "the rows")
+        return evaluation.evaluate(builder, [taken], x.device)[0]
+    return x.index_select(0, arrays.to_device(ids, x.device))
 
 
 class _SharedFields(MutableMapping[tuple[Frame, str], Any]):

@@ -142,6 +142,20 @@ FANIN_INLINE void choose(Random& random, i32 degree, i32 count, i32* chosen, i64
   }
 }
 
+// `choose` and then `sort_chosen`. If `scratch` can hold a bit for each edge, that serves as both the table and the sort.
+FANIN_INLINE void choose_in_order(Random& random, i32 degree, i32 count, i32* chosen, i32* spare, i64* scratch) {
+  const i64 words = (i64{degree} + 63) / 64;
+  if (words > 2 * i64{count}) return choose(random, degree, count, chosen, scratch), sort_chosen(chosen, count, spare, scratch);
+  u64* bits = reinterpret_cast<u64*>(scratch);
+  for (i64 word = 0; word < words; ++word) bits[word] = 0;
+  for (i32 last = degree - count; last < degree; ++last) {
+    const i32 drawn = random.below(last + 1), position = bits[drawn >> 6] >> (drawn & 63) & 1 ? last : drawn;
+    bits[position >> 6] |= u64{1} << (position & 63);
+  }
+  for (i32 word = 0; word < words; ++word)
+    for (u64 left = bits[word]; left; left &= left - 1) *chosen++ = 64 * word + FANIN_LOWEST_BIT(left);
+}
+
 // The method of Efraimidis and Spirakis: each edge arrives after an exponential time at its rate, and the first win.
 template <class Row, class Weight>
 FANIN_INLINE i32 first_to_arrive(Random& random, const Row& edges, Weight weight, i32 count, i32* chosen, i64* heap) {
@@ -199,7 +213,7 @@ FANIN_INLINE void draw_row(const Draw& draw, i32 row, const Row& edges, i32 slot
     sort_chosen(chosen, count = first_to_arrive(random, edges, weight, slots, chosen, scratch), neighbours, scratch);
   } else {
     if (slots == degree || draw.strategy == kLast) for (i32 i = 0; i < slots; ++i) chosen[i] = degree - slots + i;
-    else choose(random, degree, slots, chosen, scratch), sort_chosen(chosen, slots, neighbours, scratch);
+    else choose_in_order(random, degree, slots, chosen, neighbours, scratch);
     if (is_weighted || excludes) {
       count = 0;
       for (i32 i = 0; i < slots; ++i)

@@ -5,6 +5,7 @@
 
 #include "cuda/value.cuh"
 
+#define FANIN_LOWEST_BIT(x) (__ffsll(x) - 1)
 #include "common/sampling.h"
 
 // The positions mirror structure/device_search.py.

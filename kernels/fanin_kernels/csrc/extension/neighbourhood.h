@@ -12,11 +12,12 @@
 
 #define FANIN_INLINE inline __attribute__((always_inline))
 #define FANIN_COPY __builtin_memcpy
+#define FANIN_LOWEST_BIT __builtin_ctzll
 #include "common/sampling.h"
 
 namespace fanin {
 
-constexpr i64 kTaskRows = 512, kAhead = 8;
+constexpr i64 kTaskRows = 512, kAhead = 8, kSparsest = 16;
 
 // A row's spans, end to end.
 struct Chain {
@@ -50,6 +51,12 @@ struct Interleaved {
   i32 id(i32 at) const { return chain.id(order[at]); }
   i32 neighbour(i32 at) const { return chain.neighbour(order[at]); }
   double weight(i32 at) const { return chain.weight(order[at]); }
+};
+
+// A span that gives each edge's position as its id. Reading the edges afterwards lets their cache misses overlap.
+struct Unread : Span {
+  i32 id(i32 at) const { return begin + at; }
+  i32 neighbour(i32) const { return 0; }
 };
 
 class Search {
@@ -99,6 +106,7 @@ class Search {
     }
   }
 
+  const Level* only_level() const { return levels_.size() == 1 ? levels_.data() : nullptr; }
   i64 tasks() const { return (count + kTaskRows - 1) / kTaskRows; }
 
  private:
@@ -132,6 +140,7 @@ inline void draw_edges(std::vector<Tensor> levels, std::vector<Tensor> query, st
   const Search search(levels, query, how);
   const i64* end = data_or_null<i64>(ends);
   i32 *owner = int32_data(owners, "owners"), *neighbour = int32_data(neighbours, "neighbours"), *id = int32_data(ids, "ids");
+  const bool reads_later = search.draw.fanout >= 0 && !search.draw.num_excluded && !in_order_of_id && search.only_level();
   run_tasks(search.tasks(), [&](i64 task) {
     std::vector<i64> scratch;
     search.run_task(task, [&](i64 i, const std::vector<Span>& spans, i32 degree, i32) {
@@ -146,12 +155,18 @@ inline void draw_edges(std::vector<Tensor> levels, std::vector<Tensor> query, st
         return a.level->times && a.level->times[a.end - 1] > b.level->times[b.begin];
       };
       const Chain chain{spans.data(), degree};
-      if (spans.size() == 1) fill(spans[0]);
+      if (reads_later) fill(Unread{spans[0]});
+      else if (spans.size() == 1) fill(spans[0]);
       else if (std::adjacent_find(spans.begin(), spans.end(), overlap) == spans.end()) fill(chain);
       else fill(Interleaved(chain));
       std::fill_n(owner + first, slots, i32(i));
       if (in_order_of_id) sort_by_id(id + first, neighbour + first, slots, scratch.data());
     });
+    if (!reads_later) return;
+    const Span all{search.only_level(), 0, 0};
+    const i64 first = task * kTaskRows, stop = first < search.count ? end[std::min(search.count, first + kTaskRows) - 1] : 0;
+    for (i64 slot = first ? end[first - 1] : 0; slot < stop; ++slot)
+      if (const i32 at = id[slot]; at >= 0) neighbour[slot] = all.neighbour(at), id[slot] = all.id(at);
   });
 }
 
@@ -182,6 +197,19 @@ i64 number_keys(const Tensor& known, const Tensor& keys, const Tensor& all, i32*
   const Key *old = data_or_null<Key>(known), *key = data_or_null<Key>(keys);
   Key* distinct = const_cast<Key*>(data_or_null<Key>(all));
   const i64 num_old = known.numel(), count = keys.numel();
+  Key largest = 0;
+  for (i64 i = 0; i < num_old; ++i) largest = std::max(largest, old[i]);
+  for (i64 i = 0; i < count; ++i) largest = std::max(largest, key[i]);
+  if (largest < kSparsest * (num_old + count)) {  // a place for every key, and then no branch
+    std::vector<i32> table(largest + 1, -1);
+    i32 found = 0;
+    for (; found < num_old; ++found) table[distinct[found] = old[found]] = found;
+    for (i64 i = 0; i < count; ++i) {
+      const i32 before = table[distinct[found] = key[i]], is_new = before >> 31;
+      position[i] = table[key[i]] = before + (is_new & (found + 1)), found -= is_new;
+    }
+    return found;
+  }
   const u64 places = (num_old + count) * 3 / 2 + 1;
   std::vector<i32> table(places, -1);
   const auto home = [&](Key x) { return (u64(x) * 0x9e3779b97f4a7c15 >> 32) * places >> 32; };

@@ -2,6 +2,7 @@
 #include "extension/cover.h"
 #include "extension/neighbourhood.h"
 #include "extension/pattern.h"
+#include "extension/rows.h"
 
 STABLE_TORCH_LIBRARY_FRAGMENT(fanin, m) {
   m.def("count_product(Tensor a_offsets, Tensor a_columns, Tensor b_offsets, Tensor b_columns, int num_columns, "
@@ -13,6 +14,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(fanin, m) {
         "Tensor(b!) neighbours, Tensor(c!) ids) -> ()");
   m.def("order_by_time(Tensor offsets, Tensor times) -> Tensor");
   m.def("relabel(Tensor known, Tensor keys, Tensor(a!) all, Tensor(b!) positions) -> int");
+  m.def("take_rows(Tensor table, Tensor rows, Tensor(a!) out) -> ()");
   m.def("cover_ranges(Tensor rows, Tensor begins, Tensor lengths) -> Tensor[]");
 }
 
@@ -23,5 +25,6 @@ STABLE_TORCH_LIBRARY_IMPL(fanin, CompositeExplicitAutograd, m) {
   m.impl("draw_edges", TORCH_BOX(&fanin::draw_edges));
   m.impl("order_by_time", TORCH_BOX(&fanin::order_by_time));
   m.impl("relabel", TORCH_BOX(&fanin::relabel));
+  m.impl("take_rows", TORCH_BOX(&fanin::take_rows));
   m.impl("cover_ranges", TORCH_BOX(&fanin::cover_ranges));
 }

@@ -6,11 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fanin_kernels.structure import neighbourhood
 from fanin_kernels.structure.adjacency import NOTHING
 from fanin_kernels.targets.devices import select_target
 from fanin_kernels.targets.target import Placed, Target
 
 WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # torch indexes these, whatever the dtype
+_STREAMED_FROM = 2**23  # bytes, which would not stay in the cache until they are used
+_WIDE_FROM = 64  # bytes of a row
 
 
 class Gather(NamedTuple):
@@ -28,8 +31,7 @@ class Gather(NamedTuple):
         """Read them into `out`, which is where `base` is."""
         if not out.numel():
             return out
-        words = out.view(word := WORDS[out.dtype.itemsize])
-        torch.index_select(self.base.view(word), 0, placed(self.rows), out=words) if len(self.base) else words.zero_()
+        select_rows(self.base, placed(self.rows), out) if len(self.base) else as_bytes(out).zero_()
         if len(self.places):
             as_bytes(out).index_copy_(0, placed(self.places), placed(self.data))
         return out
@@ -48,6 +50,14 @@ class Gather(NamedTuple):
 
     def _shape(self) -> tuple[int, ...]:
         return len(self.rows), *self.base.shape[1:]
+
+
+def select_rows(x: Tensor, rows: Tensor, out: Tensor) -> None:
+    """By checked positions. All three are on one device."""
+    if out.nbytes >= _STREAMED_FROM and out.is_cpu and x.is_contiguous() and out.nbytes >= _WIDE_FROM * len(out):
+        neighbourhood.take_rows(as_bytes(x), rows.int().contiguous(), as_bytes(out))
+    else:
+        torch.index_select(x.view(word := WORDS[out.dtype.itemsize]), 0, rows, out=out.view(word))
 
 
 def as_bytes(x: Tensor) -> Tensor:
