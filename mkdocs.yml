@@ -38,6 +38,8 @@ nav:
       - files.md
       - message-passing.md
       - training.md
+      - sampling.md
+      - time.md
       - serving.md
       - from-dgl.md
       - distributed.md

@@ -41,6 +41,19 @@ def test_sage_trained_on_sampled_blocks_is_as_good_deployed(shared):
     assert accuracy("sage_blocks_cora.py", shared / "data/cora") >= 78
 
 
+def test_pygs_sage_trains_from_the_loader(shared):
+    assert accuracy("pyg_sage_cora.py", shared / "data/cora") >= 78
+
+
+def test_the_f1_model_beats_the_reference_and_is_served_as_it_was_tested(shared, http, url):
+    command = [sys.executable, ROOT / "clients/examples/f1_dnf.py", shared / "data/f1", "--seeds", "1", "--url", url]
+
+    printed = subprocess.check_output(command, text=True)
+
+    frozen, rolling = map(float, re.findall(r"([\d.]+) ±", printed))
+    assert frozen >= 72 and rolling >= 83 and "served scores equal offline ones" in printed
+
+
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
 def test_the_tutorial_prints_what_it_shows_and_a_bad_rating_raises_the_risk(shared, http, url):
     text = (ROOT / "docs/tutorial.md").read_text().replace("http://localhost:8000", url).replace("localhost:8000", url)
