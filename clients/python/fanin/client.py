@@ -73,7 +73,9 @@ class Client(Session):
             array([0, 1, 2, 0])
         """
         said = {"columns": columns, "ntypes": ntypes, "categories": categories, "day_first": day_first}
-        if isinstance(edges, Mapping) and any(map(uploads.is_table, edges.values())):
+        if isinstance(edges, Mapping) and any(
+            uploads.is_table(x) or isinstance(x, str | os.PathLike) for x in edges.values()
+        ):
             return self._from_relations(edges, keyed, num_nodes, name, replace, said)
         if not uploads.is_table(edges):
             for option in (option for option, x in said.items() if x is not None):

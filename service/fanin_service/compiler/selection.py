@@ -5,6 +5,7 @@ the one before and then its neighbours, so a value needed at several levels is c
 rewritten program uses the ordinary ops: a level is a domain of rows, and the edges that lead to it are `pairs`.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
@@ -101,6 +102,11 @@ class Selection:
     @property
     def hops(self) -> int:
         return max((block.level + 1 for block in self.blocks if block.side), default=0)
+
+    @functools.cached_property
+    def last_hop_only_counts(self) -> bool:
+        reads = (need.space for need in self.needs if need.kind == "rows")
+        return self.hops > 1 and not any(isinstance(space, Nodes) and space.level == self.hops for space in reads)
 
     def left_whole(self) -> list[str]:
         """The passes over a whole graph that remain, such as a mean over all its nodes."""

@@ -44,7 +44,7 @@ class ReceptiveField:
         self._edge_ids: dict[Space, np.ndarray] = {}
         self._local: dict[object, np.ndarray] = {}  # positions in the field: by root, or by block and side
         self.num_edges, self.is_complete, self._is_padded = 0, False, False
-        sampler.rule.require_layers(selection.hops)
+        sampled_hops = sampler.rule.sampled_hops(selection.hops, selection.last_hop_only_counts)
         self._start()
         budget = WORTHWHILE_SHARE * self.full_work() if budget is None else budget
         by_id = sampler.period is not None and sampler.rule.keeps_all  # as on a graph of only the edges in range
@@ -55,7 +55,7 @@ class ReceptiveField:
                     *self._stored(block.relation),
                     side,
                     self._keys(selection.end(block, side)),
-                    selection.hops - 1 - level,
+                    sampled_hops - 1 - level,
                 )
                 for block in selection.blocks
                 if (side := block.side) and block.level == level

@@ -56,11 +56,17 @@ class Rule:
         fanouts = self.fanouts if isinstance(self.fanouts, tuple) else (self.fanouts,)
         return all(each == ALL for each in fanouts) and self.prob is None and not self.excluded
 
-    def require_layers(self, layers: int) -> None:
-        if isinstance(self.fanouts, tuple) and len(self.fanouts) != layers:
-            raise InvalidArgument(f"'fanout' has {len(self.fanouts)} entries, but the program has {layers} layers")
+    def sampled_hops(self, hops: int, last_only_counts: bool) -> int:
+        """A list may leave out a last hop that reads no node's features, as one that counts degrees does."""
+        if not isinstance(self.fanouts, tuple):
+            return hops
+        if not hops - last_only_counts <= len(self.fanouts) <= hops:
+            raise InvalidArgument(f"'fanout' has {len(self.fanouts)} entries, but the program has {hops} layers")
+        return len(self.fanouts)
 
     def draw(self, graph: StoredGraph, etype: EdgeType, layer: int, is_reached: bool) -> Draw:
+        if layer < 0:
+            return Draw()
         fanout = self.fanouts[layer] if isinstance(self.fanouts, tuple) else self.fanouts
         if is_reached and not isinstance(fanout, int) and etype not in fanout:
             raise InvalidArgument(f"'fanout' has no count for the relation {quote(etype)}; pass one, or 0 for no edges")

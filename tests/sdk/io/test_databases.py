@@ -144,3 +144,35 @@ def test_a_databases_column_with_words_among_its_numbers_is_text(tmp_path):
 
     assert list(plain.ndata) == ["points"] and "'place' (it has 'R')" in plain.summary
     assert coded.categories("place") == [None, "1", "2", "R"]
+
+
+def test_numbers_are_categories_where_those_are_numerals_and_else_checked_codes(client):
+    table = pd.DataFrame({"src": [0, 1], "dst": [1, 0], "mcc": [5411, None], "via": ["web", ""]})
+    g = client.create_graph(table, categories=["mcc", "via"])
+
+    g.add_edges([0, 0, 0], [1, 1, 1], pd.DataFrame({"mcc": [5411, 1, np.nan], "via": [1, 0, 0]}))
+
+    assert g.edata["mcc"].numpy().tolist() == [1, 0, 1, 0, 0] and g.categories("via") == [None, "web"]
+    with pytest.raises(InvalidArgument, match="its codes are 0 to 1"):
+        g.add_edges([0], [1], {"via": [99]})
+
+
+@pytest.mark.parametrize(
+    ("years", "days", "cause"),
+    [
+        ([2020, 2021], ["2024-03-01", "2024-03-02"], "'days' are dates, but those of 'years' are plain numbers"),
+        (["2020-01-01"] * 2, ["2024-03-01", "2024-02-30"], "'2024-02-30'"),
+        (["2020-01-01"] * 2, ["24/03/01", "24/03/15"], "day_first"),
+    ],
+)
+def test_times_that_could_be_misread_are_refused(years, days, cause):
+    tables = {"years": pd.DataFrame({"at": years}), "days": pd.DataFrame({"at": days, "year": [0, 1]})}
+
+    with pytest.raises(InvalidArgument, match=cause):
+        fanin.connect().from_tables(tables, {}, {("days", "year"): "years"}, {"years": "at", "days": "at"})
+
+
+def test_a_relation_can_be_a_path(tmp_path):
+    (path := tmp_path / "buys.csv").write_text("src,dst\nann,pen\n")
+
+    assert fanin.connect().create_graph({("user", "buys", "item"): path}).keys == {"item": ["pen"], "user": ["ann"]}

@@ -212,3 +212,11 @@ def test_a_large_batch_has_its_nodes_features(width, is_stored):
     inputs = g.node_flow(np.arange(3000), 5, node_fields=["x"]).layers[0].data
 
     assert inputs["x"].nbytes > 2**23 and torch.equal(inputs["x"], x[inputs[fanin.NID]])
+
+
+def test_a_fanout_may_leave_out_a_hop_that_only_counts():
+    g = fanin.connect().create_graph(([1, 2, 3, 4, 5], [0, 1, 1, 1, 1]))
+    g.edata["w"] = np.ones(5)
+    g.deploy("spread", ops.copy_u_sum(g, ops.copy_e_sum(g, g.edata["w"])))
+
+    assert [g.run("spread", [0], fanout).item() for fanout in ([1], [1, 1])] == [4, 1]

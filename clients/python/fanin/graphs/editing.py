@@ -16,7 +16,7 @@ from fanin.graphs.core import GraphCore
 from fanin.graphs.field_views import require_storable
 from fanin.graphs.graph_types import Relation
 from fanin.graphs.homes import DELETED
-from fanin.protocol import commands, node_keys, times
+from fanin.protocol import commands, node_keys, times, uploads
 from fanin.protocol.commands import Frame
 from fanin.protocol.descriptions import count_of, fields_of
 
@@ -268,6 +268,8 @@ def _held(g: GraphCore, frame: Frame) -> dict[str, Any]:
 
 
 def _arrays(data: Data) -> dict[str, Any]:
+    if uploads.is_table(data):
+        data = {name: data[name] for name in getattr(data, "column_names", None) or data.columns}  # type: ignore
     if not isinstance(data, Mapping | None):
         raise InvalidArgument(f"'data' is {quote(data)}; pass a dict of fields")
     return {name: _rows(x, f"the field {quote(name)}") for name, x in (data or {}).items()}

@@ -63,7 +63,8 @@ def read_database(given: Any, keys: Any, links: Any, time: Any, **said: Any) -> 
         raise InvalidArgument(
             f"from_tables: 'links' is {quote(links)}; pass {{(table, column): the table it refers to}}"
         )
-    for name in [*keys, *time, *(table for table, _ in links), *links.values()]:
+    by_table = said["categories"] if isinstance(said.get("categories"), Mapping) else ()
+    for name in [*keys, *time, *by_table, *(table for table, _ in links), *links.values()]:
         if not isinstance(name, str) or name not in given:
             raise InvalidArgument(f"from_tables: there is no table {quote(name)}; there are {quote(list(given))}")
     options, graph = _options(said), GraphFile({}, {}, time=TIME if time else None)
@@ -94,6 +95,13 @@ def read_database(given: Any, keys: Any, links: Any, time: Any, **said: Any) -> 
     _inherit_times(
         graph, tables, {name: (name, str(x), links[name, x]) for name, x in time.items() if (name, x) in links}
     )
+    is_dated = {name: (name, TIME) in graph.codings for name in time if graph.num_nodes[name]}
+    if len(set(is_dated.values())) > 1:
+        numbers, dates = (next(name for name in is_dated if is_dated[name] is kind) for kind in (False, True))
+        raise InvalidArgument(
+            f"from_tables: the times of {quote(dates)} are dates, but those of {quote(numbers)} are plain numbers; "
+            "write both in one way"
+        )
     in_one_unit(graph.ndata, graph.codings)  # type: ignore[arg-type]
     return dataclasses.replace(graph, summary=summarise(notes))
 
@@ -175,7 +183,11 @@ def _fields(
     fields, notes = read_fields(
         dataclasses.replace(table, names=names or None), used - {at}, unnamed="", meanings=meanings
     )
-    if at is not None:
+    if at is not None and not len(table.lines):
+        fields[TIME] = np.empty(0, np.int64)
+    elif at is not None:
+        if misfit := meanings.misfits.get(at):
+            raise table.error(misfit[0], at, "which is not a date spelled as the column's first is; correct it")
         if TIME not in fields or fields[TIME].ndim > 1 or meanings.codings.get(TIME, Coding()).categories is not None:
             raise InvalidArgument(
                 f"{table.label(at)} does not hold a time in each row; write numbers, or dates as 2024-03-01"

@@ -16,27 +16,30 @@ _SPELLINGS = [
     r"(?P<first>\d\d?)[-/.](?P<next>\d\d?)[-/.](?P<year>\d{4})",
     r"(?P<first>\d\d?)/(?P<next>\d\d?)/(?P<short_year>\d\d)",
     r"(?P<day>\d\d?)[ -](?P<name>[A-Za-z]{3,9})[.,]?[ -](?P<year>\d{4})",
+    r"(?P<day>\d\d?)-(?P<name>[A-Za-z]{3})-(?P<short_year>\d\d)",
     r"(?P<name>[A-Za-z]{3,9})\.? (?P<day>\d\d?),? (?P<year>\d{4})",
 ]
 _MONTHS = "january february march april may june july august september october november december"
 _FIRST_SHORT_YEAR = 69  # as POSIX has it, an earlier one is in the 2000s
 
 
-def read_dates(table: Table, column: int, day_first: bool | None) -> tuple[np.ndarray, str] | None:
-    """The times since 1970 began, and their unit; or None if the column is not all dates. A gap makes them float64."""
+def read_dates(table: Table, column: int, day_first: bool | None) -> tuple[np.ndarray, str] | int | None:
+    """The times since 1970 began, which a gap makes float64, and their unit.
+
+    Or the first row that is no date, in a column that begins like dates; or None for any other column.
+    """
     cells = table.columns[column].fill_null("")
     given = ~matches(cells, MISSING) if _spelling(cells[:1000]) or matches(cells[:1000], MISSING).all() else None
     if given is None or not (spelling := _spelling(cells.filter(given)[:1])):
         return None
     coded = pc.utf8_trim_whitespace(cells.filter(given)).dictionary_encode()
     parts = pc.extract_regex(coded.dictionary, spelling)
+    is_ambiguous, codes, rows = "first" in parts.type.names, to_numpy(coded.indices), np.flatnonzero(given)
     if parts.null_count:
-        return None
-    is_ambiguous, codes = "first" in parts.type.names, to_numpy(coded.indices)
+        return int(rows[to_numpy(parts.is_null())[codes].argmax()])
     orders = [day_first] if day_first is not None or not is_ambiguous else [True, False]
     readings = [_seconds(parts, bool(order)) for order in orders]
     valid = [seconds for seconds, is_valid in readings if is_valid.all()]
-    rows = np.flatnonzero(given)
     if not valid and is_ambiguous and day_first is not None:
         row = rows[(~readings[0][1])[codes].argmax()]
         raise table.error(int(row), column, f"which is no date with day_first={day_first}; correct it, or that option")
@@ -44,7 +47,10 @@ def read_dates(table: Table, column: int, day_first: bool | None) -> tuple[np.nd
         advice = "which could have its day or its month first; pass day_first=True or day_first=False"
         raise table.error(int(rows[differs[codes].argmax()]), column, advice)
     if not valid:
-        return None
+        return int(rows[(~readings[0][1])[codes].argmax()])
+    if is_ambiguous and day_first is None and "short_year" in parts.type.names:
+        advice = "whose day, month and year could be in any order; pass day_first=True or day_first=False"
+        raise table.error(int(rows[0]), column, advice)
     nanoseconds = _numbers(pc.utf8_rpad(parts.field("fraction"), 9, "0"))
     unit = next(name for name in ("s", "us", "ns") if not (nanoseconds % NANOSECONDS[name]).any())
     unit = "us" if unit == "ns" and np.abs(valid[0]).max() >= 2**63 // 10**9 else unit

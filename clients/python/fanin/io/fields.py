@@ -41,6 +41,7 @@ def read_fields(
             elif meanings:
                 found = meanings.after_numbers(table, column)
         if not found:
+            why = f" (it has {quote(meanings.misfits[column][1])})" if meanings and column in meanings.misfits else why
             left_out.append(table.label(column) + why)
             continue
         values, coding = found

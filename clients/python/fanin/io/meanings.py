@@ -25,6 +25,7 @@ class Meanings:
     day_first: bool | None = None
     allows_mixed: bool = False  # whether words among numbers make a column text, as in a database, and no mistake
     codings: dict[str, Coding] = field(default_factory=dict)
+    misfits: dict[int, tuple[int, str]] = field(default_factory=dict)  # the first row and cell among dates that is none
 
     def __post_init__(self) -> None:
         is_list = isinstance(self.categories, list | tuple) and all(isinstance(name, str) for name in self.categories)
@@ -42,7 +43,9 @@ class Meanings:
         if table.names and table.names[column] in self.named:
             return _categories(table, column)
         dates = read_dates(table, column, self.day_first) if is_text(table.columns[column]) else None
-        return dates and (dates[0], Coding(dates[1]))
+        if isinstance(dates, int):
+            self.misfits[column] = dates, table.columns[column][dates].as_py()
+        return (dates[0], Coding(dates[1])) if isinstance(dates, tuple) else None
 
     def after_numbers(self, table: Table, column: int) -> tuple[np.ndarray, Coding] | None:
         """A column that has turned out to hold none."""
@@ -70,10 +73,12 @@ def in_one_unit(fields: Mapping[Frame, MutableMapping[str, Any]], codings: dict[
 
 def _categories(table: Table, column: int) -> tuple[np.ndarray, Coding]:
     cells = table.columns[column]
+    if pa.types.is_floating(cells.type) and pc.all(pc.equal(pc.floor(cells), cells)).as_py() is not False:
+        cells = cells.cast(pa.int64(), safe=False)  # pandas holds integers with a gap as floats
     if not (is_text(cells) or pa.types.is_integer(cells.type) or pa.types.is_null(cells.type)):
         raise InvalidArgument(f"{table.label(column)} holds {cells.type}; categories are text or integers")
     cells = cells.cast(pa.large_string())
-    given = cells.drop_null() if table.typed else cells.filter(~matches(cells, _GAP))
+    given = cells.filter(~matches(cells.fill_null(""), "" if table.typed else _GAP))
     known = given.unique().sort()
     codes = to_numpy(pc.index_in(cells, known).fill_null(-1)).astype(np.int64) + 1
     return codes, Coding(categories=known.to_pylist())

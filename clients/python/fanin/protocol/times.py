@@ -18,7 +18,7 @@ MISSING = -(2**63)  # as NumPy and pandas store one
 _SPANS = {"w": 7 * NANOSECONDS["D"], "d": NANOSECONDS["D"], "h": 3600 * 10**9, "min": 60 * 10**9, "m": 60 * 10**9}
 _SPANS |= NANOSECONDS
 _SPAN = rf"(\d{{1,20}}(?:\.\d{{1,20}})?) *({'|'.join(sorted(_SPANS, key=len, reverse=True))}) *"
-_ISO = re.compile(r"(\d{4}-\d\d-\d\d(?:[T ][\d:.]{2,18})?) ?(?:Z|([+-])(\d\d):?(\d\d)?)?")
+_ISO = re.compile(r"(\d{4}-\d\d-\d\d(?:[T ][\d:.]{2,18})?) ?(?:Z|([+-])([01]\d|2[0-3]):?([0-5]\d)?)?")
 _NO_UNIT = "but the time field holds plain numbers; pass a number, or name their unit, as in set_time(name, unit='s')"
 
 
@@ -83,8 +83,12 @@ def require_present(times: np.ndarray, label: str) -> np.ndarray:
 def portable_duration(given: Any) -> Any:
     """A number, or text such as "24h"."""
     if isinstance(given, datetime.timedelta | np.timedelta64):
+        if type(given) is datetime.timedelta:
+            return f"{given // datetime.timedelta(microseconds=1)}us"
         exact = np.timedelta64(getattr(given, "asm8", given))  # pandas keeps its nanoseconds there
-        return f"{exact.astype('m8[ns]').astype(np.int64)}ns"
+        unit = np.datetime_data(exact.dtype)[0]
+        unit = unit if unit in ("ms", "us", "ns") else "s"
+        return f"{exact.astype(f'm8[{unit}]').astype(np.int64)}{unit}"
     given = given.item() if getattr(given, "ndim", None) == 0 else given
     if isinstance(given, str | None):
         return given

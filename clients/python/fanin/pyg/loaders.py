@@ -86,6 +86,9 @@ class NeighborLoader(_WithFields, NodeLoader):
         if isinstance(data, Graph):
             require_forkable(data, bool(kwargs.get("num_workers")))
             input_nodes, input_time = _seeds(data, input_nodes, kwargs), _times(data, input_time, "'input_time'")
+            seeds = input_nodes if data.is_homogeneous else input_nodes[1]
+            count = data.num_nodes(None if data.is_homogeneous else input_nodes[0]) if seeds is None else len(seeds)
+            input_time = _one_each(input_time, count, "'input_time'")
         options = input_nodes, input_time, None, transform_sampler_output, filter_per_worker
         super().__init__(self._sampler.data, self._sampler, *options, **kwargs)
 
@@ -151,6 +154,9 @@ class LinkNeighborLoader(_WithFields, LinkLoader):
                 _pairs(data, edge_label_index),
                 _times(data, edge_label_time, "'edge_label_time'"),
             )
+            count = (edge_label_index if data.is_homogeneous else edge_label_index[1]).shape[1]
+            edge_label_time = _one_each(edge_label_time, count, "'edge_label_time'")
+            edge_label = edge_label.torch() if isinstance(edge_label, Value) else edge_label
         labels = edge_label_index, edge_label, edge_label_time, neg_sampling, neg_sampling_ratio
         super().__init__(
             self._sampler.data, self._sampler, *labels, None, transform_sampler_output, filter_per_worker, **kwargs
@@ -190,3 +196,9 @@ def _times(g: Graph, given: Any, label: str) -> Any:
     return (
         None if given is None else torch.from_numpy(times.instants(given, descriptions.time_unit(g.describe()), label))
     )
+
+
+def _one_each(given: Any, count: int, label: str) -> Any:
+    if given is not None and given.shape not in ((), (count,)):
+        raise InvalidArgument(f"{label} has shape {tuple(given.shape)}; pass one time, or {count}")
+    return given if given is None else given.expand(count)

@@ -124,6 +124,8 @@ class Sampler(BaseSampler):
             as_of = {ntype: self._node_times[ntype][ids] for ntype, ids in seeds.items()}
         # A batch's first rows are its seeds, so a seed that repeats needs a neighbourhood of its own.
         repeats = any(len(np.unique(ids)) < len(ids) for ids in seeds.values())
+        if repeats and self.subgraph_type is SubgraphType.induced:
+            raise InvalidArgument("a batch has a seed twice, which an induced subgraph cannot; pass distinct seeds")
         sample = self._drawn(seeds, as_of, self.disjoint or repeats, exclude)
 
         nodes = {ntype: _long(entry["nodes"]) for ntype, entry in sample.nodes.items()}

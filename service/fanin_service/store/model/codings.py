@@ -1,7 +1,8 @@
 """Fields of dates and of categories: what a caller may say of one, and what becomes of text that is sent for one."""
 
+import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -39,12 +40,10 @@ def holder(graph: StoredGraph, name: str, wanted: Iterable[Frame | None]) -> Fra
 
 def numbers(given: Any, old: Field | None, label: str) -> tuple[arrays.Array, str | None]:
     """Rows for a field, which may come as dates or text, and the unit of those if they begin a new field of dates."""
+    if old and old.categories is not None and not isinstance(given, dict):
+        return _codes(given, old.categories, label), None
     if not isinstance(given, list | dict):
         return arrays.as_array(given, label), None
-    if old and old.categories is not None and isinstance(given, list):
-        if odd := [text for text in given if not isinstance(text, str | None)]:
-            raise InvalidArgument(f"{label} has {quote(odd[0])} among text; pass all categories, or all codes")
-        return old.categories.find(given) + 1, None
     if isinstance(given, list) and not any(each is not None for each in given) and not (old and old.unit):
         return np.full(len(given), np.nan), None  # gaps
     if (old and not old.unit) or (not old and isinstance(given, list)):
@@ -54,6 +53,30 @@ def numbers(given: Any, old: Field | None, label: str) -> tuple[arrays.Array, st
     if found.dtype.kind == "f" and not (old and old.dtype.is_floating_point):
         raise InvalidArgument(f"{label} holds whole units of {unit!r}, and cannot hold these times; round them to that")
     return found, None if old else unit
+
+
+def _codes(given: Any, categories: Keys, label: str) -> np.ndarray:
+    """A number is a category where those are all numerals, and otherwise a code."""
+    cells = given if isinstance(given, list) else arrays.to_numpy(arrays.as_array(given, label)).ravel().tolist()
+
+    def code(cell: Any) -> int:
+        if cell is None or cell != cell:
+            return 0
+        if not isinstance(cell, str) and not (isinstance(cell, int | float) and cell % 1 == 0):
+            raise InvalidArgument(f"{label} has {quote(cell)}; pass the categories' text, or whole numbers")
+        if isinstance(cell, str) or categories.are_numerals:
+            return int(categories.find([cell if isinstance(cell, str) else str(int(cell))])[0]) + 1
+        if not 0 <= cell <= len(categories):
+            raise InvalidArgument(
+                f"{label} has the code {cell}, but its codes are 0 to {len(categories)}; pass the text"
+            )
+        return int(cell)
+
+    return np.fromiter(map(functools.cache(code), map(_hashable, cells)), np.int64, len(cells))
+
+
+def _hashable(cell: Any) -> Any:
+    return cell if isinstance(cell, Hashable) else tuple(map(repr, cell))
 
 
 def check_times(graph: StoredGraph) -> None:

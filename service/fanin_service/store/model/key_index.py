@@ -70,6 +70,10 @@ class Keys:
     def are_text(self) -> bool:
         return self._are_text and len(self) > 0
 
+    @cached_property
+    def are_numerals(self) -> bool:
+        return self.are_text and all(map(_DECIMAL.fullmatch, self._later.items()))
+
     @staticmethod
     def bytes_for(count: int) -> int:
         return _STRING_BYTES * count

@@ -107,6 +107,8 @@ class Change:
                 fields[key] = old.patched(target, count, positions, rows, version if reassigns else old.version)
         for key, new in self.assigned.items():
             fields[key] = Field(target.put(new.on_host()), version) if placement else new.as_of(version)
+            if key[1] == graph.time and (was := graph.fields.get(key)):  # or runs that name dates would fail
+                fields[key] = fields[key].coded(was.unit, None)
         for key, coding in self.codings.items():
             fields[key] = codings.coded(fields[key], key[1], coding)
 
