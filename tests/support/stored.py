@@ -81,11 +81,15 @@ def date(client):
     g.set_time("at")
     g.deploy("latest", ops.copy_e_sum(g, g.edata["via"]), fanout=1, strategy="last", window="36h")
     g.add_edges(["c"], ["m"], {"at": ["2024-02-20"], "via": ["web"]})
+    with g.transaction() as tx:
+        tx.add_edges(["gone"], ["m"], {"at": ["2024-02-24"], "via": ["app"]})
+        tx.remove_nodes(["gone"])
+    g.set_strict()
 
 
 def check_dated(client):
     g = client.graph("timed")
-    assert g.categories("via") == [None, "app", "web"]
+    assert g.categories("via") == [None, "app", "web"] and g.keys == ["a", "b", "m", "c"] and g.info()["strict"]
     times = ["2024-02-21", "2024-02-25", "2024-03-02", "2024-03-03"]
     assert g.run("latest", ["m"] * 4, as_of=times).tolist() == [2, 0, 2, 1]
 

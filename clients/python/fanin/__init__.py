@@ -37,10 +37,12 @@ from fanin.errors import (
 from fanin.graphs.partitions.partition import Part, Partition
 from fanin.graphs.passing.bucketing import Eager as eager
 from fanin.graphs.passing.vertex import VertexProgram as vertex_program
+from fanin.graphs.transactions import Transaction
 from fanin.handles import Graph
 from fanin.interop import torch_calls as torch_calls
 from fanin.interop.constructors import create_block, graph, heterograph, rand_graph
 from fanin.interop.converters import from_dgl, from_networkx, from_pyg, from_scipy
+from fanin.lazy.pairs import pairs
 from fanin.lazy.values import Value, compute, explain, query_time, value
 from fanin.ops.readout import (
     broadcast_edges,
@@ -91,6 +93,8 @@ __all__ = [  # noqa: RUF022
     "compute",
     "explain",
     "query_time",
+    "pairs",
+    "Transaction",
     "__version__",
     # Computing
     "ops",

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from fanin.errors import InvalidArgument
-from fanin.graphs import editing, host_graph, meanings, members, programs, structure, summaries
+from fanin.graphs import editing, host_graph, meanings, members, programs, structure, summaries, transactions
 from fanin.graphs.core import GraphCore
 from fanin.graphs.field_views import FieldReader, Fields
 from fanin.graphs.partitions import methods as partitioning
@@ -197,6 +197,12 @@ class Graph(GraphCore):
     add_edges = editing.add_edges
     update_rows = editing.update_rows
     remove_edges = editing.remove_edges
+    remove_nodes = editing.remove_nodes
+    expire = editing.expire
+    compact = editing.compact
+    set_strict = editing.set_strict
+    version = property(editing.version)
+    transaction = transactions.transaction
     load_node_data = editing.load_node_data
 
     # Times and categories.
@@ -207,6 +213,8 @@ class Graph(GraphCore):
     deploy = programs.deploy
     undeploy = programs.undeploy
     run = programs.run
+    top_k = programs.top_k
+    explain = programs.explain
     programs = programs.programs
     node_flow = node_flow.node_flow
     sample_neighbors = neighbors.sample_neighbors

@@ -53,4 +53,4 @@ class DeviceSearch(Search):
         if rows:
             sizes = [rows, len(query.upper) > 1, len(query.excluded_ids), *draw]
             grid = ceil_div(rows, _BLOCK_ROWS), 1, _BLOCK_ROWS
-            self._target.launch(self._kernel, [*level, *query, ends], writes, sizes, (), grid)
+            self._target.launch(self._kernel, [*level, *query[:5], ends], writes, sizes, (), grid)

@@ -36,6 +36,10 @@ class Query(NamedTuple):
     upper: Tensor = NOTHING  # the first time that is too late, likewise
     excluded_ids: Tensor = NOTHING  # distinct and sorted
     excluded_rows: Tensor = NOTHING  # the rows of those edges, sorted
+    slots: Tensor = NOTHING  # where the levels have the rows, if nodes have been removed
+    removed: Tensor = (
+        NOTHING  # rising int64: each edge that is to be passed over, under its row's slot in the upper half
+    )
 
 
 class Draw(NamedTuple):

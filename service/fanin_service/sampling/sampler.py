@@ -19,6 +19,7 @@ from fanin_kernels.structure import neighbourhood
 from fanin_kernels.structure.adjacency import NOTHING
 from fanin_kernels.structure.device_search import DeviceSearch
 from fanin_kernels.structure.neighbourhood import Cover, Draw, Found, Level, Query, Search, Strategy
+from fanin_service import calls
 from fanin_service.sampling.rules import Period, Rule
 from fanin_service.sampling.timelines import Clock, Timelines
 from fanin_service.store.model import growth
@@ -28,15 +29,23 @@ from fanin_service.store.model.graph import StoredGraph
 
 BYTES_PER_EDGE = 48  # with the table that numbers its nodes
 ON_HOST, EVERY_EDGE = Search(), Rule()
-_GROUP_SHIFT = 32
+_GROUP_SHIFT, _QUICK_EDGES = 32, 2**11
+
+
+class Rows(NamedTuple):
+    """Some nodes at one side of a relation, as a search takes them."""
+
+    layers: growth.Layers
+    side: str
+    levels: list[Level]
+    query: Query
 
 
 class Step(NamedTuple):
     """From some rows along one relation, with the edges counted and not yet listed."""
 
     keys: Tensor
-    levels: list[Level]
-    query: Query
+    rows: Rows
     draw: Draw
     ends: Tensor
     total: int
@@ -45,8 +54,7 @@ class Step(NamedTuple):
 class Ranges(NamedTuple):
     """Where each row's edges in range lie among all its edges in order of time."""
 
-    levels: list[Level]
-    query: Query
+    rows: Rows
     lengths: Tensor
     begins: Tensor
 
@@ -84,18 +92,20 @@ class Sampler:
         return [found[position] for position in range(len(met))]
 
     def step(self, graph: StoredGraph, etype: EdgeType, side: str, keys: Tensor, layer: int) -> Step:
-        levels, query = self._rows(graph, etype, side, keys, self.rule)
+        rows = self._rows(graph, etype, side, keys, self.rule)
         draw = self.rule.draw(graph, etype, layer, keys.numel() > 0)
-        ends = self._search.slots(levels, query, draw).cumsum(0)
-        return Step(keys, levels, query, draw, ends, int(ends[-1]) if ends.numel() else 0)
+        ends = self._search.slots(rows.levels, rows.query, draw).cumsum(0)
+        return Step(keys, rows, draw, ends, int(ends[-1]) if ends.numel() else 0)
 
     def take(self, step: Step, by_id: bool = False) -> Found:
         """The step's edges, with keys for neighbours. With `by_id`, a row's are in order of id and not of time."""
         self._make_room(step.total)
-        found = self._search.edges(step.levels, step.query, step.draw, step.ends, step.total, by_id)
-        if step.draw.strategy == Strategy.WEIGHTED or step.query.excluded_ids.numel():
+        layers, side, levels, query = step.rows
+        found = self._search.edges(levels, query, step.draw, step.ends, step.total, by_id)
+        if step.draw.strategy == Strategy.WEIGHTED or query.excluded_ids.numel():
             filled = (found.edge_ids >= 0).nonzero()[:, 0]
             found = Found(*(x.index_select(0, filled) for x in found))
+        found = layers.named(side, found)
         if step.keys.dtype is torch.int32:
             return found
         groups = (step.keys >> _GROUP_SHIFT << _GROUP_SHIFT).gather(0, found.owners.long())
@@ -103,30 +113,32 @@ class Sampler:
 
     def ranges(self, graph: StoredGraph, etype: EdgeType, side: str, keys: Tensor) -> Ranges:
         """Of all the edges that count, sampled or not."""
-        levels, query = self._rows(graph, etype, side, keys, EVERY_EDGE)
-        return Ranges(levels, query, *neighbourhood.ranges(levels, query))
+        rows = self._rows(graph, etype, side, keys, EVERY_EDGE)
+        return Ranges(rows, *neighbourhood.ranges(rows.levels, rows.query))
 
     def cover(self, ranges: Ranges) -> tuple[Cover, Tensor, Found]:
         """How the ranges can share their work, and the node of each stretch, and the stretches' edges."""
-        rows, lower, upper, *_ = ranges.query
+        layers, side, levels, (rows, lower, upper, *_) = ranges.rows
         cover = neighbourhood.cover(rows, ranges.begins, ranges.lengths)
         query = Query(rows.index_select(0, cover.firsts), _for_rows(lower, cover.firsts), _for_rows(upper, cover.lasts))
         ends = (ranges.begins + ranges.lengths).index_select(0, cover.lasts)
         ends = ends.sub_(ranges.begins.index_select(0, cover.firsts)).cumsum(0)
         self._make_room(total := int(ends[-1]) if ends.numel() else 0)
-        return cover, query.rows, self._search.edges(ranges.levels, query, Draw(), ends, total, False)
+        found = self._search.edges(levels, layers.located(side, query), Draw(), ends, total, False)
+        return cover, query.rows, layers.named(side, found)
 
     def _make_room(self, edges: int) -> None:
         check_count(edges, "the number of edges found")
+        if edges > _QUICK_EDGES:
+            calls.may_block()
         self._reserve(edges * BYTES_PER_EDGE)
         if self._search is ON_HOST:
             host_memory.require(edges * BYTES_PER_EDGE, "listing the edges")
 
-    def _rows(
-        self, graph: StoredGraph, etype: EdgeType, side: str, keys: Tensor, rule: Rule
-    ) -> tuple[list[Level], Query]:
+    def _rows(self, graph: StoredGraph, etype: EdgeType, side: str, keys: Tensor, rule: Rule) -> Rows:
+        layers = growth.layers(graph.edges(etype))
         clock = Clock.of(graph, etype) if self.period or rule.takes_last else None
-        levels, query = self._timelines.levels(graph, etype, side, clock, rule.prob), Query(nodes_of(keys))
+        levels, query = self._timelines.levels(graph, etype, layers, side, clock, rule.prob), Query(nodes_of(keys))
         if isinstance(self._search, DeviceSearch):
             levels = [self._timelines.on_device(graph, etype, side, *levels)]
         if self.period and clock and clock.fields:
@@ -135,9 +147,9 @@ class Sampler:
             query = Query(query.rows, *(_for_rows(each, groups) for each in bounds))
         if len(excluded := rule.excluded.get(etype, ())):
             edge_ids = np.asarray(excluded)
-            rows = np.sort(growth.ends_of(graph.edges(etype), side, edge_ids))
+            rows = np.sort(layers.ends(side, edge_ids))
             query = query._replace(excluded_ids=self.keys(edge_ids), excluded_rows=self.keys(rows))
-        return levels, query
+        return Rows(layers, side, levels, layers.located(side, query))
 
 
 def nodes_of(keys: Tensor) -> Tensor:

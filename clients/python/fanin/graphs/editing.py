@@ -4,27 +4,33 @@ A call that is repeated with its `idempotency_key` changes nothing, so the SDK r
 """
 
 import dataclasses
-import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from fanin import arrays
-from fanin.errors import InvalidArgument, quote
+from fanin.errors import Conflict, InvalidArgument, quote
+from fanin.graphs import requests
 from fanin.graphs.core import GraphCore
-from fanin.graphs.field_views import require_storable
+from fanin.graphs.field_views import Fields, require_storable
 from fanin.graphs.graph_types import Relation
 from fanin.graphs.homes import DELETED
-from fanin.protocol import commands, node_keys, times, uploads
+from fanin.graphs.requests import Data
+from fanin.graphs.structure import pair_codes
+from fanin.protocol import commands, times
 from fanin.protocol.commands import Frame
-from fanin.protocol.descriptions import count_of, fields_of
-
-Data = Mapping[str, Any] | None
+from fanin.protocol.descriptions import count_of, time_unit
 
 
 def add_nodes(
-    g: GraphCore, num: Any, data: Data = None, ntype: str | None = None, *, idempotency_key: str | None = None
+    g: GraphCore,
+    num: Any,
+    data: Data = None,
+    ntype: str | None = None,
+    *,
+    idempotency_key: str | None = None,
+    if_version: int | None = None,
 ) -> None:
     """Append nodes to this graph, atomically. `fanin.add_nodes` gives a new graph instead.
 
@@ -34,6 +40,7 @@ def add_nodes(
             the old ones.
         ntype: The node type, if the graph has several.
         idempotency_key: A call that is repeated with the same key changes nothing, so it is safe to retry.
+        if_version: Raise `Conflict`, and change nothing, unless `g.version` is this.
 
     Examples:
         >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
@@ -42,12 +49,9 @@ def add_nodes(
         >>> g.ndata["x"].numpy()
         array([1., 2., 4., 8.])
     """
-    ntype = g.types.node(ntype)
-    is_count = isinstance(num, float) or (node_keys.is_one(num) and not isinstance(num, str))
-    count = arrays.as_count(num, "add_nodes: 'num'") if is_count else None
-    named = None if is_count else node_keys.listed(num, "'keys'")
-    stored, held = _grown(g, ntype, (count or 0) if named is None else len(named), data)
-    _send(g, commands.AddNodes(g.ref, ntype, count, named, stored, idempotency_key), held)
+    edit = requests.add_nodes(g, num, data, ntype)
+    stored, held = _grown(g, edit.ntype, (edit.count or 0) if edit.keys is None else len(edit.keys), edit.data)
+    _send(g, dataclasses.replace(edit, data=stored), held, idempotency_key, if_version)
 
 
 def add_edges(
@@ -58,6 +62,7 @@ def add_edges(
     etype: Relation = None,
     *,
     idempotency_key: str | None = None,
+    if_version: int | None = None,
 ) -> None:
     """Append the edges `u[i] -> v[i]` to this graph, atomically. `fanin.add_edges` gives a new graph instead.
 
@@ -71,6 +76,7 @@ def add_edges(
             the old ones.
         etype: The relation, if the graph has several.
         idempotency_key: A call that is repeated with the same key changes nothing, so it is safe to retry.
+        if_version: Raise `Conflict`, and change nothing, unless `g.version` is this.
 
     Examples:
         >>> g = fanin.connect().create_graph((["ann", "bo"], ["cy", "cy"]))
@@ -78,11 +84,13 @@ def add_edges(
         >>> g.keys, g.num_edges()
         (['ann', 'bo', 'cy', 'dee'], 3)
     """
-    etype = g.types.relation(etype)
-    src, dst = node_keys.listed(u, "'src'"), node_keys.listed(v, "'dst'")
-    stored, held = _grown(g, etype, max(len(src), len(dst)), data)
-    g.home.before_new_edges(g, etype, src, dst)
-    _send(g, commands.AddEdges(g.ref, etype, src, dst, stored, idempotency_key), held)
+    edit = requests.add_edges(g, u, v, data, etype)
+    stored, held = _grown(g, etype := edit.etype, max(len(edit.src), len(edit.dst)), edit.data)
+    if g.home.grows_for_edges:
+        _require_version(g, if_version)
+        if_version = None
+    g.home.before_new_edges(g, etype, edit.src, edit.dst)
+    _send(g, dataclasses.replace(edit, data=stored), held, idempotency_key, if_version)
     for ntype in etype[::2] if g.is_keyed else ():  # new keys have added nodes
         for name, x in _held(g, ntype).items():
             if arrays.is_array(x) and (added := g.num_nodes(ntype) - len(x)) > 0:
@@ -100,6 +108,7 @@ def update_rows(
     ntype: str | None = None,
     etype: Relation = None,
     idempotency_key: str | None = None,
+    if_version: int | None = None,
 ) -> None:
     """Set some rows of a field, atomically. Name them by one of `nodes`, `positions` and `edges`.
 
@@ -112,6 +121,7 @@ def update_rows(
         ntype: The node type, if the graph has several.
         etype: The relation, if the graph has several.
         idempotency_key: A call that is repeated with the same key changes nothing, so it is safe to retry.
+        if_version: Raise `Conflict`, and change nothing, unless `g.version` is this.
 
     Examples:
         >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
@@ -120,21 +130,14 @@ def update_rows(
         >>> g.ndata["x"].numpy()
         array([1., 9., 4.])
     """
-    given = {"'nodes'": nodes, "'positions'": positions, "'edges'": edges}
-    if len(chosen := [(label, x) for label, x in given.items() if x is not None]) != 1:
-        raise InvalidArgument("update_rows: pass 'nodes' or 'positions', or for an edge field 'edges'")
-    frame: Frame = g.types.node(ntype) if edges is None else g.types.relation(etype)
-    (label, which), new, old = chosen[0], _arrays({field: data})[field], _held(g, frame).get(field)
-    rows = node_keys.listed(which, label)
-    if isinstance(new, dict):
-        new["counts"] = np.atleast_1d(new["counts"])
-    elif node_keys.is_one(which) and arrays.is_array(new):
-        shape = fields_of(g.describe(), frame).get(field, {}).get("shape") if old is None else old.shape
-        new = new if shape is not None and new.ndim == len(shape) else new[None]
-    if old is None:
+    edit = requests.update_rows(g, field, nodes, data, positions=positions, edges=edges, ntype=ntype, etype=etype)
+    frame, rows, new = edit.frame, edit.rows, edit.data[field]
+    if (old := _held(g, frame).get(field)) is None:
         require_storable([(field, new)])
-        g.client.send(commands.UpdateRows(g.ref, frame, rows, {field: new}, idempotency_key, nodes is None))
+        g.client.send(dataclasses.replace(edit, idempotency_key=idempotency_key, if_version=if_version))
         return
+    _require_version(g, if_version)
+    label = "'nodes'" if nodes is not None else "'positions'" if edges is None else "'edges'"
     at = arrays.as_ids(rows if nodes is None else g.positions(rows, label, g.types.node(ntype)), label)
     if not arrays.is_array(old) or not arrays.is_array(new) or tuple(new.shape) != (len(at), *old.shape[1:]):
         raise InvalidArgument(f"update_rows: the private field {quote(field)} needs an array, and a row for each id")
@@ -144,28 +147,142 @@ def update_rows(
     g.home.after_assigning(g, [field])
 
 
-def remove_edges(g: GraphCore, eids: Any, etype: Relation = None, *, idempotency_key: str | None = None) -> None:
-    """Remove edges from this graph, atomically. `fanin.remove_edges` gives a new graph instead.
-
-    Later ids shift down, so this costs the size of the relation and its fields.
+def remove_edges(
+    g: GraphCore,
+    eids: Any = None,
+    etype: Relation = None,
+    *,
+    src: Any = None,
+    dst: Any = None,
+    idempotency_key: str | None = None,
+    if_version: int | None = None,
+) -> None:
+    """Remove edges from this graph, atomically. Later ids shift down. `fanin.remove_edges` gives a new graph instead.
 
     Args:
         eids: One edge id, or several.
         etype: The relation, if the graph has several.
-        idempotency_key: A call that is repeated with the same key changes nothing, so it is safe to retry.
+        src: With `dst`, in place of ids: removes every edge between each pair, if it has any. Unlike ids, these mean
+            the same whatever else has been removed meanwhile.
+        idempotency_key: With `if_version`, as for `add_edges`.
 
     Examples:
         >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
-        >>> g.remove_edges([0])
+        >>> g.remove_edges(src=[0], dst=[1])
         >>> g.edges()
         (array([0, 1]), array([2, 2]))
     """
-    etype = g.types.relation(etype)
-    doomed, held = arrays.as_ids(node_keys.listed(eids, "'eids'"), "'eids'"), _held(g, etype)
-    kept = ~np.isin(np.arange(g.num_edges(etype) if held else 0), doomed)
-    left = {(etype, name): x[kept] for name, x in held.items()}
-    if _send(g, commands.RemoveEdges(g.ref, etype, doomed, idempotency_key), left):
-        g.home.pending.pop(etype, None)
+    edit = requests.remove_edges(g, eids, etype, src=src, dst=dst)
+
+    def doomed(frame: Frame) -> Any:
+        if frame != edit.etype or edit.edge_ids is not None:
+            return edit.edge_ids if frame == edit.etype else ()
+        u, v = (arrays.to_numpy(g.positions(x, ntype=t)) for x, t in zip((edit.src, edit.dst), frame[::2], strict=True))
+        return np.flatnonzero(np.isin(pair_codes(*_ends(g, frame)), pair_codes(*np.broadcast_arrays(u, v))))
+
+    _remove(g, edit, doomed, idempotency_key, if_version)
+
+
+def remove_nodes(
+    g: GraphCore,
+    nodes: Any,
+    ntype: str | None = None,
+    *,
+    idempotency_key: str | None = None,
+    if_version: int | None = None,
+) -> None:
+    """Remove nodes and their edges from this graph, atomically. `fanin.remove_nodes` gives a new graph instead.
+
+    Later positions shift down, and keys stay as they are. `compact` then erases the nodes from the graph's files.
+
+    Args:
+        nodes: One node, or several. On a keyed graph they are keys.
+        ntype: The node type, if the graph has several.
+        idempotency_key: With `if_version`, as for `add_edges`.
+
+    Examples:
+        >>> g = fanin.connect().create_graph((["ann", "bo"], ["cy", "cy"]))
+        >>> g.remove_nodes(["ann"])
+        >>> g.keys, g.num_edges()
+        (['bo', 'cy'], 1)
+    """
+    edit = requests.remove_nodes(g, nodes, ntype)
+    _remove(
+        g,
+        edit,
+        lambda frame: _with_nodes(g, frame, {edit.ntype: g.positions(edit.nodes, ntype=edit.ntype)}),
+        idempotency_key,
+        if_version,
+    )
+
+
+def expire(g: GraphCore, before: Any, *, idempotency_key: str | None = None, if_version: int | None = None) -> None:
+    """Remove the timed edges and nodes that are older than a time, atomically. A node takes its edges with it.
+
+    Args:
+        before: One time, in any form that `as_of` takes. What has exactly this time stays.
+        idempotency_key: With `if_version`, as for `add_edges`.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 1], [2, 2]))
+        >>> g.edata["t"] = np.array([10, 20])
+        >>> g.set_time("t")
+        >>> g.expire(before=20)
+        >>> g.edata["t"].numpy()
+        array([20])
+    """
+
+    def older(frame: Frame) -> Any:
+        description = g.describe()
+        if (found := Fields(g, [frame]).get(description.get("time"))) is None:
+            return np.empty(0, np.int64)
+        limit = times.instants(before, time_unit(description), "'before'")
+        return np.flatnonzero((arrays.to_numpy(found) if arrays.is_array(found) else found.numpy()) < limit)
+
+    def doomed(frame: Frame) -> Any:
+        return np.union1d(older(frame), _with_nodes(g, frame, {ntype: older(ntype) for ntype in g.types.nodes}))
+
+    _remove(g, requests.expire(g, before), doomed, idempotency_key, if_version)
+
+
+def compact(g: GraphCore) -> None:
+    """Write the graph's changed files anew, so that none holds a key or a value that was removed or overwritten.
+
+    It takes about as long as saving those parts does. Other writes wait meanwhile, and reads go on.
+
+    Examples:
+        >>> g = fanin.connect().create_graph((["ann", "bo"], ["cy", "cy"]))
+        >>> g.remove_nodes(["ann"])
+        >>> g.compact()
+    """
+    g.client.send(commands.Compact(g.ref))
+
+
+def set_strict(g: GraphCore, strict: bool = True) -> None:
+    """Refuse appends and updates that have a field which is unknown, missing, NaN or infinite. It is durable.
+
+    Args:
+        strict: False accepts them again.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 1], [2, 2]))
+        >>> g.edata["amount"] = np.array([4.0, 60.0])
+        >>> g.set_strict()
+        >>> g.add_edges([0], [2], {"amout": [5.0]})
+        Traceback (most recent call last):
+        fanin.errors.InvalidArgument: the graph is strict, and the edges have no field 'amout'; they have ['amount']
+    """
+    g.client.send(commands.SetStrict(g.ref, bool(strict)))
+
+
+def version(g: GraphCore) -> int:
+    """A number that goes up by one with each write to the graph. `if_version` takes it.
+
+    Examples:
+        >>> fanin.connect().create_graph(([0, 1], [2, 2])).version
+        1
+    """
+    return g.describe()["version"]
 
 
 def load_node_data(
@@ -224,11 +341,43 @@ def load_node_data(
 _add_nodes = add_nodes  # where an argument hides the name
 
 
-def _send(g: GraphCore, edit: commands.Edit, held: Mapping[Any, Any]) -> bool:
+def _remove(g: GraphCore, edit: commands.Removal, doomed: Callable[[Frame], Any], *guards: Any) -> None:
+    """`doomed` gives the rows that a frame will lose. It is asked only if the handle holds some of those itself."""
+    left, shrunk = {}, set[Frame]()
+    for frame in dict.fromkeys([*(frame for frame, _ in g.home.private or ()), *g.home.pending]):
+        if len(ids := doomed(frame)):
+            kept = ~np.isin(np.arange(count_of(g.describe(), frame)), arrays.to_numpy(ids))
+            left |= {(frame, name): x[kept] for name, x in _held(g, frame).items()}
+            shrunk.add(frame)
+    for frame in shrunk if _send(g, edit, left, *guards) else ():
+        g.home.pending.pop(frame, None)
+
+
+def _with_nodes(g: GraphCore, frame: Frame, nodes: Mapping[str, Any]) -> Any:
+    """A frame's rows that go with some nodes."""
+    if isinstance(frame, str):
+        return nodes.get(frame, np.empty(0, np.int64))
+    ends = zip(frame[::2], _ends(g, frame), strict=True)
+    return np.flatnonzero(np.any([np.isin(x, arrays.to_numpy(_with_nodes(g, t, nodes))) for t, x in ends], 0))
+
+
+def _ends(g: GraphCore, etype: Any) -> list[np.ndarray]:
+    ids = np.arange(count_of(g.describe(), etype))
+    found = g.client.send(commands.FindEdges(g.ref, etype, edge_ids=ids))
+    return [found["src"], found["dst"]]
+
+
+def _require_version(g: GraphCore, wanted: int | None) -> None:
+    """For a change that is not one request to the engine."""
+    if wanted is not None and wanted != (found := version(g)):
+        raise Conflict(f"the graph has the version {found}, and not {wanted}; nothing was changed")
+
+
+def _send(g: GraphCore, edit: commands.Edit, held: Mapping[Any, Any], key: str | None, if_version: int | None) -> bool:
     """Makes the change, with the private fields that follow it. False if it had been made already."""
     g.home.before_edit(g)
     g._outdate_draft()
-    if g.client.send(dataclasses.replace(edit, graph=g.ref))["repeated"]:
+    if g.client.send(dataclasses.replace(edit, graph=g.ref, idempotency_key=key, if_version=if_version))["repeated"]:
         return False
     _hold(g, held)
     return True
@@ -239,9 +388,8 @@ def _hold(g: GraphCore, fields: Mapping[Any, Any]) -> None:
         private.update(fields)
 
 
-def _grown(g: GraphCore, frame: Frame, added: int, data: Data) -> tuple[dict[str, Any], dict[Any, Any]]:
+def _grown(g: GraphCore, frame: Frame, added: int, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[Any, Any]]:
     """The rows to store, and the handle's own fields, grown with their gradients."""
-    given = _arrays(data)
     held = {name: x for name, x in _held(g, frame).items() if arrays.is_array(x)}
     stored = g.home.to_store(given, held)
     require_storable(stored.items())
@@ -265,30 +413,3 @@ def _grown(g: GraphCore, frame: Frame, added: int, data: Data) -> tuple[dict[str
 def _held(g: GraphCore, frame: Frame) -> dict[str, Any]:
     private = g.home.private or {}
     return {name: x for (owner, name), x in private.items() if owner == frame and x is not DELETED}
-
-
-def _arrays(data: Data) -> dict[str, Any]:
-    if uploads.is_table(data):
-        data = {name: data[name] for name in getattr(data, "column_names", None) or data.columns}  # type: ignore
-    if not isinstance(data, Mapping | None):
-        raise InvalidArgument(f"'data' is {quote(data)}; pass a dict of fields")
-    return {name: _rows(x, f"the field {quote(name)}") for name, x in (data or {}).items()}
-
-
-def _rows(given: Any, label: str) -> Any:
-    """Numbers, in which None is a gap; or dates or text, which the engine turns into its field's numbers."""
-    if times.are_dates(given):
-        return times.portable(given, label)
-    if arrays.is_torch(given) or (isinstance(given, np.ndarray) and given.dtype.kind not in "OUT"):
-        return arrays.as_array(given, label)
-    try:
-        cells = np.asarray(given)
-    except (ValueError, TypeError, RuntimeError):
-        cells = None
-    if cells is None or cells.dtype.kind not in "OUT" or given is None:
-        return arrays.as_array(given if cells is None or given is None else cells, label)
-    listed = [None if cell is None or cell != cell else cell for cell in np.array(given, object).ravel().tolist()]
-    if all(isinstance(cell, str | None) for cell in listed):
-        return listed
-    is_gapped = None in listed and all(isinstance(cell, numbers.Real | None) for cell in listed)
-    return np.array(listed, np.float64).reshape(cells.shape) if is_gapped else arrays.as_array(cells, label)

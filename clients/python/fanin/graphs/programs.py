@@ -1,13 +1,20 @@
 """The methods that keep a model with its graph, and ask it about nodes."""
 
+import dataclasses
+from collections.abc import Mapping, Sized
 from typing import Any
+
+import numpy as np
 
 from fanin import arrays
 from fanin.errors import InvalidArgument, quote
 from fanin.graphs.core import GraphCore
+from fanin.graphs.graph_types import Relation
+from fanin.ir.build import SIDES
 from fanin.lazy.builder import Builder
-from fanin.lazy.values import Value
+from fanin.lazy.pairs import Pairs, as_value
 from fanin.protocol import commands, drawing, node_keys
+from fanin.protocol.commands import Document
 
 
 class _Unset(int):
@@ -20,8 +27,9 @@ _UNSET = _Unset()
 def deploy(
     g: GraphCore,
     name: str,
-    value: Value,
+    value: Any,
     *,
+    keep: bool = True,
     fanout: Any = None,
     seed: int | None = None,
     strategy: str | None = None,
@@ -35,7 +43,9 @@ def deploy(
 
     Args:
         name: The program's name. It replaces one of that name, atomically.
-        value: A lazy Value with a row for each node, as a model gives when it is called on a stored field.
+        value: A lazy Value with a row for each node, as a model gives when it is called on a stored field. Or a dict
+            of such values by name, or the result of `fanin.pairs`.
+        keep: Whether the engine may keep its layers' rows between runs. The answers are as current either way.
         fanout: With `seed`, `strategy`, `prob`, `window` and `inclusive`, what `run` uses where it is given none. So a
             model is served on the kind of sample that it was trained on.
 
@@ -47,16 +57,18 @@ def deploy(
         array([0., 1., 3.])
     """
     commands.check_name(name, "program")
-    if hasattr(type(value), "as_value"):  # as a PyG model's parts give
-        value = value.as_value()
-    if not isinstance(value, Value):
-        raise InvalidArgument(
-            f"deploy: 'value' is {quote(value)}; call the model on a stored field, as in model(g, g.ndata['x'])"
-        )
     builder, how = Builder(g.client), drawing.arguments(strategy, prob, None, window, inclusive, None)
     how |= {"fanout": drawing.fanout_of(fanout), "seed": None if seed is None else drawing.seed_of(seed)}
     defaults = {each: x for each, x in how.items() if x is not None}
-    g.client.send(commands.Deploy(g.ref, name, builder.adopt(value), builder.bindings, defaults))
+    form: Document = {} if keep else {"keep": False}
+    if isinstance(value, Pairs):
+        outputs, form["pairs"] = value._built(builder)
+    elif isinstance(value, Mapping):
+        outputs = tuple(builder.adopt(as_value(x, f"deploy: the output {quote(key)}")) for key, x in value.items())
+        form["names"] = list(value)
+    else:
+        outputs = (builder.adopt(as_value(value, "deploy: 'value'")),)
+    g.client.send(commands.Deploy(g.ref, name, outputs, builder.bindings, defaults, form))
 
 
 def undeploy(g: GraphCore, name: str) -> None:
@@ -100,7 +112,8 @@ def run(
     strategy: str | None = None,
     prob: str | None = None,
     exclude: Any = None,
-) -> arrays.Array:
+    pairs: Any = None,
+) -> Any:
     """Run a deployed program. For a few nodes, only the nodes and edges that they depend on are computed.
 
     Args:
@@ -113,9 +126,10 @@ def run(
         window: How far back from `as_of` edges count, as a number or as a duration such as `"24h"`.
         inclusive: Whether edges of the time `as_of` count too.
         strategy: With `prob` and `exclude`, as for `node_flow`.
+        pairs: For a program from `fanin.pairs`, in place of `nodes`: `(sources, destinations)`.
 
     Returns:
-        An array with a row for each of `nodes`, in their order.
+        An array with a row for each of `nodes` or `pairs`, in their order; or with named outputs, a dict of those.
 
     Examples:
         >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
@@ -124,9 +138,87 @@ def run(
         >>> g.run("total", nodes=[2, 1])
         array([3., 1.])
     """
+    how = {"as_of": as_of, "window": window, "inclusive": inclusive, "strategy": strategy, "prob": prob}
+    return rows_in(g, g.client.send(run_request(g, name, nodes, fanout, seed, exclude=exclude, pairs=pairs, **how)))
+
+
+def top_k(
+    g: GraphCore, name: str, nodes: Any, k: int = 10, *, exclude: Relation = None, among: Any = None, **options: Any
+) -> tuple[list[list[Any]], list[np.ndarray]]:
+    """Each node's best destinations under a program from `fanin.pairs`. They are exact, and found on the engine.
+
+    Args:
+        name: The name that `deploy` was given.
+        nodes: One source, or several.
+        k: How many for each. A row is shorter if too few remain. A score of NaN or -inf is never chosen.
+        exclude: A relation between the two node types. A node's neighbours in it are left out.
+        among: The candidates. By default, all.
+        **options: The keywords of `run` that choose the edges, with one `as_of` for all the nodes.
+
+    Returns:
+        For each node, a list of destinations, best first, and an array of their scores. They are keys if their type has
+        keys. Among equal scores, the lowest position comes first.
+
+    Examples:
+        >>> g = fanin.connect().create_graph({("user", "buys", "item"): (["ann", "bo"], ["pen", "ink"])})
+        >>> g.deploy("rec", fanin.pairs(g.out_degrees(lazy=True), g.in_degrees(lazy=True)))
+        >>> g.top_k("rec", ["ann"], exclude="buys")
+        ([['ink']], [array([1.], dtype=float32)])
+    """
+    return ranking_in(g.client.send(top_k_request(g, name, nodes, k, exclude=exclude, among=among, **options)))
+
+
+def explain(g: GraphCore, name: str) -> str:
+    """Which layers of the deployed program `name` are kept, and how often their rows have been used.
+
+    Examples:
+        >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
+        >>> g.deploy("degree", g.in_degrees(lazy=True), keep=False)
+        >>> print(g.explain("degree"))
+        no layer is kept: it was deployed with keep=False
+    """
     commands.check_name(name, "program")
+    return "\n".join(g.client.send(commands.DescribePlan(g.ref, name))["notes"])
+
+
+def run_request(
+    g: GraphCore,
+    name: str,
+    nodes: Any,
+    fanout: Any = None,
+    seed: int | None = _UNSET,
+    *,
+    pairs: Any = None,
+    **options: Any,
+) -> commands.RunProgram:
+    commands.check_name(name, "program")
+    how = drawing.arguments(**dict.fromkeys(("strategy", "prob", "as_of", "window", "inclusive", "exclude")) | options)
+    if pairs is not None:
+        if not isinstance(pairs, Sized) or len(pairs) != 2:
+            raise InvalidArgument(f"'pairs' is {quote(pairs)}; pass (sources, destinations)")
+        how["pairs"] = {side: node_keys.listed(x, "'pairs'") for side, x in zip(SIDES, pairs, strict=True)}  # type: ignore[call-overload]
     chosen = None if nodes is None else node_keys.listed(nodes, "'nodes'")
-    how = drawing.arguments(strategy, prob, as_of, window, inclusive, exclude)
     number = None if seed is _UNSET else drawing.seed_of(seed)
-    out = g.client.send(commands.RunProgram(g.ref, name, chosen, drawing.fanout_of(fanout), number, **how))["out"]
-    return arrays.to_numpy(out) if g.torch_device is None else arrays.to_device(out, g.torch_device)
+    return commands.RunProgram(g.ref, name, chosen, drawing.fanout_of(fanout), number, **how)
+
+
+def top_k_request(
+    g: GraphCore, name: str, nodes: Any, k: int, *, exclude: Relation = None, among: Any = None, **options: Any
+) -> commands.RunProgram:
+    return dataclasses.replace(
+        run_request(g, name, nodes, **options),
+        top_k=arrays.as_count(k, "top_k: 'k'"),
+        exclude=None if exclude is None else drawing.name_of(exclude),
+        among=None if among is None else node_keys.listed(among, "'among'"),
+    )
+
+
+def rows_in(g: GraphCore, reply: Document) -> Any:
+    def ours(rows: arrays.Array) -> arrays.Array:
+        return arrays.to_numpy(rows) if g.torch_device is None else arrays.to_device(rows, g.torch_device)
+
+    return {name: ours(rows) for name, rows in out.items()} if isinstance(out := reply["out"], dict) else ours(out)
+
+
+def ranking_in(reply: Document) -> tuple[list[list[Any]], list[np.ndarray]]:
+    return reply["items"], [np.array(list(map(float, row)), reply["dtype"]) for row in reply["scores"]]

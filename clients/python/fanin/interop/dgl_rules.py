@@ -27,6 +27,7 @@ from fanin.protocol.commands import Frame, GraphRef, check_name
 class TorchFields(PrivateFields):
     """Its fields are torch tensors in the handle, with autograd, and none is ever stored."""
 
+    grows_for_edges = True
     _shared: GraphRef | None = None  # edges that another handle has too
     _shown: Mapping[tuple[GraphRef, str], Any] = MappingProxyType({})
 

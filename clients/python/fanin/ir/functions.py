@@ -15,3 +15,17 @@ ON_INTEGERS = frozenset([*BINARY, *COMPARISONS, "neg", "abs", "sign", "floor", "
 
 # Every op whose result at a position depends only on its arguments at that position.
 ELEMENTWISE = frozenset([*ARITY, "where", "cast", "softmax_weight"])
+
+# The steps in which each row of the result comes from the same row of the operands.
+WITHIN_ROWS = ELEMENTWISE | {
+    "detach",
+    "promote",
+    "require",
+    "sum",
+    "extreme",
+    "reshape",
+    "permute",
+    "slice",
+    "cat",
+    "matmul",
+}

@@ -22,7 +22,7 @@ Frame = str | EdgeType  # whose rows a field has: a node type's or a relation's
 class Wire(enum.Enum):
     """Marks a field that the service has to decode, or to look up in the graph."""
 
-    NODE_TYPE, RELATION, NODES, IDS, FLOATS, FIELDS, SEEDS, EDGE_SETS, TIMES, FANOUT = range(10)
+    NODE_TYPE, RELATION, NODES, IDS, FLOATS, FIELDS, SEEDS, EDGE_SETS, TIMES, FANOUT, PAIRS = range(11)
 
 
 NodeType: TypeAlias = Annotated[str, Wire.NODE_TYPE]  # a request may leave these two out if the graph has only one
@@ -35,9 +35,11 @@ Seeds: TypeAlias = Annotated[Any, Wire.SEEDS]  # `Nodes`, or a dict of them by n
 EdgeSets: TypeAlias = Annotated[Any, Wire.EDGE_SETS]  # `Ids`, or a dict of them by the name of their relation
 Times: TypeAlias = Annotated[Any, Wire.TIMES]  # whatever `times.instants` takes
 Fanout: TypeAlias = Annotated[Any, Wire.FANOUT]  # a count or a dict of them by relation; or a list, with one a layer
+Pairs: TypeAlias = Annotated[Any, Wire.PAIRS]  # `Nodes` under "src" and "dst". A request may list the pairs instead
 Label: TypeAlias = Annotated[str, "What errors call them"]
 Load: TypeAlias = Annotated[bool, "If false, answer 409 rather than bring the graph back to the device"]
 IdempotencyKey: TypeAlias = Annotated[str | None, "A request that is repeated with its key changes nothing"]
+IfVersion: TypeAlias = Annotated[int | None, "Answer 409, and change nothing, unless the graph has this version"]
 
 HOMOGENEOUS: EdgeType = ("_N", "_E", "_N")
 BIPARTITE: EdgeType = ("_U", "_E", "_V")
@@ -283,6 +285,7 @@ class AddNodes(Command, route="POST /graphs/{graph}/nodes", topic="changes", wri
     keys: Nodes | None = None
     data: FieldRows = field(default_factory=dict)
     idempotency_key: IdempotencyKey = None
+    if_version: IfVersion = None
 
 
 @dataclass(frozen=True)
@@ -297,6 +300,7 @@ class AddEdges(
     dst: Nodes
     data: FieldRows = field(default_factory=dict)
     idempotency_key: IdempotencyKey = None
+    if_version: IfVersion = None
 
 
 @dataclass(frozen=True)
@@ -307,33 +311,100 @@ class UpdateRows(Command, writes=True):
     data: Mapping[str, Array]
     idempotency_key: str | None = None
     by_position: bool = False  # even if the nodes have keys
+    if_version: int | None = None
 
 
 @dataclass(frozen=True)
 class RemoveEdges(
     Command, route="POST /graphs/{graph}/remove_edges", topic="changes", writes=True, example={"edge_ids": [0]}
 ):
-    """Later ids shift down."""
+    """Remove some edges by id, or every edge between each of `src` and its `dst`. Later ids shift down."""
 
     graph: GraphRef
     etype: Relation
-    edge_ids: Ids
+    edge_ids: Ids | None = None
     idempotency_key: IdempotencyKey = None
+    if_version: IfVersion = None
+    src: Nodes | None = None
+    dst: Nodes | None = None
 
 
-Edit = AddNodes | AddEdges | UpdateRows | RemoveEdges
+@dataclass(frozen=True)
+class RemoveNodes(
+    Command, route="POST /graphs/{graph}/remove_nodes", topic="changes", writes=True, example={"nodes": [0]}
+):
+    """Remove some nodes, with their edges. Later positions shift down, and keys stay."""
+
+    graph: GraphRef
+    ntype: NodeType
+    nodes: Nodes
+    idempotency_key: IdempotencyKey = None
+    if_version: IfVersion = None
+
+
+@dataclass(frozen=True)
+class Expire(Command, route="POST /graphs/{graph}/expire", topic="changes", writes=True, example={"before": 1}):
+    """Remove the timed edges and nodes that are older than `before`. The graph needs a time field."""
+
+    graph: GraphRef
+    before: Times
+    idempotency_key: IdempotencyKey = None
+    if_version: IfVersion = None
+
+
+Removal = RemoveEdges | RemoveNodes | Expire
+Edit = AddNodes | AddEdges | UpdateRows | Removal
+EDITS: dict[str, Any] = {  # by their `op` in a transaction
+    "add_nodes": AddNodes,
+    "add_edges": AddEdges,
+    "update_rows": UpdateRows,
+    "remove_edges": RemoveEdges,
+    "remove_nodes": RemoveNodes,
+    "expire": Expire,
+}
+
+
+@dataclass(frozen=True)
+class Transact(Command):
+    """Make some changes as one version, or only see what a program would then answer."""
+
+    graph: GraphRef
+    changes: Sequence[Edit]
+    run: "RunProgram | None" = None
+    commit: bool = True
+    idempotency_key: str | None = None
+    if_version: int | None = None
+
+
+@dataclass(frozen=True)
+class Compact(Command, route="POST /graphs/{graph}/compact", topic="changes", status=204, writes=True):
+    """Write the graph's files anew, so that none holds anything that was removed or overwritten."""
+
+    graph: GraphRef
+
+
+@dataclass(frozen=True)
+class SetStrict(Command, route="POST /graphs/{graph}/strict", topic="changes", writes=True, example={"strict": False}):
+    """Whether appends and updates are refused if a field is unknown, missing or not finite."""
+
+    graph: GraphRef
+    strict: bool = True
 
 
 @dataclass(frozen=True)
 class Deploy(Command, writes=True):
     graph: GraphRef
     name: str
-    output: Node
+    outputs: tuple[Node, ...]
     bindings: Sequence[Binding]
     defaults: Document = field(default_factory=dict)  # for those of `RUN_DEFAULTS` that a run leaves out
+    form: Document = field(default_factory=dict)  # some of `PROGRAM_FORM`
 
 
 RUN_DEFAULTS = ("fanout", "seed", "strategy", "prob", "window", "inclusive")
+# The outputs' `names`. Or `pairs`, which is empty for the dot product of two outputs; a third output is their score,
+# and `pairs` then has the slots of its number of rows and of its two operands. `keep` is false to keep no layers.
+PROGRAM_FORM = ("names", "pairs", "keep")
 
 
 @dataclass(frozen=True)
@@ -348,13 +419,19 @@ class Undeploy(Command, route="DELETE /graphs/{graph}/programs/{name}", topic="p
 class RunProgram(
     Command, Drawing, route="POST /graphs/{graph}/programs/{name}/run", topic="programs", example={"nodes": [2]}
 ):
-    """A deployed program's rows for some nodes, under `out`, on the graph as it is now."""
+    """A deployed program's rows for some nodes, under `out`, on the graph as it is now.
+
+    One of pairs gives a score for each of `pairs`, or the `top_k` best `items` and their `scores` for each of `nodes`.
+    """
 
     graph: GraphRef
     name: str
     nodes: Annotated[Nodes | None, "By default, all"] = None
     fanout: Annotated[Fanout | None, "Sample: one count, or one a layer, the input layer's first"] = None
     seed: int | None = None
+    pairs: Annotated[Pairs | None, "A list of [source, destination]"] = None
+    top_k: Annotated[int | None, "With it, exclude may name a relation, whose neighbours are then left out"] = None
+    among: Annotated[Nodes | None, "The candidates for top_k. By default, all"] = None
 
 
 @dataclass(frozen=True)
@@ -469,7 +546,9 @@ class Run(Command):
 
 
 def writes(command: Command) -> bool:
-    return bool(command.store) if isinstance(command, Run) else command.is_write
+    if isinstance(command, Run):
+        return bool(command.store)
+    return command.commit if isinstance(command, Transact) else command.is_write
 
 
 def edited_graphs(command: Command) -> list[str]:
@@ -478,7 +557,7 @@ def edited_graphs(command: Command) -> list[str]:
         return [x.name for x in command.bindings if isinstance(x, GraphRef)] if command.store else []
     if isinstance(command, DeleteField):
         return [command.field.graph.name]
-    return [command.graph.name] if isinstance(command, Edit | SetTime) else []
+    return [command.graph.name] if isinstance(command, Edit | SetTime | Transact) else []
 
 
 def is_safe_to_repeat(command: Command) -> bool:

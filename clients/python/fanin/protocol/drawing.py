@@ -35,7 +35,7 @@ def fanout_of(fanout: Any) -> Any:
     def of_layer(each: Any) -> Any:
         if not isinstance(each, Mapping):
             return integers(each, "'fanout'")
-        return {_name(etype): integers(count, "'fanout'") for etype, count in each.items()}
+        return {name_of(etype): integers(count, "'fanout'") for etype, count in each.items()}
 
     if fanout is None:
         return None
@@ -61,9 +61,9 @@ def arguments(strategy: Any, prob: Any, as_of: Any, window: Any, inclusive: Any,
 
 def _by_type(given: Any, convert: Any) -> Any:
     if isinstance(given, Mapping):
-        return {_name(key): convert(each) for key, each in given.items()}
+        return {name_of(key): convert(each) for key, each in given.items()}
     return None if given is None else convert(given)
 
 
-def _name(key: Any) -> str:
+def name_of(key: Any) -> str:
     return ":".join(map(str, key)) if isinstance(key, tuple) else str(key)

@@ -43,13 +43,25 @@ def request_for(command: Command) -> Request:
         case commands.DeriveGraph():
             parts = [{**_input(part.graph), "etypes": part.etypes} for part in command.graphs]
             return Request("POST", "/v1/derive", body={**vars(command), "graphs": parts})
-        case commands.Deploy(graph, name, output, bindings, defaults):
-            body = {"program": _program((output,)), "inputs": [_input(binding) for binding in bindings], **defaults}
+        case commands.Deploy(graph, name, outputs, bindings, defaults, form):
+            body = {"program": _program(outputs), "inputs": list(map(_input, bindings)), **defaults, **form}
             return Request("PUT", _program_path(graph, name), {"id": graph.id}, body)
-        case commands.UpdateRows(graph, frame, rows, data, key, by_position):
+        case commands.UpdateRows(graph, frame, rows, data, key, by_position, if_version):
             named_by = "edge_ids" if not isinstance(frame, str) else "positions" if by_position else "nodes"
-            body = {**_frame(frame), named_by: rows, "data": dict(data), "idempotency_key": key}
+            body = {
+                **_frame(frame),
+                named_by: rows,
+                "data": dict(data),
+                "idempotency_key": key,
+                "if_version": if_version,
+            }
             return Request("POST", f"{_path(graph.name)}/update_rows", {"id": graph.id}, body)
+        case commands.Transact(graph, changes, run):
+            ops = {kind: op for op, kind in commands.EDITS.items()}
+            body = {name: x for name, x in vars(command).items() if name != "graph"}
+            body["changes"] = [{"op": ops[type(each)], **_given(each)} for each in changes]
+            body["run"] = run and {"program": run.name, **_given(run)}
+            return Request("POST", f"{_path(graph.name)}/changes", {"id": graph.id}, body)
         case commands.LoadPart():
             shares = [_frame(frame) | vars(share) for frame, share in command.shares.items()]
             return Request("POST", "/v1/parts", body=vars(command) | {"shares": shares})
@@ -60,6 +72,10 @@ def request_for(command: Command) -> Request:
             body = {name: x for name, x in vars(command).items() if name != "graph"} | {"keyed": False}
             return Request("POST", f"{_path(graph.name)}/find_edges", {"id": graph.id}, body)
     raise TypeError(f"{type(command).__name__} has no route")
+
+
+def _given(command: Command) -> Document:
+    return {name: x for name, x in (request_for(command).body or {}).items() if x is not None}
 
 
 def _declared(command: Command, route: commands.Route) -> Request:

@@ -342,6 +342,8 @@ class NodeFlow:
                     holders = [frame for frame in held if name in held[frame]] or list(frames)[:1]
                     places += [_Place(own[frame], frame, self._ids(frame, i), name) for frame in holders]
         uses_edges = any(not isinstance(place.frame, str) for place in places)
+        if places and self.parent.describe().get("nodes_renumbered", 0) > self._sample.version:
+            raise Conflict("nodes were removed from the parent after this sample was drawn; draw it again")
         if uses_edges and self.parent.describe()["renumbered"] > self._sample.version:
             raise Conflict("edges were removed from the parent after this flow was sampled; sample it again")
         return places

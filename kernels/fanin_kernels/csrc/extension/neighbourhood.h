@@ -59,18 +59,40 @@ struct Unread : Span {
   i32 neighbour(i32) const { return 0; }
 };
 
+// A copy of a span without its removed edges, so that they have no part in a draw.
+struct Survivors {
+  std::vector<i32> neighbours, ids;
+  std::vector<i64> times;
+  std::vector<double> weights;
+  Level level;
+
+  Span of(const Span& all, i64 row, const i64* removed, const i64* end) {
+    neighbours.clear(), ids.clear(), times.clear(), weights.clear();
+    for (i32 at = 0; at < all.size(); ++at) {
+      if (std::binary_search(removed, end, row << 32 | all.id(at))) continue;
+      neighbours.push_back(all.neighbour(at)), ids.push_back(all.id(at));
+      if (all.level->times) times.push_back(all.level->times[all.begin + at]);
+      if (all.level->weights) weights.push_back(all.weight(at));
+    }
+    level = {nullptr, neighbours.data(), ids.data(), times.empty() ? nullptr : times.data(), weights.empty() ? nullptr : weights.data(), 0};
+    return {&level, 0, i32(ids.size())};
+  }
+};
+
 class Search {
  public:
   const i32* const rows;
   const i64 count;
   const Draw draw;
 
-  // `query` has the rows, the lower and upper times, and the excluded ids and rows. `how` has the numbers of a Draw.
+  // `query` has the tensors of a Query in structure/neighbourhood.py, and `how` the numbers of a Draw.
   Search(const std::vector<Tensor>& levels, const std::vector<Tensor>& query, const std::vector<int64_t>& how)
       : rows(int32_data(query.at(0), "rows")), count(query[0].numel()),
         draw{how.at(0), how.at(1), how.at(2), how.at(3), how.at(4), data_or_null<i32>(query.at(3)),
              data_or_null<i32>(query.at(4)), i32(query[3].numel())},
-        period_{data_or_null<i64>(query[1]), data_or_null<i64>(query[2]), query[2].numel() > 1} {
+        period_{data_or_null<i64>(query[1]), data_or_null<i64>(query[2]), query[2].numel() > 1},
+        slots_(query.at(5).numel() ? int32_data(query[5], "slots") : rows), removed_(data_or_null<i64>(query.at(6))),
+        removed_end_(removed_ + query[6].numel()) {
     for (size_t at = 0; at < levels.size(); at += 5)
       levels_.push_back({int32_data(levels[at], "rows"), data_or_null<i32>(levels.at(at + 1)), data_or_null<i32>(levels.at(at + 2)),
                          data_or_null<i64>(levels.at(at + 3)), data_or_null<double>(levels.at(at + 4)), levels[at].numel()});
@@ -80,24 +102,29 @@ class Search {
   template <class Visit>
   void run_task(i64 task, Visit visit) const {
     std::vector<Span> spans;
+    std::vector<Survivors> survivors(removed_ ? levels_.size() : 0);
     const Level& first = levels_.front();
-    const auto is_old = [&](i64 query) { return query < count && rows[query] < first.size - 1; };
+    const auto is_old = [&](i64 query) { return query < count && slots_[query] < first.size - 1; };
     for (i64 query = task * kTaskRows; query < std::min(count, (task + 1) * kTaskRows); ++query) {
-      if (is_old(query + 2 * kAhead)) __builtin_prefetch(first.rows + rows[query + 2 * kAhead]);
+      if (is_old(query + 2 * kAhead)) __builtin_prefetch(first.rows + slots_[query + 2 * kAhead]);
       if (first.times && is_old(query + kAhead)) {
-        const i32* offset = first.rows + rows[query + kAhead];
+        const i32* offset = first.rows + slots_[query + kAhead];
         __builtin_prefetch(first.times + (i64{offset[0]} + offset[1]) / 2);
       }
       spans.clear();
+      const i32 row = slots_[query];
+      const i64 *gone = std::lower_bound(removed_, removed_end_, i64{row} << 32);
+      const i64 *gone_end = std::lower_bound(gone, removed_end_, (i64{row} + 1) << 32);
       i32 degree = 0, before = 0;
       for (const Level& level : levels_) {
         Span whole{&level, 0, 0};
         if (&level != &first) {
-          whole.begin = first_from(level.rows, 0, level.size, rows[query]);
-          whole.end = first_from(level.rows, whole.begin, level.size, rows[query] + 1);
+          whole.begin = first_from(level.rows, 0, level.size, row);
+          whole.end = first_from(level.rows, whole.begin, level.size, row + 1);
         } else if (is_old(query)) {
-          whole.begin = level.rows[rows[query]], whole.end = level.rows[rows[query] + 1];
+          whole.begin = level.rows[row], whole.end = level.rows[row + 1];
         }
+        if (gone != gone_end) whole = survivors[&level - &first].of(whole, row, gone, gone_end);
         const Span span = whole.within(period_, query);
         degree += span.size(), before += span.begin - whole.begin;
         if (span.size()) spans.push_back(span);
@@ -106,11 +133,13 @@ class Search {
     }
   }
 
-  const Level* only_level() const { return levels_.size() == 1 ? levels_.data() : nullptr; }
+  const Level* only_level() const { return levels_.size() == 1 && !removed_ ? levels_.data() : nullptr; }
   i64 tasks() const { return (count + kTaskRows - 1) / kTaskRows; }
 
  private:
   const Period period_;
+  const i32* const slots_;
+  const i64 *const removed_, *const removed_end_;
   std::vector<Level> levels_;
 };
 

@@ -21,7 +21,7 @@ from typing import NamedTuple
 from fanin.errors import Conflict, InvalidArgument, Unavailable, quote
 from fanin.protocol.commands import Document
 from fanin_service.store.disk import manifest, parts
-from fanin_service.store.disk.journal import Journal
+from fanin_service.store.disk.journal import TORN_SUFFIX, Journal
 from fanin_service.store.disk.manifest import Manifest
 from fanin_service.store.io import files
 from fanin_service.store.io.files import Damaged, PartFile
@@ -146,6 +146,14 @@ class DataDirectory:
         (folder / _DRAFT).replace(folder / manifest.NAME)
         files.sync_folder(folder)
         return dataclasses.replace(journal, sealed=journal.size)
+
+    def erase_leftovers(self, folder: Path) -> None:
+        """Replaced files, of which a failure to remove one is otherwise let pass, and unfinished writes."""
+        named = {path.name for path in manifest.read(folder).paths()}
+        for path in folder.iterdir():
+            if path.suffix == TORN_SUFFIX or (manifest.PART_NAME.fullmatch(path.name) and path.name not in named):
+                path.unlink()
+        files.sync_folder(folder)
 
     def delete(self, name: str, published: Callable[[], None]) -> None:
         home, doomed = self._graphs / folder_name(name), self.scratch / secrets.token_hex(12)

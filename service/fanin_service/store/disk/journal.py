@@ -1,4 +1,4 @@
-"""A graph's journal: its small changes, in order, each made durable by one write and one sync.
+"""A graph's journal: its small changes, in order. Those that arrive together are one record, with one sync.
 
 A record is its length, its CRC-32 and the CRC-32 of those two, and then an Arrow IPC stream.
 """
@@ -10,7 +10,7 @@ import os
 import secrets
 import struct
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from fanin_service.store.disk.parts import Key
 from fanin_service.store.io import files
 from fanin_service.store.io.files import Damaged
 
-SUFFIX, _TORN_SUFFIX = ".journal", ".torn"
+SUFFIX, TORN_SUFFIX = ".journal", ".torn"
 _SIZES, _CHECK = struct.Struct("<QI"), struct.Struct("<I")
 _HEAD = _SIZES.size + _CHECK.size
 _RECORD_WEIGHT = 2**15  # reading one back costs as much as this many bytes would
@@ -29,8 +29,31 @@ _log = logging.getLogger("fanin")
 
 
 class Record(NamedTuple):
-    description: Document  # of the version that it leads to
-    deltas: Mapping[Key, Document]
+    version: int  # that it leads to
+    amendments: Document  # to the description: each key's new value, None, or for a list its length and new entries
+    deltas: Sequence[tuple[Key, Document]]
+
+    @classmethod
+    def between(cls, before: Document, after: Document, deltas: Sequence[tuple[Key, Document]]) -> "Record":
+        amendments: Document = dict.fromkeys(before.keys() - after.keys())
+        for name, new in after.items():
+            if isinstance(old := before.get(name), list) and old is not new:
+                entries = [
+                    [i, x] for i, (x, was) in enumerate(zip(new, old, strict=False)) if x is not was and x != was
+                ]
+                if (entries := entries + list(map(list, enumerate(new[len(old) :], len(old))))) or len(new) < len(old):
+                    amendments[name] = {"length": len(new), "entries": entries}
+            elif old != new:
+                amendments[name] = new
+        return cls(after["version"], amendments, deltas)
+
+    def amended(self, description: Document) -> Document:
+        found = description | self.amendments
+        for name, new in self.amendments.items():
+            if isinstance(new, dict):
+                entries = dict(enumerate(description[name])) | dict(new["entries"])
+                found[name] = [entries[i] for i in range(new["length"])]
+        return {name: x for name, x in found.items() if x is not None}
 
 
 @dataclass(frozen=True)
@@ -47,8 +70,8 @@ class Journal:
         return cls(path)
 
     def appended(self, record: Record) -> "Journal":
-        deltas = [{"part": list(key), **delta} for key, delta in record.deltas.items()]
-        payload = bytes(codec.encode({"graph": codec.Plain(record.description), "deltas": deltas}))
+        deltas = [{"part": list(key), **delta} for key, delta in record.deltas]
+        payload = bytes(codec.encode({"graph": codec.Plain(record.amendments), "deltas": deltas}))
         sizes = _SIZES.pack(len(payload), zlib.crc32(payload))
         with self.path.open("r+b", buffering=0) as file:
             try:
@@ -63,16 +86,17 @@ class Journal:
                 raise
         return self._with(record, self.size + _HEAD + len(payload))
 
-    def recovered(self) -> tuple["Journal", Document | None]:
-        """With every whole record, and the last one's description. A write that was cut off is set aside."""
-        journal, description = dataclasses.replace(self, size=0), None
+    def recovered(self, description: Document) -> tuple["Journal", Document]:
+        """With every whole record, and the description that those lead to. A write that was cut off is set aside."""
+        journal = dataclasses.replace(self, size=0)
         for record, end in self._read(None):
-            journal, description = journal._with(record, end), record.description
+            journal = journal._with(record, end)
+            description = record.amended(description) if record.version > description["version"] else description
         with files.reading(self.path), self.path.open("rb") as file:
             file.seek(journal.size)
             torn = file.read()
         if torn:
-            kept = self.path.with_suffix(f".{journal.size}-{zlib.crc32(torn):08x}{_TORN_SUFFIX}")
+            kept = self.path.with_suffix(f".{journal.size}-{zlib.crc32(torn):08x}{TORN_SUFFIX}")
             with files.reading(self.path):
                 files.write_file(kept, [torn], durable=True)
                 os.truncate(self.path, journal.size)
@@ -93,7 +117,7 @@ class Journal:
 
     def _with(self, record: Record, end: int) -> "Journal":
         weight = self.weight + max(end - self.size, _RECORD_WEIGHT)
-        return Journal(self.path, end, weight, self.changed.union(record.deltas), self.sealed)
+        return Journal(self.path, end, weight, self.changed.union(key for key, _ in record.deltas), self.sealed)
 
     def _read(self, size: int | None) -> Iterator[tuple[Record, int]]:
         with files.reading(self.path), self.path.open("rb") as file:
@@ -110,6 +134,7 @@ class Journal:
                         return
                     raise Damaged(f"{files.shown(self.path)} has a bad record at byte {at:,}")
                 found, at = codec.decode(memoryview(payload)), at + _HEAD + length
-                yield Record(found["graph"], {Key.decode(delta.pop("part")): delta for delta in found["deltas"]}), at
+                deltas = [(Key.decode(delta.pop("part")), delta) for delta in found["deltas"]]
+                yield Record(found["graph"]["version"], found["graph"], deltas), at  # format 2 amends every key
             if at < self.size:
                 raise Damaged(f"{files.shown(self.path)} has {at:,} bytes, but {self.size:,} were written")

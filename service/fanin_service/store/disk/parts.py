@@ -5,18 +5,15 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 from torch import Tensor
 
 from fanin import arrays
 from fanin.ir.build import SIDES
 from fanin.protocol.codec.columns import CACHE_LINE
 from fanin.protocol.commands import CreateGraph, Document, Edges, Frame, GraphRef, is_distributed
-from fanin_kernels import host_memory
 from fanin_kernels.targets.target import Target
 from fanin_service.store.io.mapped import MappedTarget
-from fanin_service.store.io.spill import Part
-from fanin_service.store.model import footprint, growth
+from fanin_service.store.model import growth
 from fanin_service.store.model.field import Field
 from fanin_service.store.model.graph import StoredGraph
 from fanin_service.store.model.idempotency import IdempotencyKeys
@@ -24,8 +21,6 @@ from fanin_service.store.model.ingest import build_graph
 from fanin_service.store.model.key_index import Keys
 from fanin_service.store.model.placement import Placement
 from fanin_service.store.model.program import Program
-
-_FRAME_BYTES = 2**10  # more than a file has around a field's rows
 
 
 class Key(NamedTuple):
@@ -81,44 +76,6 @@ def extract(graph: StoredGraph, key: Key, scratch: MappedTarget | None = None) -
     return {"receipts": graph.idempotency_keys.pairs()}
 
 
-def replay(description: Document, key: Key, saved: Part | None, deltas: Sequence[Document]) -> Document:
-    """A part as it was saved, with what it has gained since."""
-    if key.kind == "field":
-        return {"data": _replayed_field(description, key, saved, deltas)}
-    pieces = [*([saved.read()] if saved else []), *deltas]
-    return pieces[0] if len(pieces) == 1 else {name: _joined([each[name] for each in pieces]) for name in pieces[0]}
-
-
-def _replayed_field(description: Document, key: Key, saved: Part | None, deltas: Sequence[Document]) -> arrays.Array:
-    """A file is read into room for all the rows, and changed where it lies, so there is never a second copy."""
-    described = next(entry for entry in description["fields"] if Key.of_field(entry) == key)
-    shape, room = described["shape"], host_memory.buffer(footprint.of_part(described) + _FRAME_BYTES)
-    # A field that was deleted and made again starts from where it was last made.
-    made = [at for at, delta in enumerate(deltas) if delta.get("creates")]
-    if made or saved is None:
-        deltas = deltas[max(made, default=0) :]
-        first = arrays.to_carrier(deltas[0]["data"])[:0]
-    else:
-        first = arrays.to_carrier(saved.read(room)["data"])
-        if not deltas and len(first) == shape[0]:
-            return first
-    at = first.ctypes.data - np.frombuffer(room, np.uint8).ctypes.data
-    if first.size and 0 <= at <= _FRAME_BYTES:
-        data = np.ndarray(shape, first.dtype, room, at)
-    else:
-        data = np.ndarray(shape, first.dtype, room)
-        data[: len(first)] = first
-    data[len(first) :] = np.zeros((), first.dtype)
-    for delta in deltas:
-        data[delta["rows"]] = arrays.to_carrier(delta["data"])
-    return data
-
-
-def _joined(pieces: list[Any]) -> Any:
-    pieces = [piece for piece in pieces if len(piece)] or pieces
-    return [item for piece in pieces for item in piece] if isinstance(pieces[0], list) else np.concatenate(pieces)
-
-
 def assemble(target: Target, description: Document, read: Callable[[Key], Document]) -> StoredGraph:
     """The graph, on the device or in mapped files. CSC and CSR are built again, since they outweigh its edges."""
 
@@ -149,8 +106,12 @@ def assemble(target: Target, description: Document, read: Callable[[Key], Docume
         batch_sizes={frame_in(entry): entry["batch_sizes"] for entry in frames if "batch_sizes" in entry},
         fields={(frame_in(entry), entry["name"]): field(entry) for entry in description["fields"]},
         time=description.get("time"),
+        is_strict="strict" in description,
+        nodes_renumbered=description.get("nodes_renumbered", 0),
         programs={
-            entry["name"]: Program.decode(read(Key("program", None, entry["name"])), ref, entry["version"], keep)
+            entry["name"]: Program.decode(
+                read(Key("program", None, entry["name"])), ref, entry["version"], keep, target, num_nodes
+            )
             for entry in description["programs"]
         },
         idempotency_keys=IdempotencyKeys.of(

@@ -67,9 +67,7 @@ def _codes(given: Any, categories: Keys, label: str) -> np.ndarray:
         if isinstance(cell, str) or categories.are_numerals:
             return int(categories.find([cell if isinstance(cell, str) else str(int(cell))])[0]) + 1
         if not 0 <= cell <= len(categories):
-            raise InvalidArgument(
-                f"{label} has the code {cell}, but its codes are 0 to {len(categories)}; pass the text"
-            )
+            raise InvalidArgument(f"{label} has {cell}, but its codes are 0 to {len(categories)}; pass the text")
         return int(cell)
 
     return np.fromiter(map(functools.cache(code), map(_hashable, cells)), np.int64, len(cells))

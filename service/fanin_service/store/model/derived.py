@@ -5,6 +5,7 @@ nothing here is ever stale. Entries count against the memory limit, and go befor
 be started again from the top, so building one has no other effect.
 """
 
+import contextlib
 import logging
 import math
 import os
@@ -130,6 +131,11 @@ class Derived:
             return None
         attempt(lambda work, _: work())
         return entry.value
+
+    def later(self, work: Callable[[], None]) -> None:
+        """Run a slow build of the caller's own, in turn with the others."""
+        with contextlib.suppress(RuntimeError):  # it has been closed
+            self._background.submit(work)
 
     def wait(self) -> None:
         """Until the slow builds that have begun are done, as a benchmark must."""

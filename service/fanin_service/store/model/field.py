@@ -1,4 +1,4 @@
-"""A stored tensor. Changed and appended rows wait in a few patches, until a full pass needs them merged."""
+"""A stored tensor. Changed, appended and removed rows wait beside it, until a full pass needs them merged."""
 
 import copy
 import functools
@@ -13,18 +13,22 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from fanin import arrays
 from fanin_kernels.targets.target import Target
-from fanin_service.store.model.gather import Gather, as_bytes
+from fanin_service.store.model import merges
+from fanin_service.store.model.gaps import MOST_GAPS, NO_GAPS, Gaps, Removal
+from fanin_service.store.model.gather import Gather, as_bytes, select_rows
 from fanin_service.store.model.growth import SMALL_RUN
 from fanin_service.store.model.key_index import Keys
 
 _lineages = itertools.count()
 _mirrors = WeakTensorKeyDictionary()  # of a GPU's fields of ids, which the host sorts by
+_least = WeakTensorKeyDictionary()  # of each block of a field of times
+_BLOCK_ROWS = 2**12
 
 
 class _Patch(NamedTuple):
     """On the host."""
 
-    rows: np.ndarray  # rising
+    rows: np.ndarray  # rising slots
     data: np.ndarray  # each row's bytes
 
     @classmethod
@@ -51,7 +55,7 @@ class Field:
         self.version = version  # of the graph, when the field was assigned
         self.shape, self.dtype = tuple(tensor.shape), tensor.dtype
         # One attribute, so that other threads see a merge whole. The last is where to merge, or None if it is merged.
-        self._layers: tuple[Tensor, tuple[_Patch, ...], Target | None] = tensor, (), None
+        self._layers: tuple[Tensor, tuple[_Patch, ...], Gaps, Target | None] = tensor, (), NO_GAPS, None
 
     @property
     def row_bytes(self) -> int:
@@ -64,8 +68,9 @@ class Field:
     @property
     def nbytes(self) -> int:
         """With the rows that only a merge will allocate."""
-        base, patches, _ = self._layers
-        return self.settled_bytes + sum(p.rows.nbytes + p.data.nbytes for p in patches if p.rows[0] < len(base))
+        base, patches, gaps, _ = self._layers
+        patched = sum(p.rows.nbytes + p.data.nbytes for p in patches if p.rows[0] < len(base))
+        return self.settled_bytes + patched + len(gaps) * self.row_bytes
 
     @property
     def base(self) -> Tensor:
@@ -74,17 +79,18 @@ class Field:
 
     @property
     def is_merged(self) -> bool:
-        return self._layers[2] is None
+        return self._layers[-1] is None
 
     @property
     def tensor(self) -> Tensor:
-        base, patches, target = self._layers
+        base, patches, gaps, target = self._layers
         if target is None:
             return base
         merged = target.empty(self.shape, self.dtype)
-        self._fill(merged, base, patches, target)
+        self._fill(merged, base, patches, gaps, target)
         target.share([merged])
-        self._layers = merged, (), None
+        self._layers = merged, (), NO_GAPS, None
+        merges.note()
         return merged
 
     def as_of(self, version: int) -> "Field":
@@ -99,27 +105,48 @@ class Field:
 
     def on_host(self, scratch: Target | None = None) -> Tensor:
         """With no merge on the device. If one is due, it is made on `scratch`, or else in new memory."""
-        base, patches, target = self._layers
+        base, patches, gaps, target = self._layers
         if target is None:
             return base.cpu()
         out = scratch.empty(self.shape, self.dtype) if scratch else torch.empty(self.shape, dtype=self.dtype)
-        return self._fill(out, base, patches)
+        return self._fill(out, base.cpu() if gaps else base, patches, gaps)
 
     def patched(
         self, target: Target, count: int, rows: np.ndarray | None, data: Tensor | None, version: int
     ) -> "Field":
         """With `count` rows in all, and host `data` in some. Each patch is over twice the size of the next."""
-        base, patches, _ = self._layers
+        base, patches, gaps, _ = self._layers
         result = self.as_of(version)
         if rows is not None and data is not None and data.numel():
             result.lineage = self.lineage if rows.min() >= self.shape[0] else next(_lineages)
-            new = as_bytes(data).numpy()
+            rows, new = gaps.slots_of(rows), as_bytes(data).numpy()
             while patches and len(patches[-1].rows) <= max(2 * len(rows), SMALL_RUN):
                 (old_rows, old), patches = patches[-1], patches[:-1]
                 rows, new = np.concatenate([old_rows, rows]), np.concatenate([old, new])
             patches = (*patches, _Patch.latest(rows, new))
-        result.shape, result._layers = (count, *self.shape[1:]), (base, patches, target)
+        result.shape, result._layers = (count, *self.shape[1:]), (base, patches, gaps, target)
         return result
+
+    def without(self, target: Target, removal: Removal) -> "Field":
+        (base, patches, gaps, _), result = self._layers, copy.copy(self)
+        result.shape = (self.shape[0] - len(removal.ids), *self.shape[1:])
+        result._layers = base, patches, (gaps := removal.after(gaps)), target
+        return result.merged() if len(gaps) > MOST_GAPS else result
+
+    def merged(self) -> "Field":
+        _ = self.tensor
+        return self
+
+    def rows_below(self, target: Target, limit: np.ndarray) -> np.ndarray:
+        """Of a field of one number each. It reads only the changed rows, and the blocks that have had such a row."""
+        base, patches, gaps, _ = self._layers
+        if base not in _least:
+            numbers = arrays.to_numpy(target.fetch([base])[0] if target.holds(base) else base).reshape(-1)
+            _least[base] = np.minimum.reduceat(numbers, range(0, len(base), _BLOCK_ROWS)) if len(base) else numbers
+        slots = (np.flatnonzero(_least[base] < limit)[:, None] * _BLOCK_ROWS + np.arange(_BLOCK_ROWS)).ravel()
+        slots = functools.reduce(np.union1d, (patch.rows for patch in patches), slots[slots < len(base)])
+        rows = gaps.ids_of(slots[~gaps.has(slots)]).astype(np.int32)
+        return rows[self.read(target, rows) < limit]
 
     def take(self, target: Target, rows: np.ndarray) -> Tensor:
         """Some rows, at a cost that follows their number."""
@@ -132,12 +159,13 @@ class Field:
 
     def gather(self, rows: np.ndarray, mirrored_from: Target | None = None) -> Gather:
         """How to read some rows: from the device, or from a copy of that target's field which the host keeps."""
-        base, patches, _ = self._layers
+        base, patches, gaps, _ = self._layers
+        rows = gaps.slots_of(rows)
         if mirrored_from:
             if base not in _mirrors:
                 (_mirrors[base],) = mirrored_from.fetch([base])
             base = _mirrors[base]
-        if not patches and len(base) == self.shape[0]:
+        if not patches and len(base) == self.shape[0] + len(gaps):
             return Gather(base, torch.from_numpy(rows))
         found = [(patch, *patch.find(rows)) for patch in patches]
         places = functools.reduce(np.union1d, (hits for _, hits, _ in found), np.flatnonzero(rows >= len(base)))
@@ -147,12 +175,21 @@ class Field:
         return Gather(base, *map(torch.from_numpy, (np.minimum(rows, len(base) - 1), places, data)))
 
     @staticmethod
-    def _fill(out: Tensor, base: Tensor, patches: tuple[_Patch, ...], target: Target | None = None) -> Tensor:
-        if out.numel():
-            out[: len(base)].copy_(base)
-            as_bytes(out)[len(base) :].zero_()
-            for patch in patches:
-                _put_rows(out, patch.rows.astype(np.int64), patch.data, target)
+    def _fill(
+        out: Tensor, base: Tensor, patches: tuple[_Patch, ...], gaps: Gaps, target: Target | None = None
+    ) -> Tensor:
+        if not out.numel():
+            return out
+        if gaps:
+            kept = torch.from_numpy(gaps.closed(np.arange(len(base), dtype=np.int32)))
+            if count := len(kept):
+                select_rows(base, target.put(kept) if target else kept, out[:count])
+        else:
+            out[: (count := len(base))].copy_(base)
+        as_bytes(out)[count:].zero_()
+        for rows, data in patches:
+            is_kept = ~gaps.has(rows) if gaps else slice(None)
+            _put_rows(out, gaps.ids_of(rows[is_kept]).astype(np.int64), data[is_kept], target)
         return out
 
 

@@ -52,6 +52,12 @@ def of_description(target: Target, description: Document) -> int:
     return max(structure, description["bytes"])
 
 
+def bound_of_description(target: Target, description: Document) -> int:
+    """No less than `of_description`, with no look at each relation."""
+    edges = description["num_edges"]
+    return 2 * description["bytes"] + of_relation(target, edges, [description["num_nodes"]] * 2)
+
+
 def of_part(described: Document) -> int:
     """A field's, or a program's."""
     return (

@@ -2,18 +2,18 @@
 
 import dataclasses
 import secrets
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-
-import torch
+from typing import Any, NamedTuple
 
 from fanin import arrays
 from fanin.errors import Conflict, NotFound, quote
 from fanin.ir.rules import EdgeType
 from fanin.protocol.commands import UNNAMED_PREFIX, Document, FieldRef, Frame, GraphRef
 from fanin_kernels.targets.target import Target
-from fanin_service.store.model import growth
+from fanin_service.store.model import growth, merges
 from fanin_service.store.model.field import Field
 from fanin_service.store.model.growth import AnyRelation
 from fanin_service.store.model.idempotency import IdempotencyKeys
@@ -21,6 +21,7 @@ from fanin_service.store.model.key_index import Keys
 from fanin_service.store.model.placement import Placement
 from fanin_service.store.model.program import Program
 from fanin_service.store.model.relation import Relation
+from fanin_service.store.model.trail import Trail
 
 _OBJECT_BYTES = 5_000  # on the host, of a graph, its description and its place in the catalog
 
@@ -38,6 +39,23 @@ def sorted_side_of(in_order: Callable[[str], bool]) -> str:
 
 class Structure:
     """Stands for a graph's nodes and edges, as the source of derived data. Versions with the same ones share it."""
+
+
+FieldKey = tuple[Frame, str]
+
+
+class Outline(NamedTuple):
+    """Lets a change find its own parts without a look at the others."""
+
+    places: dict[Frame | FieldKey, int]  # in the description's lists
+    fields: dict[Frame, list[FieldKey]]
+    relations: dict[str, list[EdgeType]]  # at each node type
+
+
+class _Sizes(NamedTuple):
+    merge: int  # the latest when they were taken
+    settled: int
+    held: int
 
 
 @dataclass(frozen=True)
@@ -60,6 +78,9 @@ class StoredGraph:
     placement: Placement | None = None  # if it is distributed, and so lies in mapped files and not on the device
     is_block: bool = False  # one layer of a sample
     time: str | None = None  # the name of the fields that hold times
+    is_strict: bool = False
+    nodes_renumbered: int = 0  # the version of the last removal of nodes
+    trail: Trail = dataclasses.field(default_factory=Trail)
 
     @cached_property
     def ref(self) -> GraphRef:
@@ -93,7 +114,7 @@ class StoredGraph:
         """Comes before other requests can find it, since on a GPU they run on other streams."""
         for relation in self.relations.values():
             growth.layers(relation)[0].share()
-        weights = [x for program in self.programs.values() for x in program.bindings if isinstance(x, torch.Tensor)]
+        weights = [x for program in self.programs.values() for x in program.tensors]
         target.share([*weights, *(field.base for field in self.fields.values())])
 
     def count(self, frame: Frame) -> int:
@@ -121,17 +142,56 @@ class StoredGraph:
     @property
     def settled_bytes(self) -> int:
         """What it takes when it has just been loaded: with every change merged in, and nothing derived."""
-        parts = (self.relations, self.fields, self.keys)
-        weights = sum(program.nbytes for program in self.programs.values())
-        return _OBJECT_BYTES + weights + sum(each.settled_bytes for kind in parts for each in kind.values())
+        return _OBJECT_BYTES + self._sizes().settled
 
     @property
     def nbytes(self) -> int:
         """What it takes now, and once its waiting changes are merged."""
-        parts = (self.relations, self.fields, self.keys, self.programs)
-        return (
-            _OBJECT_BYTES + self.idempotency_keys.nbytes + sum(each.nbytes for kind in parts for each in kind.values())
-        )
+        return _OBJECT_BYTES + self.idempotency_keys.nbytes + self._sizes().held
+
+    def _sizes(self) -> _Sizes:
+        if (sizes := vars(self).get("_measured")) is None or sizes.merge != merges.latest:
+            parts = [x for kind in (self.relations, self.fields, self.keys, self.programs) for x in kind.values()]
+            sizes = vars(self)["_measured"] = _Sizes(merges.latest, *_sizes_of(parts))
+        return sizes
+
+    @cached_property
+    def outline(self) -> Outline:
+        found = Outline({}, defaultdict(list), defaultdict(list))
+        for kind in (self.num_nodes, self.relations, self.fields):
+            found.places.update((name, place) for place, name in enumerate(kind))
+        for key in self.fields:
+            found.fields[key[0]].append(key)
+        for etype in self.relations:
+            for ntype in {etype[0], etype[2]}:
+                found.relations[ntype].append(etype)
+        return found
+
+    def succeeded(self, frames: Collection[Frame], keys: Collection[FieldKey], /, **changes: Any) -> "StoredGraph":
+        """A version that differs only in its programs and these frames and fields, which alone are described again."""
+        after = dataclasses.replace(self, **changes)
+        if len(after.fields) != len(self.fields) or self.batch_sizes:
+            return after
+        known, places = vars(after), self.outline.places
+        known["outline"], sizes = self.outline, self._sizes()
+        (old_settled, old_held), (settled, held) = (_sizes_of(each._parts(frames, keys)) for each in (self, after))
+        known["_measured"] = _Sizes(sizes.merge, sizes.settled + settled - old_settled, sizes.held + held - old_held)
+
+        described = {name: list(self.description[name]) for name in ("node_types", "relations", "fields")}
+        totals = {name: self.description[name] for name in ("num_nodes", "num_edges")}
+        for frame in frames:
+            listing, total = ("node_types", "num_nodes") if isinstance(frame, str) else ("relations", "num_edges")
+            described[listing][places[frame]] = after._describe_frame(frame)
+            totals[total] += after.count(frame) - self.count(frame)
+        for key in keys:
+            described["fields"][places[key]] = after._describe_field(key)
+        programs = self.description["programs"] if after.programs is self.programs else after._describe_programs()
+        known["description"] = after._described(totals | described, programs)
+        return after
+
+    def _parts(self, frames: Collection[Frame], keys: Collection[FieldKey]) -> list[Any]:
+        by_frame = (self.keys.get(frame) if isinstance(frame, str) else self.relations[frame] for frame in frames)
+        return [*(x for x in by_frame if x is not None), *map(self.fields.__getitem__, keys), *self.programs.values()]
 
     @property
     def is_settled(self) -> bool:
@@ -154,44 +214,57 @@ class StoredGraph:
 
     @cached_property
     def description(self) -> Document:
-        def batch(frame: Frame) -> Document:
-            return {"batch_sizes": self.batch_sizes[frame]} if self.batch_sizes else {}
+        contents = {
+            "num_nodes": sum(self.num_nodes.values()),
+            "num_edges": sum(relation.num_edges for relation in self.relations.values()),
+            "node_types": list(map(self._describe_frame, self.num_nodes)),
+            "relations": list(map(self._describe_frame, self.relations)),
+            "fields": list(map(self._describe_field, self.fields)),
+        }
+        return self._described(contents, self._describe_programs())
 
-        fields = [
-            {
-                "name": name,
-                **({"ntype": frame} if isinstance(frame, str) else {"etype": list(frame)}),
-                "dtype": arrays.dtype_of(field),
-                "shape": list(field.shape),
-                "version": field.version,
-                **({"unit": field.unit} if field.unit else {}),
-                **({} if field.categories is None else {"categories": len(field.categories)}),
-            }
-            for (frame, name), field in self.fields.items()
-        ]
+    def _describe_frame(self, frame: Frame) -> Document:
+        batch = {"batch_sizes": self.batch_sizes[frame]} if self.batch_sizes else {}
+        if isinstance(frame, str):
+            return {"ntype": frame, "num_nodes": self.num_nodes[frame], "keyed": frame in self.keys, **batch}
+        return {"etype": list(frame), "num_edges": self.relations[frame].num_edges, **batch}
+
+    def _describe_field(self, key: FieldKey) -> Document:
+        (frame, name), field = key, self.fields[key]
+        return {
+            "name": name,
+            **({"ntype": frame} if isinstance(frame, str) else {"etype": list(frame)}),
+            "dtype": arrays.dtype_of(field),
+            "shape": list(field.shape),
+            "version": field.version,
+            **({"unit": field.unit} if field.unit else {}),
+            **({} if field.categories is None else {"categories": len(field.categories)}),
+        }
+
+    def _describe_programs(self) -> list[Document]:
+        return [program.describe(name) for name, program in self.programs.items()]
+
+    def _described(self, contents: Document, programs: list[Document]) -> Document:
         return {
             "name": self.name,
             "id": self.id,
             "version": self.version,
             "revision": self.revision,
             "renumbered": self.renumbered,
-            "num_nodes": sum(self.num_nodes.values()),
-            "num_edges": sum(relation.num_edges for relation in self.relations.values()),
-            "node_types": [
-                {"ntype": ntype, "num_nodes": count, "keyed": ntype in self.keys, **batch(ntype)}
-                for ntype, count in self.num_nodes.items()
-            ],
-            "relations": [
-                {"etype": list(etype), "num_edges": r.num_edges, **batch(etype)} for etype, r in self.relations.items()
-            ],
-            "fields": fields,
+            **contents,
             "id_dtype": self.id_dtype,
             "keyed": bool(self.keys),
-            "programs": [program.describe(name) for name, program in self.programs.items()],
+            "programs": programs,
             "idempotency_keys": len(self.idempotency_keys),
             "device": self.device,
             "bytes": self.settled_bytes,
+            **({"nodes_renumbered": self.nodes_renumbered} if self.nodes_renumbered else {}),
             **({"time": self.time} if self.time else {}),
+            **({"strict": True} if self.is_strict else {}),
             **({"block": True} if self.is_block else {}),
             **({"parts": self.placement.parts, "device": "workers"} if self.placement else {}),
         }
+
+
+def _sizes_of(parts: list[Any]) -> tuple[int, int]:
+    return sum(part.settled_bytes for part in parts), sum(part.nbytes for part in parts)

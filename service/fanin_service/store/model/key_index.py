@@ -9,6 +9,7 @@ import numpy as np
 from fanin import arrays
 from fanin.errors import InvalidArgument, NotFound, quote
 from fanin.protocol.node_keys import KeyList
+from fanin_service.store.model.gaps import MOST_GAPS, NO_GAPS, Gaps, Removal
 from fanin_service.store.model.numbering import Numbering
 
 _DECIMAL = re.compile(r"[-+]?[0-9]{1,19}")
@@ -47,8 +48,8 @@ class Keys:
     Integers that came in bulk are `first`, an array. Strings, and integers added since, are `later`, in a dict.
     """
 
-    def __init__(self, first: _Integers, later: Numbering, are_text: bool, largest: int) -> None:
-        self._first, self._later, self._are_text, self.largest = first, later, are_text, largest
+    def __init__(self, first: _Integers, later: Numbering, are_text: bool, largest: int, gaps: Gaps = NO_GAPS) -> None:
+        self._first, self._later, self._are_text, self.largest, self._gaps = first, later, are_text, largest, gaps
 
     @classmethod
     def of(cls, keys: Any, label: str = "'keys'") -> "Keys":
@@ -64,7 +65,7 @@ class Keys:
         return cls(first, later, isinstance(keys, list), first.largest)
 
     def __len__(self) -> int:
-        return len(self._first.keys) + self._later.count
+        return len(self._first.keys) + self._later.count - len(self._gaps)
 
     @property
     def are_text(self) -> bool:
@@ -87,12 +88,17 @@ class Keys:
         return self._first.keys.nbytes + _STRING_BYTES * self._later.count
 
     def first(self) -> str | int | None:
-        return int(self._first.keys[0]) if len(self._first.keys) else self._later.first()
+        return self.at(np.zeros(1, np.int64))[0] if len(self) else None
+
+    def at(self, positions: np.ndarray) -> list[Any]:
+        first, slots = self._first.keys, self._gaps.slots_of(positions).tolist()
+        return [first.item(slot) if slot < len(first) else self._later.item(slot - len(first)) for slot in slots]
 
     def all(self) -> KeyList:
         if self.are_text:
-            return self._later.items()
-        return np.concatenate([self._first.keys, np.array(self._later.items(), np.int64)])
+            keys = self._later.items()
+            return self._gaps.closed(np.array(keys, object)).tolist() if self._gaps else keys
+        return self._gaps.closed(np.concatenate([self._first.keys, np.array(self._later.items(), np.int64)]))
 
     def conformed(self, given: Any, label: str, error: type[Exception] = InvalidArgument) -> KeyList:
         """A caller's keys as this kind. A decimal string stands for an integer, since JSON cannot always carry one."""
@@ -121,12 +127,15 @@ class Keys:
     def find(self, keys: KeyList) -> np.ndarray:
         """Positions, or -1."""
         if isinstance(keys, list):
-            return np.fromiter(map(self._later.position, keys), np.int64, len(keys))
-        found = self._first.find(keys).astype(np.int64)
+            return self._gaps.ids_of(self._present(np.fromiter(map(self._later.position, keys), np.int64, len(keys))))
+        found = self._present(self._first.find(keys).astype(np.int64))
         if self._later.count and len(missing := np.flatnonzero(found < 0)):
             later = np.fromiter(map(self._later.position, keys[missing].tolist()), np.int64, len(missing))
-            found[missing] = np.where(later < 0, -1, later + len(self._first.keys))
-        return found
+            found[missing] = self._present(np.where(later < 0, -1, later + len(self._first.keys)))
+        return self._gaps.ids_of(found)
+
+    def _present(self, slots: np.ndarray) -> np.ndarray:
+        return np.where(self._gaps.has(slots), -1, slots) if self._gaps else slots
 
     def positions(self, given: Any, label: str) -> np.ndarray:
         found = self.find(keys := self.conformed(given, label, NotFound))
@@ -138,8 +147,14 @@ class Keys:
 
     def extended(self, new: KeyList) -> "Keys":
         if isinstance(new, list):
-            return Keys(self._first, self._later.extended(new), True, -1)
+            return Keys(self._first, self._later.extended(new), True, -1, self._gaps)
         largest = int(new.max(initial=self.largest))
         if len(new) > len(self):  # sorted integers take far less room, and this at least doubles them
             return Keys(_Integers(np.concatenate([self.all(), new])), Numbering(), False, largest)
-        return Keys(self._first, self._later.extended(new.tolist()), False, largest)
+        return Keys(self._first, self._later.extended(new.tolist()), False, largest, self._gaps)
+
+    def without(self, removal: Removal) -> "Keys":
+        if len(removal.ids) == len(self):
+            return Keys.of([])
+        left = Keys(self._first, self._later, self._are_text, self.largest, removal.after(self._gaps))
+        return Keys.of(left.all()) if len(left._gaps) > MOST_GAPS else left

@@ -1,39 +1,48 @@
-"""Items and their positions, shared between a graph's versions so that adding a few copies none."""
+"""Items and their positions, shared between a graph's versions so that adding a few copies only a few."""
 
-import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-_extending = threading.Lock()
+_SMALL_RUN = 32
+
+
+class _Run(NamedTuple):
+    start: int
+    items: list[Any]
+    positions: dict[Any, int]
 
 
 class Numbering:
-    """Distinct items, in the order that they came. It sees the first `count` of a list that only grows."""
+    """Items in the order that they came. It never changes, so a version that is thrown away leaves nothing behind.
 
-    def __init__(self, items: Sequence[Any] = ()) -> None:
-        self._items, self.count = list(items), len(items)
-        self._positions = {item: position for position, item in enumerate(self._items)}
+    Each run is over twice the size of the next. An item that came twice has its later position.
+    """
+
+    def __init__(self, items: Sequence[Any] = (), earlier: tuple[_Run, ...] = ()) -> None:
+        start = earlier[-1].start + len(earlier[-1].items) if earlier else 0
+        self.count = start + len(items)
+        self._runs = (*earlier, _Run(start, list(items), dict(zip(items, range(start, self.count), strict=True))))
 
     @property
     def is_distinct(self) -> bool:
-        return len(self._positions) == len(self._items)
+        """Of one that has not been extended."""
+        return len(self._runs[0].positions) == self.count
 
     def position(self, item: Any) -> int:
-        position = self._positions.get(item, -1)
-        return position if position < self.count else -1
+        for run in self._runs[::-1]:
+            if (found := run.positions.get(item)) is not None:
+                return found
+        return -1
 
-    def first(self) -> Any:
-        return self._items[0] if self.count else None
+    def item(self, position: int) -> Any:
+        run = next(run for run in self._runs[::-1] if run.start <= position)
+        return run.items[position - run.start]
 
     def items(self) -> list[Any]:
-        return self._items[: self.count]
+        return [item for run in self._runs for item in run.items]
 
     def extended(self, items: Sequence[Any]) -> "Numbering":
-        with _extending:
-            if len(self._items) == self.count:
-                longer = Numbering()
-                self._positions.update((item, self.count + i) for i, item in enumerate(items))
-                self._items += items
-                longer._items, longer._positions, longer.count = self._items, self._positions, len(self._items)
-                return longer
-        return Numbering([*self.items(), *items])  # a derived graph, or a write that failed, got there first
+        runs = self._runs
+        while runs and len(runs[-1].items) <= max(2 * len(items), _SMALL_RUN):
+            runs, items = runs[:-1], [*runs[-1].items, *items]
+        return Numbering(items, runs)

@@ -8,6 +8,7 @@ import numpy as np
 from fanin.errors import InvalidArgument
 from fanin.graphs.partitions.layout import Ends, Layout
 from fanin.ir.rules import EdgeType
+from fanin.protocol.commands import Frame
 from fanin_service.store.io.mapped import MappedTarget
 
 
@@ -19,10 +20,10 @@ class Placement:
     parts: int
     edge_part: Mapping[EdgeType, np.ndarray]  # uint16. Edges that were appended since come after these
 
-    def without(self, removed: Mapping[EdgeType, np.ndarray]) -> "Placement":
+    def without(self, removed: Mapping[Frame, np.ndarray]) -> "Placement":
         left = dict(self.edge_part)
-        for etype, edge_ids in removed.items():
-            left[etype] = np.delete(left[etype], edge_ids[edge_ids < len(left[etype])])
+        for etype in left.keys() & removed.keys():
+            left[etype] = np.delete(left[etype], removed[etype][removed[etype] < len(left[etype])])
         return Placement(self.mapped, self.parts, left)
 
     def for_relations(self, etypes: Iterable[EdgeType], turned: bool) -> "Placement":

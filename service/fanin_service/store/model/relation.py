@@ -14,6 +14,7 @@ from fanin.protocol.commands import check_count
 from fanin_kernels.structure import adjacency, device_structure
 from fanin_kernels.structure.adjacency import NOTHING, Adjacency, Side, plan_on_host
 from fanin_kernels.targets.target import Placed, Target
+from fanin_service.store.model import merges
 
 _OBJECT_BYTES = 12_000  # on the host, of a relation, its two adjacencies and their tensors
 _FEW_ROWS = 2**15  # for which calling torch takes longer than NumPy does to finish
@@ -212,6 +213,7 @@ class Relation:
             edge_ids = order.index_select(0, rows.edge_ids) if rows.edge_ids.numel() else order
             self._publish([rows := dataclasses.replace(rows, edge_ids=edge_ids)])
             self._sorted[side] = rows
+            merges.note()
         return self._sorted[side]
 
     def edge_order(self, side: str) -> Tensor:

@@ -39,7 +39,7 @@ def _reads(program: Program | None, field: FieldRef) -> bool:
 
 def _is_outdated(program: Program, description: Document, stored: list[str]) -> bool:
     slots = {slot: x for slot, x in enumerate(program.bindings) if isinstance(x, FieldRef) and x.name in stored}
-    for node in postorder([program.output]) if slots else ():
+    for node in postorder(program.outputs) if slots else ():
         if node.op == "input" and (field := slots.get(node.attrs["slot"])):
             now = fields_of(description, field.frame).get(field.name)
             if now and (now["dtype"], tuple(now["shape"][1:])) != (node.dtype, node.shape):

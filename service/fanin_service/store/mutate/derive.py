@@ -64,8 +64,10 @@ def derive(
         structure=Structure(),
         programs={},
         idempotency_keys=IdempotencyKeys(),
+        is_strict=False,
         revision=min(1, result.revision),  # it may share a field that is yet to be merged
         renumbered=0,
+        nodes_renumbered=0,
         placement=placement and placement.for_relations(result.relations, turned=command.operation == "reverse"),
     )
 

@@ -1,8 +1,9 @@
 """From a caller's append, update or removal to a Change. Everything is checked here, before anything is written."""
 
 import dataclasses
+import functools
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,47 +11,102 @@ import torch
 from torch import Tensor
 
 from fanin import arrays
-from fanin.errors import Conflict, InvalidArgument, quote
+from fanin.errors import Conflict, InvalidArgument, NotFound, quote
 from fanin.ir import dtypes
 from fanin.protocol import codec, commands
-from fanin.protocol.commands import AddEdges, AddNodes, Coding, Edit, Frame, RemoveEdges, SetCoding, SetTime, UpdateRows
+from fanin.protocol.commands import (
+    AddEdges,
+    AddNodes,
+    Coding,
+    Edit,
+    Expire,
+    Frame,
+    RemoveEdges,
+    RemoveNodes,
+    SetCoding,
+    SetStrict,
+    SetTime,
+    Transact,
+    UpdateRows,
+)
 from fanin.protocol.node_keys import KeyList
 from fanin_kernels import host_memory
 from fanin_service.store.model import codings, ids
-from fanin_service.store.model.graph import StoredGraph
+from fanin_service.store.model.graph import FieldKey, StoredGraph
 from fanin_service.store.model.ingest import members
 from fanin_service.store.model.key_index import Keys
-from fanin_service.store.mutate.changes import Change, FieldKey, Rows
+from fanin_service.store.mutate import removals, strictness
+from fanin_service.store.mutate.changes import Change, Rows, Step
 
 _MAX_KEY_LENGTH = 200
+MAX_CHANGES = 1000  # in a transaction
 
 
-def change_for(graph: StoredGraph, edit: Edit) -> Change | None:
+def steps_of(write: Edit | Transact) -> list[Step]:
+    if not isinstance(write, Transact):
+        return [functools.partial(_guarded, write, functools.partial(_change_for, write))]
+    if len(write.changes) > MAX_CHANGES:
+        raise InvalidArgument(f"'changes' has {len(write.changes):,} entries; pass up to {MAX_CHANGES:,}, of any size")
+    first, *others = [functools.partial(_nth_change, *each) for each in enumerate(write.changes)] or [
+        lambda _: Change()
+    ]
+    return [functools.partial(_guarded, write, first), *others]
+
+
+def _guarded(write: Edit | Transact, step: Callable[[StoredGraph], Change], graph: StoredGraph) -> Change | None:
     """None if its idempotency key shows that it has been made."""
-    key, idempotency = edit.idempotency_key, None
+    key, idempotency = write.idempotency_key, None
     if key is not None:
         if not isinstance(key, str) or not 0 < len(key) <= _MAX_KEY_LENGTH:
             raise InvalidArgument(f"'idempotency_key' is {quote(key)}; pass 1 to {_MAX_KEY_LENGTH} characters")
-        idempotency = key, _digest(edit)
+        idempotency = key, _digest(write)
         if graph.idempotency_keys.has(*idempotency):
             return None
         if graph.idempotency_keys.has(key):
             raise Conflict(f"the idempotency key {quote(key)} was used for another request; use a new one")
+    if write.if_version is not None and arrays.as_count(write.if_version, "'if_version'") != graph.version:
+        raise Conflict(f"the graph has the version {graph.version}, and not {write.if_version}; nothing was changed")
+    return dataclasses.replace(step(graph), idempotency=idempotency) if idempotency else step(graph)
+
+
+def _nth_change(position: int, edit: Edit, graph: StoredGraph) -> Change:
+    try:
+        if edit.idempotency_key is not None or edit.if_version is not None:
+            raise InvalidArgument("'idempotency_key' and 'if_version' belong to the whole transaction")
+        return _change_for(edit, graph)
+    except (InvalidArgument, NotFound, Conflict) as error:
+        raise type(error)(f"'changes'[{position}]: {error}") from None
+
+
+def _change_for(edit: Edit, graph: StoredGraph) -> Change:
     match edit:
         case AddNodes():
-            change = _add_nodes(graph, edit)
+            return strictness.checked(graph, _add_nodes(graph, edit))
         case AddEdges():
-            change = _add_edges(graph, edit)
+            return strictness.checked(graph, _add_edges(graph, edit))
         case UpdateRows():
             at = positions(graph, edit.frame, edit.rows, "'rows'", edit.by_position)
-            change = Change(rows=_rows(graph, edit.frame, at, edit.data))
+            return strictness.checked(graph, Change(rows=_rows(graph, edit.frame, at, edit.data)))
+        case RemoveEdges(edge_ids=None, src=src, dst=dst) if src is not None and dst is not None:
+            ends = {
+                "src": positions(graph, edit.etype[0], src, "'src'"),
+                "dst": positions(graph, edit.etype[2], dst, "'dst'"),
+            }
+            return removals.of(graph, {edit.etype: removals.between(graph, edit.etype, _paired(ends))})
+        case RemoveEdges(src=None, dst=None) if edit.edge_ids is not None:
+            return removals.of(graph, {edit.etype: positions(graph, edit.etype, edit.edge_ids, "'edge_ids'")})
         case RemoveEdges():
-            change = Change(removed_edges={edit.etype: positions(graph, edit.etype, edit.edge_ids, "'edge_ids'")})
-    return dataclasses.replace(change, idempotency=idempotency)
+            raise InvalidArgument("remove_edges: pass the edges' ids, or both 'src' and 'dst'")
+        case RemoveNodes():
+            return removals.of(graph, {edit.ntype: positions(graph, edit.ntype, edit.nodes, "'nodes'")})
+        case Expire():
+            return removals.of(graph, removals.older(graph, edit.before))
 
 
-def for_meaning(graph: StoredGraph, command: SetTime | SetCoding) -> Change:
-    """A change to what some fields stand for."""
+def for_meaning(graph: StoredGraph, command: SetTime | SetCoding | SetStrict) -> Change:
+    """A change to what some fields stand for, or to what they must hold."""
+    if isinstance(command, SetStrict):
+        return Change(strict=bool(command.strict))
     if isinstance(command, SetCoding):
         frame = codings.holder(graph, command.field, (command.ntype, command.etype))
         return Change(codings={(frame, command.field): Coding(command.unit, command.categories)})
@@ -110,10 +166,7 @@ def _add_edges(graph: StoredGraph, edit: AddEdges) -> Change:
         found[missing] = [new.setdefault(listed[at], len(known) + len(new)) for at in missing.tolist()]
         commands.check_count(len(known) + len(new), "the number of nodes")
         ends[side] = found.astype(np.int32)
-    if len(ends["src"]) != len(ends["dst"]):  # as in DGL, a lone node is an end of every edge
-        if 1 not in (lengths := [len(each) for each in ends.values()]) or 0 in lengths:
-            raise InvalidArgument(f"'src' has {lengths[0]} ids, but 'dst' has {lengths[1]}; pass one of each per edge")
-        ends = {side: np.resize(each, max(lengths)) for side, each in ends.items()}
+    ends = _paired(ends)
     commands.check_count(after := before + len(ends["dst"]), "the number of edges")
     added = {ntype: graph.keys[ntype].conformed(list(new), "the new keys") for ntype, new in fresh.items() if new}
     if any(len(_distinct(keys)) != len(keys) for keys in added.values()):
@@ -122,11 +175,21 @@ def _add_edges(graph: StoredGraph, edit: AddEdges) -> Change:
     return Change({ntype: len(keys) for ntype, keys in added.items()}, added, {edit.etype: ends}, rows)
 
 
+def _paired(ends: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """As in DGL, a lone node is an end of every edge."""
+    if len(set(lengths := [len(each) for each in ends.values()])) == 1:
+        return ends
+    if 1 not in lengths or 0 in lengths:
+        raise InvalidArgument(f"'src' has {lengths[0]} ids, but 'dst' has {lengths[1]}; pass one of each per edge")
+    return {side: np.resize(each, max(lengths)) for side, each in ends.items()}
+
+
 def _rows(graph: StoredGraph, frame: Frame, at: np.ndarray | range, data: Mapping[str, Any]) -> dict[FieldKey, Rows]:
     rows: dict[FieldKey, Rows] = {}
     for name, given in data.items():
         commands.check_name(name, "field")
         label, old = f"the field {quote(name)}", graph.fields.get((frame, name))
+        strictness.require_known(graph, frame, name, given)
         array, unit = codings.numbers(given, old, label)
         if array.shape[:1] != (len(at),) or (old and tuple(array.shape[1:]) != old.shape[1:] and len(at)):
             wanted = (len(at), *old.shape[1:]) if old else f"{len(at)} rows"
@@ -165,7 +228,7 @@ def _distinct(keys: KeyList) -> set[Any]:
     return set(_listed(keys))
 
 
-def _digest(edit: Edit) -> str:
+def _digest(edit: Edit | Transact) -> str:
     """The same for a request by any transport, and in any order of its fields."""
 
     def plain(part: Any) -> Any:
@@ -175,7 +238,15 @@ def _digest(edit: Edit) -> str:
             return arrays.to_numpy(part).tolist()
         return part
 
-    request = plain({name: x for name, x in vars(edit).items() if name != "graph"})
+    def stated(each: Edit) -> Any:
+        """Stored digests must go on matching, so arguments that have been added count only if they are given."""
+        given = {name: x for name, x in vars(each).items() if x is not None or name not in ("src", "dst")}
+        return plain({name: x for name, x in given.items() if name not in ("graph", "if_version")})
+
+    if isinstance(edit, Transact):
+        request = {"changes": [[type(each).__name__, stated(each)] for each in edit.changes]}
+    else:
+        request = stated(edit)
     digest = hashlib.blake2b(type(edit).__name__.encode(), digest_size=12)
     for piece in codec.encode(request).slices():
         digest.update(piece)

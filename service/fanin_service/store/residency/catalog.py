@@ -6,7 +6,7 @@ import functools
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from fanin.errors import Conflict, NotFound, ResourceExhausted, quote
@@ -18,10 +18,12 @@ from fanin_service.store.disk.directory import DataDirectory, Unreadable, folder
 from fanin_service.store.disk.journal import Record
 from fanin_service.store.io.mapped import MappedTarget
 from fanin_service.store.io.spill import HostPart, Spill
-from fanin_service.store.model import footprint
+from fanin_service.store.model import footprint, growth
 from fanin_service.store.model.derived import Derived
 from fanin_service.store.model.graph import StoredGraph
-from fanin_service.store.mutate.changes import Change
+from fanin_service.store.model.trail import Trail
+from fanin_service.store.mutate.changes import Deltas, Revision, Step
+from fanin_service.store.residency.commits import Revise, Write
 from fanin_service.store.residency.entry import Entry, Saved, damaged, report_damage
 from fanin_service.store.residency.memory import Ledger
 from fanin_service.store.residency.writer import Writer
@@ -139,38 +141,80 @@ class Catalog:
             else:
                 self._retire(ref.name, None)
 
-    def update(self, ref: GraphRef, change_for: Callable[[StoredGraph], Change | None]) -> StoredGraph:
+    def update(self, ref: GraphRef, revise: Revise) -> StoredGraph:
         """Change a graph that a lease holds, from its latest version: wholly, or not at all."""
+        return self.find(ref).commits.submit(revise, functools.partial(self._commit, ref))
+
+    def _commit(self, ref: GraphRef, group: list[Write]) -> None:
+        """Those that fit the journal become one record. None is seen, or answered, before that is on disk."""
         with self._lock_of(ref.name):
             entry = self.find(ref)
-            before = entry.graph
-            assert before is not None
-            if (change := change_for(before)) is None:
-                return before
-            graph, replaced, deltas = change.apply(self.target, before), change.replaced(before), change.deltas(before)
-            self._check_loadable(graph.description, before.description)
-            if replaced or not self._writer.takes_record(entry):
-                publish = functools.partial(entry.install, graph)
-                changed = replaced | deltas.keys()
-                self._writer.save(entry, graph.description, graph, changed, publish, fold_journal=not replaced)
-            else:
-                self._writer.append(entry, Record(manifest.lasting(graph.description), deltas))
-                entry.install(graph, entry.saved)
-            return graph
+            assert entry.graph is not None
+            graph, deltas, pending = entry.graph, Deltas(), dict[Write, StoredGraph]()
+            takes_record = self._writer.takes_record(entry)
 
-    def update_off_device(self, ref: GraphRef, change_for: Callable[[StoredGraph], Change | None]) -> Document:
+            def flush() -> None:
+                if entry.graph and graph is not entry.graph:
+                    described = (manifest.lasting(each.description) for each in (entry.graph, graph))
+                    self._writer.append(entry, Record.between(next(described), next(described), deltas))
+                    entry.install(graph, entry.saved)
+                for each, made in pending.items():
+                    each.outcome = made
+                deltas.clear()
+                pending.clear()
+
+            for write in group:
+                try:
+                    revision = write.context.run(self._checked, write.revise, graph)
+                except Exception as error:
+                    write.outcome = error
+                    continue
+                if revision is None or (takes_record and not revision.replaced):
+                    graph = pending[write] = revision.graph if revision else graph
+                    deltas += revision.deltas if revision else []
+                    continue
+                flush()
+                try:
+                    write.context.run(self._rewrite, entry, revision.graph, revision.changed, not revision.replaced)
+                    write.outcome = revision.graph
+                except Exception as error:
+                    write.outcome = error
+                graph, takes_record = entry.graph, self._writer.takes_record(entry)
+            flush()
+
+    def _checked(self, revise: Revise, before: StoredGraph) -> Revision | None:
+        calls.check()
+        if revision := revise(before):
+            self._check_loadable(revision.graph.description, before.description)
+        return revision
+
+    def _rewrite(self, entry: Entry, graph: StoredGraph, changed: set[parts.Key], fold_journal: bool) -> None:
+        publish = functools.partial(entry.install, graph)
+        self._writer.save(entry, graph.description, graph, changed, publish, fold_journal=fold_journal)
+
+    def compact(self, ref: GraphRef) -> None:
+        """Write anew whatever a graph that a lease holds has changed, and remove the files that held it before."""
+        with self._lock_of(ref.name):
+            entry = self.find(ref)
+            assert entry.graph is not None
+            for field in entry.graph.fields.values() if entry.graph.placement else ():  # which lie in mapped files
+                field.merged()
+            for relation in entry.graph.relations.values() if entry.graph.placement else ():
+                growth.whole(relation)
+            self._rewrite(entry, entry.graph, set(), fold_journal=True)
+            self._writer.erase_leftovers(entry)
+
+    def update_off_device(self, ref: GraphRef, steps: Sequence[Step]) -> Document:
         """`update`, for a graph that is off the device and that no other request can load meanwhile."""
         with self._lock_of(ref.name):
             entry = self.find(ref)
-            before = entry.assembled(self.mapped)
-            if change := change_for(before):
-                graph = change.apply(self.mapped, before)
+            if revision := Revision.of(self.mapped, entry.assembled(self.mapped), steps):
+                graph = revision.graph
 
                 def publish(saved: Saved) -> None:
                     entry.rest(graph.description, entry.completed(saved, graph, self.mapped))
 
-                changed = change.replaced(before) | change.deltas(before).keys()
-                self._writer.save(entry, graph.description, graph, changed, publish)
+                self._writer.save(entry, graph.description, graph, revision.changed, publish)
             return entry.description
 
     def move(self, ref: GraphRef, moved: Callable[[StoredGraph], StoredGraph]) -> Entry:
@@ -227,7 +271,9 @@ class Catalog:
 
     def _check_loadable(self, description: Document, before: Document | None = None) -> None:
         """A graph never grows past what could be loaded again."""
-        if not self.ledger or (size := footprint.of_description(self.target, description)) <= self.ledger.limit:
+        if not self.ledger or footprint.bound_of_description(self.target, description) <= self.ledger.limit:
+            return
+        if (size := footprint.of_description(self.target, description)) <= self.ledger.limit:
             return
         if before is None or size > footprint.of_description(self.target, before):
             raise ResourceExhausted(
@@ -268,4 +314,5 @@ class Catalog:
 def _without(graph: StoredGraph, key: parts.Key) -> StoredGraph:
     fields = {name: x for name, x in graph.fields.items() if parts.Key("field", *name) != key}
     programs = {name: x for name, x in graph.programs.items() if parts.Key("program", None, name) != key}
-    return dataclasses.replace(graph, fields=fields, programs=programs, version=graph.version + 1)
+    trail = Trail() if key.kind == "field" else graph.trail
+    return dataclasses.replace(graph, fields=fields, programs=programs, version=graph.version + 1, trail=trail)

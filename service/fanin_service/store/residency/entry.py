@@ -13,13 +13,14 @@ from fanin.protocol.commands import Document
 from fanin_kernels import host_memory
 from fanin_kernels.targets.cpu import CpuTarget
 from fanin_kernels.targets.target import Target
-from fanin_service.store.disk import parts
+from fanin_service.store.disk import parts, replay
 from fanin_service.store.disk.journal import Journal
 from fanin_service.store.io import files
 from fanin_service.store.io.files import Damaged, PartFile
 from fanin_service.store.io.mapped import MappedTarget
 from fanin_service.store.io.spill import HostPart, Part
 from fanin_service.store.model.graph import StoredGraph
+from fanin_service.store.residency.commits import Commits
 
 Saved = Mapping[parts.Key, Part]
 
@@ -33,6 +34,7 @@ class Entry:
 
     def __init__(self, lock: AbstractContextManager[Any], notes: Document, target: Target) -> None:
         self.lock, self.loading = lock, threading.Lock()
+        self.commits = Commits()
         self.graph: StoredGraph | None = None  # while it is on the device
         self.saved: Saved = {}  # the parts that are held off the device too
         self.journal: Journal | None = None  # and what those have gained since
@@ -59,7 +61,7 @@ class Entry:
     def recover(self) -> None:
         """Take the description from the journal's last record, if that is later than the manifest."""
         try:
-            self.journal, latest = self.journal.recovered() if self.journal else (None, None)
+            self.journal, latest = self.journal.recovered(self.description) if self.journal else (None, None)
         except Damaged as damage:
             self._journal_damage = damage
             self._report(damage)
@@ -100,13 +102,13 @@ class Entry:
         """Of the parts as they are now, while it is off the device."""
         deltas: dict[parts.Key, list[tuple[int, Document]]] = defaultdict(list)
         for record in self.journal.records() if self.journal else ():
-            for key, delta in record.deltas.items():
-                deltas[key].append((record.description["version"], delta))
+            for key, delta in record.deltas:
+                deltas[key].append((record.version, delta))
 
         def read(key: parts.Key) -> Document:
             part = self.saved.get(key)
             later = [delta for version, delta in deltas.pop(key, ()) if part is None or version > part.version]
-            return parts.replay(self.description, key, part, later)
+            return replay.replayed(self.description, key, part, later)
 
         return read
 

@@ -1,8 +1,9 @@
 """One request's hold on the graphs that it reads and the memory that it works in."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from fanin.errors import Conflict, quote
 from fanin.protocol.commands import Document, GraphRef, is_distributed
@@ -10,7 +11,7 @@ from fanin_service import calls
 from fanin_service.store.model.derived import Builder
 from fanin_service.store.model.graph import StoredGraph
 from fanin_service.store.mutate import dependents
-from fanin_service.store.mutate.changes import Change
+from fanin_service.store.mutate.changes import Change, Revision, Step
 from fanin_service.store.residency.catalog import Catalog
 from fanin_service.store.residency.entry import Entry
 from fanin_service.store.residency.memory import Claim, Crowded, Shortfall
@@ -68,6 +69,10 @@ class Lease:
         graph = self._claim.entries[entry] = self._claim.entries[entry] or entry.graph or self._load(entry)
         return _unrevised(graph, ref)
 
+    def seeing(self, graph: StoredGraph) -> "Lease":
+        """The same lease, for work on one version of a graph that it holds, though that may not be the latest."""
+        return cast(Lease, _Seeing(self, graph))
+
     def hold(self, refs: Sequence[GraphRef]) -> None:
         """Claim many graphs in one step, ahead of getting them."""
         if self._ledger:
@@ -114,24 +119,41 @@ class Lease:
             self._ledger.arrived(self._claim, entry, size)
         return entry.description | dependents.of_replaced(replaced) if replaced else entry.description
 
-    def update(self, ref: GraphRef, change_for: Callable[[StoredGraph], Change | None]) -> StoredGraph:
-        """`change_for` is asked again if another write comes first."""
+    def update(self, ref: GraphRef, step: Step) -> StoredGraph:
+        """`step` is asked again if another write comes first."""
         seen = self.get(ref)
-        change = change_for(seen)
-        if change and not seen.placement:
-            self.reserve(size := change.growth_bytes(self._catalog.target, seen))
+        change = self._with_room(step, seen)
+        return self.commit(seen, [lambda latest: change if latest is seen else step(latest)])
+
+    def revised(self, graph: StoredGraph, steps: Sequence[Step]) -> Revision | None:
+        """A next version that nobody else can see."""
+        return Revision.of(self._catalog.target, graph, [functools.partial(self._with_room, step) for step in steps])
+
+    def commit(self, seen: StoredGraph, steps: Sequence[Step], revised: Revision | None = None) -> StoredGraph:
+        """There is room for the steps, and `revised` is what they make of `seen`."""
+        target = self._catalog.target
+        return self._catalog.update(
+            seen.ref, lambda latest: revised if revised and latest is seen else Revision.of(target, latest, steps)
+        )
+
+    def _with_room(self, step: Step, graph: StoredGraph) -> Change | None:
+        if (change := step(graph)) and not graph.placement:
+            self.reserve(size := change.growth_bytes(self._catalog.target, graph))
             if size >= _CHECKED_FROM and size > (free := self._catalog.target.available()) and not self._ledger:
                 raise MemoryError(f"the change needs {size:,} bytes, but {free:,} are free")
-        return self._catalog.update(seen.ref, lambda latest: change if latest is seen else change_for(latest))
+        return change
 
-    def shrink(self, ref: GraphRef, change_for: Callable[[StoredGraph], Change | None]) -> Document:
-        """`update`, by a change that only removes. With no room to rebuild the graph, it is made off the device."""
+    def shrink(self, ref: GraphRef, step: Step) -> Document:
+        """`update`, by a change that only removes. With no room for it on the device, it is made off the device."""
         self._only_removes, entry = True, self._catalog.find(ref)
         if not (self._ledger and self._claim.is_alone) or is_distributed(entry.description):
-            return self.update(ref, change_for).description
+            return self.update(ref, step).description
         self._ledger.evict(entry)
         self._have(size := min(entry.description["bytes"], self._ledger.limit))  # for what passes through memory
-        return self._build(lambda: self._catalog.update_off_device(ref, change_for), size)
+        return self._build(lambda: self._catalog.update_off_device(ref, [step]), size)
+
+    def compact(self, ref: GraphRef) -> None:
+        self._catalog.compact(self.get(ref).ref)
 
     def move(self, ref: GraphRef, moved: Callable[[StoredGraph], StoredGraph]) -> Document:
         """To the workers, or back. `moved` gives the same graph in its new place, while other writes wait."""
@@ -161,6 +183,17 @@ class Lease:
                 self._ledger.arrived(self._claim, entry, size)
         assert entry.graph is not None
         return entry.graph
+
+
+class _Seeing:
+    def __init__(self, lease: Lease, graph: StoredGraph) -> None:
+        self._lease, self._graph, self.derived = lease, graph, lease.derived
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._lease, name)
+
+    def get(self, ref: GraphRef) -> StoredGraph:
+        return self._graph if ref.name == self._graph.name else self._lease.get(ref)
 
 
 def _unrevised(graph: StoredGraph, ref: GraphRef) -> StoredGraph:

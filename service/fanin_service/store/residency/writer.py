@@ -40,10 +40,14 @@ class Writer:
 
     def append(self, entry: Entry, record: Record) -> None:
         self.check_open()
-        calls.check()
         assert entry.journal is not None
         with calls.timed("disk"), files.writing(f"changing the graph {quote(entry.name)}"):
             entry.journal = entry.journal.appended(record)
+
+    def erase_leftovers(self, entry: Entry) -> None:
+        if self._directory and entry.journal:
+            with files.writing(f"compacting the graph {quote(entry.name)}"):
+                self._directory.erase_leftovers(entry.journal.path.parent)
 
     def seal(self, entry: Entry) -> None:
         """Nothing depends on it yet, so a failure is only logged."""
