@@ -33,6 +33,7 @@ from fanin_service.runtime.scheduler import Scheduler
 from fanin_service.sampling import blocks, search
 from fanin_service.sampling.sampler import Sampler
 from fanin_service.serving.programs import Programs
+from fanin_service.serving.transactions import Write
 from fanin_service.settings import Settings
 from fanin_service.sizes import parse_size
 from fanin_service.store.disk.directory import DataDirectory
@@ -42,7 +43,6 @@ from fanin_service.store.model.derived import Derived
 from fanin_service.store.model.graph import StoredGraph
 from fanin_service.store.model.ingest import build_graph
 from fanin_service.store.mutate import dependents, edits, vertex_cuts
-from fanin_service.store.mutate.changes import Change
 from fanin_service.store.mutate.derive import derive
 from fanin_service.store.residency.catalog import Catalog
 from fanin_service.store.residency.lease import Lease
@@ -136,6 +136,9 @@ class Engine:
             if ledger is None or ledger.used + ledger.need(entry) <= ledger.limit:
                 with contextlib.suppress(FaninError, MemoryError, torch.OutOfMemoryError):
                     self._leased(Lease.get, GraphRef(entry.name))
+        for graph in [graph for entry in self.catalog.all() if (graph := entry.graph)]:
+            for name in graph.programs:
+                self.catalog.derived.later(functools.partial(self.programs.keeper.fill, graph.ref, name))
         if self.cluster:
             self.cluster.await_local_workers()
             if parts := [graph.description["parts"] for graph in self._distributed_graphs()]:
@@ -159,13 +162,15 @@ class Engine:
                 return self._leased(self._find_edges, command)
             case commands.RunProgram():
                 return self.programs.run(command)
-            case commands.AddNodes() | commands.AddEdges() | commands.UpdateRows() | commands.RemoveEdges():
-                return self._leased(_edit, command)
+            case _ if isinstance(command, commands.Edit):
+                return self._leased(Write(command).edit, command)
+            case commands.Transact():
+                return self._leased(functools.partial(Write(command).transact, self.programs), command)
             case commands.FindNodes(ref, ntype, nodes, label):
                 return {"positions": edits.positions(self._leased(Lease.get, ref), ntype, nodes, label).astype("int64")}
             case commands.SampleBlocks():
                 return self._leased(self._sample_blocks, command)
-            case commands.SetTime() | commands.SetCoding():
+            case commands.SetTime() | commands.SetCoding() | commands.SetStrict():
                 return self._leased(_set_meaning, command)
             case commands.ReadCategories(ref, name, ntype, etype):
                 graph = self._leased(Lease.get, ref)
@@ -177,7 +182,7 @@ class Engine:
             case commands.CountDegrees() | commands.DescribePlan():
                 return self._leased(self._inspect, command)
             case commands.Deploy():
-                return self._leased(self.programs.deploy, command)
+                return self.programs.deploy(command)
             case commands.PartitionGraph(ref):
                 return self._leased(lambda lease, _: vertex_cuts.cut(lease.get(ref), command), None)
             case commands.Distribute() | commands.LoadPart() if self.cluster is None:
@@ -188,6 +193,8 @@ class Engine:
                 return self._leased(self.moves.undistribute, command)
             case commands.LoadPart():
                 return self._leased(self.moves.load_part, command)
+            case commands.Compact(ref):
+                self._leased(Lease.compact, ref)
             case commands.Undeploy(ref, name):
                 self.catalog.delete_part(ref, Key("program", None, name))
             case commands.DeleteGraph(ref):
@@ -310,22 +317,7 @@ def target_named(device: str) -> Target:
     return select_target("cpu")
 
 
-def _edit(lease: Lease, edit: commands.Edit) -> Document:
-    repeated = False
-
-    def change_for(graph: StoredGraph) -> Change | None:
-        nonlocal repeated
-        repeated = (change := edits.change_for(graph, edit)) is None
-        return change
-
-    if isinstance(edit, commands.RemoveEdges):
-        description = lease.shrink(edit.graph, change_for)
-    else:
-        description = lease.update(edit.graph, change_for).description
-    return {name: description[name] for name in ("version", "num_nodes", "num_edges")} | {"repeated": repeated}
-
-
-def _set_meaning(lease: Lease, command: commands.SetTime | commands.SetCoding) -> Document:
+def _set_meaning(lease: Lease, command: commands.SetTime | commands.SetCoding | commands.SetStrict) -> Document:
     return {"version": lease.update(command.graph, lambda graph: edits.for_meaning(graph, command)).version}
 
 
@@ -334,7 +326,7 @@ def _check_allowed(call: calls.Call, command: Command) -> None:
     writes = commands.writes(command)
     if writes and not call.may_write:
         raise PermissionDenied(calls.READ_ONLY)
-    if writes or not isinstance(command, commands.Run | commands.DescribeGraph):
+    if writes or not isinstance(command, commands.Run | commands.DescribeGraph | commands.RunProgram):
         calls.may_block()
 
 

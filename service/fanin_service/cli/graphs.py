@@ -74,6 +74,9 @@ def load(
     categories: Categories = None,
     day_first: DayFirst = None,
     time: Annotated[str | None, typer.Option(metavar="FIELD", help="The field that holds the graph's times.")] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Refuse appends with unknown, missing or NaN fields.")
+    ] = False,
 ) -> None:
     """Upload a graph from a file or a folder.
 
@@ -100,6 +103,8 @@ def load(
             joined = _join_tables(graph, tables, add_nodes)
             if time is not None:
                 graph.set_time(time)
+            if strict:
+                graph.set_strict()
         except fanin.FaninError as error:
             raise type(error)(f"{error}; the edges are stored, so run it again with --replace") from None
         described = graph.info()

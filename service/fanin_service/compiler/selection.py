@@ -10,22 +10,11 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
-from fanin.ir import Kind, Node, build, functions, make, postorder, rewrite
+from fanin.ir import Kind, Node, build, make, postorder, rewrite
+from fanin.ir.functions import WITHIN_ROWS
 from fanin.ir.node import Shape
 from fanin.ir.rules import parts_of
 
-WITHIN_ROWS = functions.ELEMENTWISE | {
-    "detach",
-    "promote",
-    "require",
-    "sum",
-    "extreme",
-    "reshape",
-    "permute",
-    "slice",
-    "cat",
-    "matmul",
-}
 _FIRST_ARGUMENT = frozenset(["lookup", "part_of", "within_part"])
 STORED = ("relation", "bundle")
 _PASSES = frozenset(["reduce", "winner", "softmax", "matmul", "typed_matmul"])

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from fanin.ir import Node, build, dtypes, functions, gradients, make, postorder
 from fanin.ir.rules import parts_of
-from fanin_service.compiler.selection import LABEL, WITHIN_ROWS, Need, Nodes, Rule, Selection, Space
+from fanin_service.compiler.selection import LABEL, Need, Nodes, Rule, Selection, Space
 
 # A reduction of the results of one of these is the reduction of all their messages.
 _MERGING = frozenset(["sum", "mean", "max", "min", "logsumexp", "prod"])
 _AMONG_EDGES = frozenset(["softmax", "edge_order", "sampled_product", "sample"])
-_OF_NUMBERS = WITHIN_ROWS - {"require", "cat"} | {"expand"}
+_OF_NUMBERS = functions.WITHIN_ROWS - {"require", "cat"} | {"expand"}
 
 
 class Covered(NamedTuple):

@@ -23,7 +23,7 @@ from fanin_service.store.model.ingest import members
 from fanin_service.store.model.program import Program
 from fanin_service.store.residency.lease import Lease
 
-Slot = Binding | Callable[..., Gather]  # the last gives a selection's rows
+Slot = Binding | Field | Callable[..., Gather]  # the last gives a selection's rows
 
 
 class Bindings:
@@ -112,7 +112,7 @@ class Bindings:
         return revised
 
     def is_field(self, node: Node) -> bool:
-        return isinstance(self._bound(node, object, "a tensor"), FieldRef)
+        return isinstance(self._bound(node, object, "a tensor"), FieldRef | Field)
 
     def source(self, node: Node) -> Tensor | Field:
         """What an input is bound to, checked, and where it lies. It must not be changed or returned."""
@@ -122,6 +122,8 @@ class Bindings:
             source = bound.detach() if bound.requires_grad else bound
         elif isinstance(bound, FieldRef):
             source = self._resolve(bound.graph).field(bound)
+        elif isinstance(bound, Field):  # a deployed program's table
+            source = bound
         elif arrays.is_array(bound):
             source = arrays.to_torch(bound)
         elif callable(bound):  # the rows of a selection

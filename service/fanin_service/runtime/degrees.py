@@ -56,9 +56,11 @@ def _histogram(by_ntype: Sequence[Sequence[AnyRelation]], side: str, pause: Paus
 
 
 def _add_degrees(degrees: np.ndarray, relation: AnyRelation, side: str, pause: Pause) -> None:
-    base, runs = growth.layers(relation)
+    base, runs, _ = layers = growth.layers(relation)
     ends = [run.ends[side] for run in runs]
-    if base.target.runs_kernels:
+    if layers.has_gaps:
+        ends = [layers.ends(side)]
+    elif base.target.runs_kernels:
         offsets = base.adjacency(side).offsets
         for part in _slices(base.counts[side], pause):
             degrees[part] += np.diff(offsets[part.start : part.stop + 1].cpu().numpy())

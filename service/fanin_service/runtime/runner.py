@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -41,6 +41,9 @@ from fanin_service.store.model.footprint import Reserve
 from fanin_service.store.model.gather import Gather
 from fanin_service.store.model.program import Program
 from fanin_service.store.residency.lease import Lease
+
+Result = TypeVar("Result")
+Finish = Callable[[Sequence[Tensor]], None]  # is given a run's results, while that still has the device
 
 _FEW_BINDINGS = 32
 
@@ -141,11 +144,31 @@ class Runner:
         results = self._backend(bound).compute(lease, Run(exact.outputs, run.bindings), bound, returned, rule)
         return exactness.settled(exact, results)
 
-    def answer_as_of(self, lease: Lease, program: Program, nodes: np.ndarray, rule: Rule, period: Period) -> Tensor:
-        """A deployed program's rows."""
-        (bound := Bindings(self.target, lease, program.bindings)).check_references()
-        (asker := self._asker(lease)).verify((program.output,), bound)
-        return Queries(lease, bound, asker.reserve, nodes, rule, period).answer((program.output,), asker.execute)[0]
+    def answer_as_of(self, lease: Lease, run: Run, nodes: np.ndarray, rule: Rule, period: Period) -> list[Tensor]:
+        """Some rows of values that have one for each node."""
+        (bound := Bindings(self.target, lease, run.bindings)).check_references()
+        (asker := self._asker(lease)).verify(run.outputs, bound)
+        return Queries(lease, bound, asker.reserve, nodes, rule, period).answer(run.outputs, asker.execute)
+
+    def full_pass(self, lease: Lease, program: tuple[Node, ...], bound: Bindings, finish: Finish) -> None:
+        """Of a program with no `promote`, whose results stay on the device."""
+        checks_of(program).verify(bound)
+        self._merge(lease, program, bound)
+        self.execute(lease, program, bound, 0, None, finish=finish)
+
+    def on_device(self, work: Callable[[], Result], cost: int) -> Result:
+        """Torch's own calls, in turn with the kernels."""
+        return self.scheduler.run(lambda _: work(), cost) if self.scheduler else work()
+
+    def read_gathers(self, lease: Lease, wanted: Sequence[Gather]) -> list[Tensor]:
+        """As `read_rows` does. A few rows in the host's memory need not wait for the device."""
+        target, size = self.target, sum(len(each.rows) * each.base[:1].nbytes for each in wanted)
+        if self._on_host and is_small(size):
+            return [each.base.index_select(0, each.rows) for each in wanted]
+        lease.reserve(size)
+        calls.hold(size)
+        fetch = target.fetch if self.scheduler else list
+        return self.on_device(lambda: fetch([each.onto(target) for each in wanted]), size)
 
     def _asker(self, lease: Lease) -> asking.Asker:
         return asking.Asker(
@@ -262,16 +285,21 @@ class Runner:
         returned: int,
         inputs: Values | None,
         uploaded: int = 0,
+        finish: Finish | None = None,
     ) -> list[Tensor]:
         """With no `inputs`, they are taken when the device is ours, and so on a GPU by the run's own stream."""
         checks, target = checks_of(program), bound.target
         executable, estimate = prepared(target, program, checks.leaning(bound))
 
         def execute(pause: Pause | None) -> list[Tensor]:
-            if not (bound.is_selection and target.card):
-                return executable.run(bound, checks.inputs(bound) if inputs is None else inputs, pause)
-            checks.verify_rows(bound)
-            return executable.run(bound, Shipment(executable.staging, bound).deliver(), pause)
+            if bound.is_selection and target.card:
+                checks.verify_rows(bound)
+                results = executable.run(bound, Shipment(executable.staging, bound).deliver(), pause)
+            else:
+                results = executable.run(bound, checks.inputs(bound) if inputs is None else inputs, pause)
+            if finish:
+                finish(results)
+            return results
 
         def serve(pause: Pause) -> list[Tensor]:
             results = execute(pause)
@@ -280,7 +308,7 @@ class Runner:
 
         if not lease.is_limited and not self.scheduler:
             return execute(None)
-        if bound.is_selection:
+        if bound.is_selection and _reads_graphs(program):
             self._merge(lease, program, bound)
         needs = estimate(bound)
         lease.reserve(needs.peak + (needs.inputs if bound.is_selection else 0))
@@ -349,6 +377,11 @@ def _plain_checks(program: tuple[Node, ...]) -> Checks | None:
     """Of a program that runs as it is written: it selects no rows, and does no arithmetic on integers."""
     is_plain = exactness.exact_form(program) is None and not (selects_rows(program) or asking.first_steps(program))
     return checks_of(program) if is_plain else None
+
+
+@by_program
+def _reads_graphs(program: tuple[Node, ...]) -> bool:
+    return any(node.op == "graph" for node in postorder(program))
 
 
 def _derived_for(program: tuple[Node, ...], bound: Bindings) -> list[str]:

@@ -1,7 +1,8 @@
 """Who uses the device next. Small runs go first, and on few threads whatever the callers' number.
 
-A CPU has one lane, since each thread that enters a parallel kernel gets an OpenMP team of its own. A GPU has a lane
-for light runs and one for the rest, and they and each builder have a stream of their own.
+There is a lane for light runs and one for the rest, so a light run never waits for a long kernel. On a GPU, they and
+each builder have a stream of their own. A CPU has only these two, since each thread that enters a parallel kernel gets
+an OpenMP team of its own. The heavy lane's team has a lower priority, so the system interrupts it for a light run.
 """
 
 import contextlib
@@ -9,6 +10,7 @@ import contextvars
 import functools
 import heapq
 import itertools
+import os
 import queue
 import threading
 import time
@@ -29,8 +31,8 @@ _Using = Callable[[], AbstractContextManager[None]]  # a stream
 _SERIAL_BELOW = 2**17  # bytes; such work wakes no other thread, and costs less than a change of threads would
 _PATIENCE = 1e-8  # seconds that a run lets smaller ones go first, for each byte that it moves
 _MUCH_SMALLER = 8
-_BUILDERS = 2
-_LIGHT_BELOW = 2**26  # bytes that a GPU moves
+_BUILDERS, _NICENESS = 2, 10
+_LIGHT_BELOW = 2**26  # bytes that the device moves
 _BUS_SLOWNESS = 32  # beside a GPU's own memory
 
 
@@ -62,7 +64,8 @@ class Scheduler:
         self._builders = ThreadPoolExecutor(_BUILDERS, thread_name_prefix="fanin-build")
         self._idle_streams: queue.SimpleQueue[_Using] = queue.SimpleQueue()
         if streams is None:
-            self._light = self._heavy = _Lane("fanin-compute", contextlib.nullcontext, on_any_thread=True)
+            self._light = _Lane("fanin-light", contextlib.nullcontext, on_any_thread=True)
+            self._heavy = _Lane("fanin-compute", contextlib.nullcontext, niceness=_NICENESS)
         else:
             self._light = _Lane("fanin-light", functools.partial(streams.using, streams.small))
             self._heavy = _Lane("fanin-compute", functools.partial(streams.using, streams.large))
@@ -108,13 +111,13 @@ class _Lane:
     On a GPU that holds only for the event loop, since cuBLAS keeps a workspace for each thread that has used it.
     """
 
-    def __init__(self, name: str, using: _Using, on_any_thread: bool = False) -> None:
+    def __init__(self, name: str, using: _Using, on_any_thread: bool = False, niceness: int = 0) -> None:
         self.using, self._on_any_thread = using, on_any_thread
         self._changed = threading.Condition()
         self._queue: list[_Job] = []
         self._serials = itertools.count()
         self._busy = False
-        threading.Thread(target=self._serve, name=name, daemon=True).start()
+        threading.Thread(target=self._serve, args=[niceness], name=name, daemon=True).start()
 
     @property
     def waiting(self) -> int:
@@ -156,7 +159,8 @@ class _Lane:
         finally:
             del outcome  # or the traceback would keep a failed run's tensors until the collector comes
 
-    def _serve(self) -> None:
+    def _serve(self, niceness: int) -> None:
+        os.nice(niceness)  # which on Linux is the thread's own, and is inherited by its team
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._queue and not self._busy)

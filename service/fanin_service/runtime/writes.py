@@ -14,9 +14,9 @@ from fanin.protocol.descriptions import frame_of
 from fanin_service.runtime.bindings import Bindings, members_of
 from fanin_service.store.model import ids
 from fanin_service.store.model.field import Field
-from fanin_service.store.model.graph import StoredGraph
+from fanin_service.store.model.graph import FieldKey, StoredGraph
 from fanin_service.store.mutate import dependents
-from fanin_service.store.mutate.changes import Change, FieldKey, Rows
+from fanin_service.store.mutate.changes import Change, Rows
 from fanin_service.store.residency.lease import Lease
 from fanin_service.store.residency.memory import Shortfall
 
@@ -43,6 +43,8 @@ class Writes:
                 raise Shortfall  # it has moved, so the results are in the wrong place
             if latest.renumbered > self._graph.version and any(not isinstance(frame, str) for frame, _ in self._keys):
                 raise Conflict("edges were removed while their field was being computed; store it again")
+            if latest.nodes_renumbered > self._graph.version:
+                raise Conflict("nodes were removed while a field was being computed; store it again")
             for key, (_, data, *_) in patches.items():
                 if (old := latest.fields.get(key)) and (old.shape[1:], old.dtype) != (data.shape[1:], data.dtype):
                     raise Conflict(f"the field {quote(key[1])} was reassigned while its rows were being computed")

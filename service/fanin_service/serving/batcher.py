@@ -17,7 +17,7 @@ class _Request:
     nodes: np.ndarray
     woken: threading.Event = field(default_factory=threading.Event)
     leads: bool = False
-    rows: Tensor | None = None
+    rows: list[Tensor] | None = None
 
 
 class Batcher:
@@ -30,8 +30,8 @@ class Batcher:
     def waiting(self) -> int:
         return sum(map(len, list(self._waiting.values())))
 
-    def run(self, key: Hashable, nodes: np.ndarray, evaluate: Callable[[np.ndarray], Tensor]) -> Tensor:
-        """`evaluate` gives a row for each node, and is the same for every request with this key."""
+    def run(self, key: Hashable, nodes: np.ndarray, evaluate: Callable[[np.ndarray], list[Tensor]]) -> list[Tensor]:
+        """`evaluate` gives each output's row for each node, and is the same for every request with this key."""
         if len(nodes) > MAX_NODES // 4:
             return evaluate(nodes)
         request = _Request(nodes)
@@ -56,7 +56,7 @@ class Batcher:
                             waiting.remove(request)
                             raise
 
-    def _lead(self, key: Hashable, evaluate: Callable[[np.ndarray], Tensor]) -> None:
+    def _lead(self, key: Hashable, evaluate: Callable[[np.ndarray], list[Tensor]]) -> None:
         with self._lock:
             waiting = self._waiting[key]
             ends = np.cumsum([len(request.nodes) for request in waiting])
@@ -66,7 +66,7 @@ class Batcher:
         try:
             rows = evaluate(np.concatenate([request.nodes for request in batch]))
             for request, end in zip(batch, ends.tolist(), strict=False):
-                request.rows = rows[end - len(request.nodes) : end]
+                request.rows = [each[end - len(request.nodes) : end] for each in rows]
         except Exception:
             if len(batch) == 1:
                 raise

@@ -1,114 +1,110 @@
-"""Deploying a program, and answering for some nodes with it."""
+"""Deploying a program, and answering with it."""
 
+import contextlib
 import dataclasses
 import functools
+from collections.abc import Hashable
 
 import numpy as np
 from torch import Tensor
 
 from fanin import arrays
-from fanin.errors import InvalidArgument, NotFound, quote
+from fanin.errors import Conflict
 from fanin.ir import postorder
 from fanin.protocol import commands
-from fanin.protocol.commands import Deploy, DescribePlan, Document, FieldRef, GraphRef, Run, RunProgram
+from fanin.protocol.commands import Deploy, DescribePlan, Document, Run, RunProgram
 from fanin_service import calls
-from fanin_service.runtime import exactness
 from fanin_service.runtime.runner import Runner
-from fanin_service.sampling.rules import Period, Rule
+from fanin_service.serving import deployments, pairs
+from fanin_service.serving.answers import Answer, named, reply_of
 from fanin_service.serving.batcher import Batcher
+from fanin_service.serving.keeper import Keeper
+from fanin_service.serving.kept import Visit
 from fanin_service.store.model.graph import StoredGraph
 from fanin_service.store.model.program import Program
-from fanin_service.store.mutate import edits
 from fanin_service.store.mutate.changes import Change
 from fanin_service.store.residency.lease import Lease, Leasing
 
 
+class _Outdated(Exception):
+    """Nodes have moved, or the program has been replaced, since a request found its nodes."""
+
+
 class Programs:
     def __init__(self, runner: Runner, leased: Leasing) -> None:
-        self._runner, self._leased, self.batcher = runner, leased, Batcher()
+        self._runner, self._leased, self.batcher, self.keeper = runner, leased, Batcher(), Keeper(runner, leased)
 
-    def deploy(self, lease: Lease, command: Deploy) -> Document:
+    def deploy(self, command: Deploy) -> Document:
+        described = self._leased(self._deploy, command)
+        self.keeper.fill(command.graph, command.name)
+        return described
+
+    def _deploy(self, lease: Lease, command: Deploy) -> Document:
         commands.check_name(command.name, "program")
-        graph, target = lease.get(command.graph), self._runner.target
-        _check_deployable(graph, command)
+        graph = lease.get(command.graph)
         lease.reserve(sum(binding.nbytes for binding in command.bindings if arrays.is_array(binding)))
+        program = deployments.program_of(self._runner.target, graph, command)
+        self._try(lease, dataclasses.replace(graph, programs={command.name: program}), command.name)
 
-        def keep(array: arrays.Array) -> Tensor:
-            return target.copy_of(arrays.to_torch(array).detach())
+        def change_for(latest: StoredGraph) -> Change:
+            if program.tables and latest.nodes_renumbered > graph.version:
+                raise Conflict("nodes were removed while the program was being deployed; deploy it again")
+            return Change(programs={command.name: program})
 
-        program = Program.of(command.output, command.bindings, graph.ref, keep)
-        program = dataclasses.replace(program, defaults={k: x for k, x in command.defaults.items() if x is not None})
-        target.share(x for x in program.bindings if isinstance(x, Tensor))
-        # One run checks it against the graph and compiles it, before any caller depends on it.
-        needs_time = "window" in program.defaults or any(x.op == "query_time" for x in postorder([program.output]))
-        trial = RunProgram(graph.ref, command.name, as_of=np.array(0) if needs_time else None)
-        self._answer(lease, graph, program, trial, np.arange(min(1, graph.count(program.ntype)), dtype=np.int32))
-        deployed = lease.update(graph.ref, lambda _: Change(programs={command.name: program}))
-        return deployed.programs[command.name].describe(command.name)
+        return lease.update(graph.ref, change_for).programs[command.name].describe(command.name)
+
+    def _try(self, lease: Lease, graph: StoredGraph, name: str) -> None:
+        """One run checks a program against the graph and compiles it, before any caller depends on it."""
+        program = graph.programs[name]
+        needs_time = "window" in program.defaults or any(x.op == "query_time" for x in postorder(program.outputs))
+        trial = self._asked(lease, graph, RunProgram(graph.ref, name, as_of=np.array(0) if needs_time else None))
+        first = np.arange(min(1, *(graph.count(x.rows.attrs["ntype"]) for x in program.values)), dtype=np.int32)
+        if program.is_paired:
+            pairs.scores_of(trial, *(trial.computed(range(i, i + 1), first)[0] for i in (0, 1)))
+        else:
+            trial.computed(range(len(program.values)), first)
+        self.keeper.visit(trial.lease, graph, name, Visit.compile)
 
     def run(self, command: RunProgram) -> Document:
-        ref, dtype, nodes = self._leased(_positions, command)
+        """One that is quick is answered where it is. Others that ask for the same kind of rows share a run."""
+        is_alone = any(x is not None for x in (command.as_of, command.exclude, command.pairs, command.top_k))
+        if not (is_alone or command.nodes is None or self._runner.scheduler is None or calls.is_quick()):
+            with contextlib.suppress(_Outdated):
+                return self._run_in_company(command)
+        return self._leased(lambda lease, _: self.answer(lease, lease.get(command.graph), command), None)
 
-        def evaluate(positions: np.ndarray | None) -> Tensor:
-            return self._leased(functools.partial(self._evaluate, ref, command), positions)
+    def answer(self, lease: Lease, graph: StoredGraph, command: RunProgram) -> Document:
+        if (asked := self._asked(lease, graph, command)).program.is_paired:
+            return pairs.answer(asked)
+        return reply_of(asked.program, asked.rows(range(len(asked.program.values)), asked.asked_for()))
 
-        if nodes is None or self._runner.scheduler is None or command.as_of is not None or command.exclude is not None:
-            return {"out": evaluate(nodes)}
+    def _run_in_company(self, command: RunProgram) -> Document:
+        def find(lease: Lease, _: None) -> tuple[Program, Hashable, np.ndarray | None]:
+            """Before a request joins a batch, so that its mistakes are its own."""
+            if (asked := self._asked(lease, lease.get(command.graph), command)).program.is_paired:
+                raise _Outdated
+            return asked.program, _numbering(asked), asked.asked_for()
+
+        def evaluate(lease: Lease, positions: np.ndarray) -> list[Tensor]:
+            if _numbering(asked := self._asked(lease, lease.get(command.graph), command)) != numbering:
+                raise _Outdated
+            return asked.rows(range(len(program.values)), positions)
+
+        program, numbering, nodes = self._leased(find, None)
         sampling = repr([getattr(command, name) for name in commands.RUN_DEFAULTS])
-        rows = self.batcher.run((ref, command.name, sampling), nodes, evaluate)
+        rows = self.batcher.run((numbering, sampling), nodes, functools.partial(self._leased, evaluate))
         calls.check()
-        return {"out": exactness.narrowed(rows) if dtype == "float64" else rows}
+        return reply_of(program, rows, is_part=True)
 
     def describe_plan(self, lease: Lease, command: DescribePlan) -> Document:
-        program = _named(lease.get(command.graph), command.name)
-        return self._runner.describe_plan(lease, Run((program.output,), program.bindings))
+        program = named(graph := lease.get(command.graph), command.name)
+        bindings = self._asked(lease, graph, RunProgram(graph.ref, command.name)).bindings
+        plan = self._runner.describe_plan(lease, Run(program.values, bindings))
+        return plan | {"notes": [*self.keeper.describe(lease, graph, program), *plan["notes"]]}
 
-    def _evaluate(self, ref: GraphRef, command: RunProgram, lease: Lease, nodes: np.ndarray | None) -> Tensor:
-        graph = lease.get(ref)
-        return self._answer(lease, graph, _named(graph, command.name), command, nodes)
-
-    def _answer(
-        self, lease: Lease, graph: StoredGraph, program: Program, command: RunProgram, nodes: np.ndarray | None
-    ) -> Tensor:
-        if left_out := {name: x for name, x in program.defaults.items() if getattr(command, name) is None}:
-            command = dataclasses.replace(command, **left_out)
-        rule = Rule.of(graph, command.fanout, command.seed or 0, command)
-        period = Period.of(graph, command, graph.count(program.ntype) if nodes is None else len(nodes))
-        is_sampled = command.fanout is not None or not rule.keeps_all
-        if nodes is None and (is_sampled or period):
-            nodes = np.arange(graph.count(program.ntype), dtype=np.int32)
-        if period and nodes is not None:
-            return self._runner.answer_as_of(lease, program, nodes, rule, period)
-        run = Run((program.output,), program.bindings) if nodes is None else _for_nodes(program, nodes)
-        return self._runner(lease, run, rule if is_sampled else None, program)["out"][0]
+    def _asked(self, lease: Lease, graph: StoredGraph, command: RunProgram) -> Answer:
+        return Answer(self._runner, self.keeper, lease, graph, command)
 
 
-def _positions(lease: Lease, command: RunProgram) -> tuple[GraphRef, str, np.ndarray | None]:
-    """Found before a request joins a batch, so that its mistakes are its own. A node never moves."""
-    program = _named(graph := lease.get(command.graph), command.name)
-    nodes = None if command.nodes is None else edits.positions(graph, program.ntype, command.nodes, "'nodes'")
-    return graph.ref, program.output.dtype, nodes
-
-
-def _named(graph: StoredGraph, name: str) -> Program:
-    if name not in graph.programs:
-        raise NotFound(f"there is no program {quote(name)}; there are {quote(list(graph.programs))}")
-    return graph.programs[name]
-
-
-def _for_nodes(program: Program, nodes: np.ndarray) -> Run:
-    return Run((program.for_rows,), [*program.bindings, len(nodes), nodes.astype(np.int64)])
-
-
-def _check_deployable(graph: StoredGraph, command: Deploy) -> None:
-    if command.output.domain is None or command.output.rows.op != "nodes":
-        raise InvalidArgument("deploy: the value needs a row for each node; pass it whole, with no rows selected")
-    for binding in command.bindings:
-        ref = binding.graph if isinstance(binding, FieldRef) else binding
-        if isinstance(ref, GraphRef) and (ref.name != graph.name or ref.id not in (None, graph.id)):
-            raise InvalidArgument(
-                f"deploy: the value reads the graph {quote(ref.name)}, which appends to {quote(graph.name)} would not "
-                "reach; build it on this graph alone"
-            )
-    if any(node.attrs.get("label") == commands.DROPOUT_MASK for node in postorder([command.output])):
-        raise InvalidArgument("deploy: the value has dropout in it, fixed for ever; call model.eval() first")
+def _numbering(asked: Answer) -> Hashable:
+    return asked.program.deployment, asked.graph.nodes_renumbered

@@ -28,6 +28,8 @@ Decoder = Callable[[Any, str, Any, dict[str, Any]], Any]
 
 router = APIRouter(prefix="/v1")
 MODELS: list[type[pydantic.BaseModel]] = []
+# By command: its body's model, and what makes the command of such a body, the graph's handle and the path's parameters.
+READERS: dict[Any, tuple[type[pydantic.BaseModel], Callable[..., Any]]] = {}
 
 
 def _field_rows(raw: Any, name: str, g: Graph, earlier: dict[str, Any]) -> Any:
@@ -46,9 +48,12 @@ _WIRE: dict[Wire, tuple[Any, Decoder]] = {
     ),
     Wire.EDGE_SETS: (
         schemas.ByType,
-        lambda raw, name, *_: json_tensors.decode_by_type(raw, f"'{name}'", json_tensors.decode_ids),
+        lambda raw, name, *_: (
+            raw if isinstance(raw, str) else json_tensors.decode_by_type(raw, f"'{name}'", json_tensors.decode_ids)
+        ),
     ),
     Wire.TIMES: (schemas.Times, lambda raw, name, *_: json_tensors.decode_times(raw, f"'{name}'")),
+    Wire.PAIRS: (schemas.Pairs, lambda raw, name, *_: json_tensors.decode_pairs(raw, f"'{name}'")),
     Wire.FANOUT: (schemas.Fanout, lambda raw, *_: raw),
     Wire.FIELDS: (dict[str, schemas.Tensor], _field_rows),
 }
@@ -66,7 +71,11 @@ def _wire_form(kind: Any) -> tuple[Any, Decoder | None]:
     if origin in (typing.Union, types.UnionType):
         forms, decoders = zip(*map(_wire_form, parts), strict=True)
         present = next(filter(None, decoders), None)
-        untyped = [form for form in forms if form in (schemas.Nodes, schemas.ByType, schemas.Times, schemas.Fanout)]
+        untyped = [
+            form
+            for form in forms
+            if form in (schemas.Nodes, schemas.ByType, schemas.Times, schemas.Fanout, schemas.Pairs)
+        ]
         form = untyped[0] if untyped else functools.reduce(operator.or_, forms)
         return form, present and (lambda raw, *context: None if raw is None else present(raw, *context))
     return kind, None
@@ -96,17 +105,19 @@ def _add(kind: Any, route: commands.Route) -> None:
     rows_key = next((field.name for field in fields if field.type == commands.FieldRows), None)
     reads_graph = "etype" in decoders or "ntype" in decoders
 
+    def command_of(given: Any, g: Graph | None, **in_path: Any) -> Any:
+        found = in_path | ({"graph": g.ref} if g else {})
+        for name, decode in decoders.items():
+            found[name] = decode(getattr(given, name), name, g, found) if decode else getattr(given, name)
+        return kind(**found)
+
     def handle(client: Client, body: Body, **in_path: Any) -> Document:
         given = read_body(model, body, rows_key, has_body)
+        if reads_graph:
+            return on_graph(client, in_path["graph"], lambda g: client.send(command_of(given, g, **in_path)))
+        return client.send(command_of(given, None, **in_path))
 
-        def send(g: Graph | None) -> Document:
-            found = in_path | ({"graph": g.ref} if g else {})
-            for name, decode in decoders.items():
-                found[name] = decode(getattr(given, name), name, g, found) if decode else getattr(given, name)
-            return client.send(kind(**found))
-
-        return on_graph(client, in_path["graph"], send) if reads_graph else send(None)
-
+    READERS[kind] = model, command_of
     handle.__name__, handle.__doc__ = re.sub(r"(?<=.)(?=[A-Z])", "_", kind.__name__).lower(), kind.__doc__
     if has_body:
         MODELS.append(model)
@@ -114,7 +125,7 @@ def _add(kind: Any, route: commands.Route) -> None:
     else:
         schema = model.model_json_schema()["properties"]
         spec = {"parameters": [{"name": name, "in": "query", "schema": each} for name, each in schema.items()]}
-    quick.route(router, route.method, route.path, spec, route.status, route.topic)(handle)
+    quick.route(router, route.method, route.path, spec, route.status, route.topic, kind.is_write)(handle)
 
 
 for _kind in Command.__subclasses__():

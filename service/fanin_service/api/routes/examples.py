@@ -36,6 +36,7 @@ _PARAMETERS = {"graph": "example", "field": "x", "name": "total", "replace": Tru
 # By the name of the route. A declared command has its own.
 _BODIES: dict[str, Any] = {
     **dict.fromkeys(("put_graph", "post_unnamed_graph"), _GRAPH),
+    "transact": {"changes": [{"op": "add_edges", "src": [0], "dst": [1]}], "commit": False},
     **dict.fromkeys(("run", "run_on_graph", "deploy"), _SUM_OF_X),
     **{f"put_{kind}": [8, 16, 32] for kind in ("ndata", "edata", "srcdata", "dstdata")},
     "call_on_graph": {"op": "copy_lhs", "reduce_op": "sum", "lhs_data": {"field": "x"}},

@@ -1,5 +1,6 @@
 """Routes that create, list, describe and delete graphs."""
 
+import copy
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -7,6 +8,7 @@ from fastapi import APIRouter, Depends, Query, Response
 
 from fanin import Client, Graph
 from fanin.errors import Conflict
+from fanin.graphs.homes import StoredFields
 from fanin.ir.build import SIDES
 from fanin.ir.rules import EdgeType
 from fanin.protocol import commands, node_keys
@@ -21,7 +23,8 @@ from fanin_service.api.wire.messages import ID_HELP, ExchangeDep, read_body
 router = APIRouter(prefix="/v1", tags=["graphs"])
 
 _UPLOAD = schemas.request_body(schemas.reference(schemas.GraphUpload), takes_npy=True, takes_file=True)
-_ATTEMPTS = 32
+_ATTEMPTS, _FEW_RELATIONS, _MOST_HANDLES = 32, 16, 64
+_handles: dict[str, Graph] = {}  # by id
 
 
 async def _graph_ref(graph: str, id: Annotated[str | None, Query(description=ID_HELP)] = None) -> GraphRef:
@@ -40,11 +43,23 @@ def on_graph(client: Client, ref: GraphRef, work: Callable[[Graph], Document]) -
     while True:
         before = client.send(commands.DescribeGraph(ref))
         try:
-            return work(Graph(client, before))
+            return work(_handle(client, before))
         except Conflict:
             after, attempts = client.send(commands.DescribeGraph(ref)), attempts - 1
             if not attempts or (after["id"], after["version"]) == (before["id"], before["version"]):
                 raise
+
+
+def _handle(client: Client, description: Document) -> Graph:
+    """A graph's types never change, and with many relations it takes longer to list them than to append an edge."""
+    if (g := _handles.get(description["id"])) is None or g.client is not client:
+        g = Graph(client, description)
+        if len(description["relations"]) > _FEW_RELATIONS:
+            if len(_handles) >= _MOST_HANDLES:
+                _handles.clear()
+            _handles[description["id"]] = g
+    (g := copy.copy(g)).home = StoredFields()
+    return g
 
 
 def triple(client: Client, ref: GraphRef, etype: str | EdgeType) -> EdgeType:

@@ -46,13 +46,14 @@ def list_programs(ref: RefDep, exchange: ExchangeDep) -> Response:
     "/graphs/{graph}/programs/{name}", openapi_extra=schemas.request_body(schemas.reference(schemas.Deployment))
 )
 def deploy(ref: RefDep, name: str, exchange: ExchangeDep) -> Response:
-    """Keep a program of one output, with its tensors. It replaces one of that name, atomically."""
+    """Keep a program, with its tensors. It replaces one of that name, atomically."""
     given = read_body(schemas.Deployment, exchange.body)
-    if len(outputs := _outputs(given.program)) != 1:
-        raise InvalidArgument(f"the program has {len(outputs)} outputs; a deployed one has one")
+    outputs = _outputs(given.program)
     bindings = [_binding(exchange.client, raw, f"inputs.{slot}", ref) for slot, raw in enumerate(given.inputs)]
-    defaults = {each: getattr(given, each) for each in commands.RUN_DEFAULTS}
-    return exchange.encode(exchange.client.send(commands.Deploy(ref, name, outputs[0], bindings, defaults)))
+    defaults, form = (
+        {key: getattr(given, key) for key in keys} for keys in (commands.RUN_DEFAULTS, commands.PROGRAM_FORM)
+    )
+    return exchange.encode(exchange.client.send(commands.Deploy(ref, name, outputs, bindings, defaults, form)))
 
 
 def _run(client: Client, graph: GraphRef | None, body: Body) -> Document:

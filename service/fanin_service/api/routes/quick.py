@@ -45,9 +45,18 @@ class Shortcut:
 
 
 def route(
-    router: APIRouter, method: str, path: str, spec: dict[str, Any], status: int = 200, topic: str | None = None
+    router: APIRouter,
+    method: str,
+    path: str,
+    spec: dict[str, Any],
+    status: int = 200,
+    topic: str | None = None,
+    writes: bool = False,
 ) -> Callable[[Handler], Handler]:
-    """The handler takes the client, the body and the path's parameters, with `graph` as a GraphRef."""
+    """The handler takes the client, the body and the path's parameters, with `graph` as a GraphRef.
+
+    One that `writes` must wait for the disk, and so is not tried on the event loop.
+    """
 
     known = {parameter["name"] for parameter in _parameters(path) if parameter["in"] == "query"}
 
@@ -64,7 +73,7 @@ def route(
                 reply = handler(exchange.client, exchange.body, **parameters)
                 return Response(status_code=status) if status == 204 else exchange.encode(reply, status)
 
-            return _if_quick(answer, len(exchange.body.data)) or await run_in_threadpool(answer)
+            return (not writes and _if_quick(answer, len(exchange.body.data))) or await run_in_threadpool(answer)
 
         _endpoints.add(endpoint)
         router.add_api_route(

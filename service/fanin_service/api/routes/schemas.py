@@ -5,7 +5,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
 from fanin.protocol import codec
+from fanin.protocol.commands import EDITS
 from fanin_service.api.wire import npy
+from fanin_service.store.mutate.edits import MAX_CHANGES
 
 _LISTS = {"type": "array", "items": {}, "description": "Nested lists of numbers"}
 _TYPED = {
@@ -33,6 +35,7 @@ _TIME = {"type": ["number", "string"]}
 _OF_LAYER = [{"type": "integer"}, {"type": "object", "additionalProperties": {"type": "integer"}}]
 ByType = Annotated[Any, WithJsonSchema({"anyOf": [_MEMBERS, {"type": "object", "additionalProperties": _MEMBERS}]})]
 Times = Annotated[Any, WithJsonSchema({"anyOf": [_TIME, {"type": "array", "items": _TIME}, {"type": "object"}]})]
+Pairs = Annotated[Any, WithJsonSchema({"type": "array", "items": _MEMBERS})]
 Fanout = Annotated[Any, WithJsonSchema({"anyOf": [*_OF_LAYER, {"type": "array", "items": {"anyOf": _OF_LAYER}}]})]
 EdgeType = Annotated[tuple[str, str, str], Field(strict=False, description="Source type, name, destination type")]
 
@@ -151,6 +154,21 @@ class RowUpdate(Strict):
     etype: RelationName = None
     edge_ids: Ids = None
     data: dict[str, Tensor]
+    if_version: int | None = Field(
+        None, description="Answer 409, and change nothing, unless the graph has this version"
+    )
+
+
+class Transaction(Strict):
+    changes: list[dict[str, Any]] = Field(
+        max_length=MAX_CHANGES, description=f"Each has the body of its own route, and an op: {', '.join(EDITS)}"
+    )
+    run: dict[str, Any] | None = Field(
+        None, description="The body of a deployed program's run, and its name as program"
+    )
+    commit: bool = True
+    idempotency_key: str | None = Field(None, description="Or the header of that name")
+    if_version: int | None = None
 
 
 class Share(Strict):
@@ -187,8 +205,14 @@ class BoundProgram(Strict):
 
 
 class Deployment(BoundProgram):
-    """The other keys are the defaults of a run."""
+    """`fanout` and the keys after it are the defaults of a run."""
 
+    names: list[str] | None = Field(None, description="One for each output, if it has several")
+    pairs: list[int] | None = Field(
+        None,
+        description="Empty for two outputs' dot products; or the slots of the rows and operands of a third",
+    )
+    keep: bool | None = Field(None, description="False keeps no layers")
     fanout: Fanout = None
     seed: int | None = None
     strategy: str | None = None
@@ -214,7 +238,18 @@ class Problem(BaseModel):
     retry_after: float | None = Field(None, description="Seconds. Given only if the request was never begun")
 
 
-MODELS = (GraphUpload, Derivation, EdgeSearch, RowUpdate, PartUpload, OperatorCall, ProgramRun, Deployment, Problem)
+MODELS = (
+    GraphUpload,
+    Derivation,
+    EdgeSearch,
+    RowUpdate,
+    Transaction,
+    PartUpload,
+    OperatorCall,
+    ProgramRun,
+    Deployment,
+    Problem,
+)
 BINARY = {"schema": {"type": "string", "format": "binary"}}
 
 

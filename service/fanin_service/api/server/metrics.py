@@ -14,6 +14,7 @@ from fanin_service.api.server.admission import Admission
 from fanin_service.api.server.health import Health
 from fanin_service.api.server.traffic import Key, Traffic
 from fanin_service.engine import Engine
+from fanin_service.serving.keeper import KEPT
 from fanin_service.store.residency.entry import Entry
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -81,6 +82,16 @@ class Metrics(Collector):
         yield CounterMetricFamily("fanin_compilations", "Kernels compiled, not found in the cache", cache.builds)
         yield CounterMetricFamily("fanin_program_batches", "Runs of deployed programs for a few nodes", batcher.batches)
         yield CounterMetricFamily("fanin_program_batched_requests", "The requests that they answered", batcher.requests)
+        kept, totals = (
+            CounterMetricFamily("fanin_kept_rows", "Rows of kept layers", labels=["outcome"]),
+            self._engine.programs.keeper.totals(),
+        )
+        for outcome in ("reused", "computed"):
+            kept.add_metric([outcome], totals[outcome])
+        yield kept
+        yield GaugeMetricFamily(
+            "fanin_kept_bytes", "The memory of kept layers", catalog.derived.by_kind().get(KEPT.name, 0)
+        )
         yield from self._of_workers()
         places = Tally(map(_place, catalog.all()))
         graphs = GaugeMetricFamily("fanin_graphs", "Graphs, by where their data is", labels=["place"])

@@ -58,6 +58,15 @@ def decode_by_type(raw: Any, label: str, decode_one: Callable[[Any, str], Any]) 
     return decode_one(raw, label)
 
 
+def decode_pairs(raw: Any, label: str) -> dict[str, Any]:
+    """A list of pairs, or the SDK's `src` and `dst`."""
+    if isinstance(raw, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in raw):
+        raw = {"src": [pair[0] for pair in raw], "dst": [pair[1] for pair in raw]}
+    if not isinstance(raw, dict) or raw.keys() != {"src", "dst"}:
+        raise InvalidArgument(f"{label} is {quote(raw)}; pass a list of [source, destination]")
+    return {side: decode_nodes(nodes, label) for side, nodes in raw.items()}
+
+
 def decode_times(raw: Any, label: str) -> Any:
     """Numbers keep their own type, and text is for the engine to read."""
     if not isinstance(raw, dict) or _are_dates(raw):
