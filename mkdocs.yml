@@ -41,6 +41,7 @@ nav:
       - sampling.md
       - time.md
       - serving.md
+      - fraud.md
       - from-dgl.md
       - distributed.md
       - sizing.md

@@ -56,7 +56,7 @@ def main() -> None:
         scores = model.Sage()(g, g.ndata["x"]).sum(0)  # the whole pass, with next to nothing sent back
         contestants = {"Fanin": Contestant(asking(f"{service.url}/v1/graphs/large/programs/sage/run"), scores.numpy)}
         if not args.no_peer:
-            url = stack.enter_context(_peer(args.nodes))
+            url = stack.enter_context(peer(args.nodes))
             contestants["PyG"] = Contestant(
                 asking(f"{url}/run"), functools.partial(_http.request, "POST", f"{url}/full")
             )
@@ -149,7 +149,7 @@ def _milliseconds(call: Callable[[int], object], node: int) -> float:
 
 
 @contextlib.contextmanager
-def _peer(nodes: int) -> Iterator[str]:
+def peer(nodes: int) -> Iterator[str]:
     command = [sys.executable, "-W", "ignore", "-m", "benchmarks.service.pyg_service", str(nodes)]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:

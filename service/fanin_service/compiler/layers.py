@@ -98,7 +98,7 @@ class Layers:
 
         reads: list[set[Read]] = [set() for _ in range(selection.hops + 1)]
         hops: list[list[tuple[EdgeType, str]]] = [[] for _ in reads]
-        below = {}
+        below: dict[tuple[int, Nodes], None] = {}
         for block in selection.blocks:
             reads[block.level].add(_at_edges(block, None))
             hops[block.level].append((block.relation.attrs["etype"], block.side or ""))

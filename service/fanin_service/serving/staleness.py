@@ -41,7 +41,7 @@ def stale_rows(
         if (
             slots := None if layer.reads_ids and RENUMBERED in touched else _reached(layer, changed, graph)
         ) is not None:
-            slots = np.concatenate([slots, touched.get(Cause(layer.ntype), _NONE)])  # type: ignore[list-item]
+            slots = np.concatenate([slots, touched.get(Cause(layer.ntype), _NONE)])
             slots = slots[slots < len(flags)]  # a transaction that was discarded may have added more
             slots = slots[flags[slots]]
         found.append(slots)

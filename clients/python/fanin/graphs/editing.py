@@ -234,7 +234,7 @@ def expire(g: GraphCore, before: Any, *, idempotency_key: str | None = None, if_
 
     def older(frame: Frame) -> Any:
         description = g.describe()
-        if (found := Fields(g, [frame]).get(description.get("time"))) is None:
+        if (found := Fields(g, [frame]).get(description.get("time", ""))) is None:
             return np.empty(0, np.int64)
         limit = times.instants(before, time_unit(description), "'before'")
         return np.flatnonzero((arrays.to_numpy(found) if arrays.is_array(found) else found.numpy()) < limit)
@@ -343,7 +343,7 @@ _add_nodes = add_nodes  # where an argument hides the name
 
 def _remove(g: GraphCore, edit: commands.Removal, doomed: Callable[[Frame], Any], *guards: Any) -> None:
     """`doomed` gives the rows that a frame will lose. It is asked only if the handle holds some of those itself."""
-    left, shrunk = {}, set[Frame]()
+    left, shrunk = dict[Any, Any](), set[Frame]()
     for frame in dict.fromkeys([*(frame for frame, _ in g.home.private or ()), *g.home.pending]):
         if len(ids := doomed(frame)):
             kept = ~np.isin(np.arange(count_of(g.describe(), frame)), arrays.to_numpy(ids))
@@ -394,7 +394,7 @@ def _grown(g: GraphCore, frame: Frame, added: int, given: Mapping[str, Any]) -> 
     stored = g.home.to_store(given, held)
     require_storable(stored.items())
     grown = {}
-    for name in [name for name in held | given if name in held or name not in stored]:
+    for name in [name for name in {**held, **given} if name in held or name not in stored]:
         if name not in given:
             grown[frame, name] = arrays.with_filled_rows(held[name], added, 0, name)
             continue

@@ -19,7 +19,7 @@ class Pairs:
     def __init__(self, sources: Value, destinations: Value, score: Callable[[Value, Value], Any] | None) -> None:
         self._values, self._score = (sources, destinations), None
         # These stand for the rows, which are bound at each run. No array of the caller's has this many.
-        self._operands = MAX_COUNT, np.empty(0), np.empty(0)
+        self._operands: tuple[Any, ...] = MAX_COUNT, np.empty(0), np.empty(0)
         if score is not None:
             rows = make("rows", slot=0)
             operands = [

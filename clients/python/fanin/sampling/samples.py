@@ -90,7 +90,9 @@ class Sample:
         parts = [*(each["nodes"] for each in self.nodes.values()), *(self.edges[e][i]["edge_ids"] for e, i in numbered)]
         # They are joined so that they go to a GPU in one copy.
         joined = self.ours(
-            arrays.join(parts).long() if arrays.is_torch(parts[0]) else np.concatenate(parts, dtype="i8")
+            arrays.to_torch(arrays.join(parts)).long()
+            if arrays.is_torch(parts[0])
+            else np.concatenate(parts, dtype="i8")
         )
         starts = itertools.pairwise(itertools.accumulate(map(len, parts), initial=0))
         ids = dict(zip([*self.nodes, *numbered], (joined[start:stop] for start, stop in starts), strict=True))

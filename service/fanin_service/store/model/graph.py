@@ -158,7 +158,8 @@ class StoredGraph:
     @cached_property
     def outline(self) -> Outline:
         found = Outline({}, defaultdict(list), defaultdict(list))
-        for kind in (self.num_nodes, self.relations, self.fields):
+        kinds: list[Mapping[Any, Any]] = [self.num_nodes, self.relations, self.fields]
+        for kind in kinds:
             found.places.update((name, place) for place, name in enumerate(kind))
         for key in self.fields:
             found.fields[key[0]].append(key)

@@ -95,8 +95,9 @@ class Change:
             )
 
         for frame, count in self.added_rows.items():
-            sides = isinstance(frame, str) and sum(e[::2].count(frame) for e in graph.outline.relations.get(frame, ()))
-            total += count * (row_bytes(frame) + (sides * growth.BYTES_PER_NODE if sides else growth.BYTES_PER_EDGE))
+            sides = sum(etype[::2].count(frame) for etype in self._relations_at(graph, frame))
+            structure = sides * growth.BYTES_PER_NODE if isinstance(frame, str) else growth.BYTES_PER_EDGE
+            total += count * (row_bytes(frame) + structure)
         for relation in map(graph.edges, self.added_edges):  # its edges will no longer be in order of either end
             shuffled = settled_bytes(relation.num_edges, [(count, False) for count in relation.counts.values()])
             total += shuffled - relation.settled_bytes

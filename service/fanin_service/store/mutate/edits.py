@@ -47,9 +47,8 @@ def steps_of(write: Edit | Transact) -> list[Step]:
         return [functools.partial(_guarded, write, functools.partial(_change_for, write))]
     if len(write.changes) > MAX_CHANGES:
         raise InvalidArgument(f"'changes' has {len(write.changes):,} entries; pass up to {MAX_CHANGES:,}, of any size")
-    first, *others = [functools.partial(_nth_change, *each) for each in enumerate(write.changes)] or [
-        lambda _: Change()
-    ]
+    steps: list[Any] = [functools.partial(_nth_change, *each) for each in enumerate(write.changes)]
+    first, *others = steps or [lambda _: Change()]
     return [functools.partial(_guarded, write, first), *others]
 
 
