@@ -178,12 +178,13 @@ def main() -> None:
         options = "--device", "cpu", "--data-dir", stack.enter_context(tempfile.TemporaryDirectory())
         client = fanin.connect(url := stack.enter_context(ServiceProcess(*options, stderr=subprocess.DEVNULL)).url)
         for name, network in {"sage": model.Sage(), "gat": Gat()}.items():
-            g = client.create_graph((src, dst), num_nodes=args.nodes, name="live", replace=True)
+            g = client.create_graph((src, dst), num_nodes=args.nodes, name=name)
             g.ndata["x"] = x
             g.deploy(name, value := network.eval()(g, g.ndata["x"]))
             g.deploy(f"{name}-whole", value - value.mean(0))  # each of whose runs is a full pass
             columns.append(measure(url, g, name, np.stack([src, dst]), args.seconds))
             np.testing.assert_allclose(g.run(name, dst[:200]), value.numpy()[dst[:200]], atol=1e-4)
+            g.delete()
         print("| Measure | GraphSAGE | GAT |\n|---|---|---|")
         print("\n".join(f"| {measure} | {columns[0][measure]} | {columns[1][measure]} |" for measure in columns[0]))
         print(f"\nAn append with {RELATIONS} relations over one with 1: {many_relations(client, args.seconds)}")

@@ -465,3 +465,11 @@ def test_a_benchmark_of_queries_checks_and_reports_each_contestant(module, peer,
     printed = subprocess.check_output(command, cwd=ROOT, text=True)
 
     assert len([line for line in printed.splitlines() if line.endswith(" |") and line[-3].isdigit()]) == rows
+
+
+def test_the_live_graphs_benchmark_reports_every_measure():
+    options = ["--nodes", "500", "--seconds", "0.1", "--no-peer"]
+
+    printed = subprocess.check_output([sys.executable, "-m", "benchmarks.service.live", *options], cwd=ROOT, text=True)
+
+    assert printed.count("\n| ") == 9 and "500 relations" in printed and "Top 10 of 500 items" in printed

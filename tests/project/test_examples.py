@@ -54,6 +54,12 @@ def test_the_f1_model_beats_the_reference_and_is_served_as_it_was_tested(shared,
     assert frozen >= 72 and rolling >= 83 and "served scores equal offline ones" in printed
 
 
+def test_lightgcn_comes_within_a_hundredth_of_its_published_recall_through_top_k(shared):
+    command = [sys.executable, ROOT / "clients/examples/lightgcn_lastfm.py", shared / "data/lastfm"]
+
+    assert float(subprocess.check_output(command, text=True).split()[-1]) >= 0.196
+
+
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
 def test_the_tutorial_prints_what_it_shows_and_a_bad_rating_raises_the_risk(shared, http, url):
     text = (ROOT / "docs/tutorial.md").read_text().replace("http://localhost:8000", url).replace("localhost:8000", url)

@@ -32,7 +32,7 @@ _SERIAL_BELOW = 2**17  # bytes; such work wakes no other thread, and costs less 
 _PATIENCE = 1e-8  # seconds that a run lets smaller ones go first, for each byte that it moves
 _MUCH_SMALLER = 8
 _BUILDERS, _NICENESS = 2, 10
-_LIGHT_BELOW = 2**26  # bytes that the device moves
+_LIGHT_BELOW, _LIGHT_ON_A_CPU = 2**26, 2**23  # bytes that the device moves
 _BUS_SLOWNESS = 32  # beside a GPU's own memory
 
 
@@ -61,6 +61,7 @@ class Scheduler:
 
     def __init__(self, target: Target | None = None) -> None:
         streams = target.open_streams(_BUILDERS) if isinstance(target, CudaTarget) else None
+        self._has_streams = streams is not None
         self._builders = ThreadPoolExecutor(_BUILDERS, thread_name_prefix="fanin-build")
         self._idle_streams: queue.SimpleQueue[_Using] = queue.SimpleQueue()
         if streams is None:
@@ -102,7 +103,8 @@ class Scheduler:
             cost: The bytes that it moves on the device.
             copied: Those that it copies to or from a GPU.
         """
-        return (self._light if is_light(cost, copied) else self._heavy).run(work, cost)
+        is_short = is_light(cost, copied) if self._has_streams else cost < _LIGHT_ON_A_CPU
+        return (self._light if is_short else self._heavy).run(work, cost)
 
 
 class _Lane:

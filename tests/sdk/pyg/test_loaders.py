@@ -2,6 +2,9 @@
 
 import pytest
 import torch
+
+pytest.importorskip("torch_geometric", exc_type=ImportError)
+
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.nn import GraphSAGE, to_hetero
 from torch_geometric.utils import subgraph

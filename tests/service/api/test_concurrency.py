@@ -59,18 +59,20 @@ def test_a_request_sees_one_version_of_a_graph(http, url):
     assert len({tuple(answer["out"]["shape"]) for answer in answers}) > 1
 
 
-def test_small_requests_go_first_and_between_a_large_ones_stages(start_rigged):
+def test_a_small_request_starts_inside_a_large_ones_kernel_and_ahead_of_those_that_wait(start_rigged):
     service, rig = start_rigged()
     g = prepared(service.url, [4, 1024, 2048])
     two_stages = ops.copy_u_sum(g, ops.copy_u_max(g, g.ndata["x1024"]))
     two_stages.numpy()
 
     with stalled(rig, two_stages.numpy) as pool:
-        for queued, width in enumerate([2048, 4], 1):
-            pool.submit(summed, g, width)
-            wait_for_metric(service.url, WAITING, queued)
+        pool.submit(summed, g, 2048)
+        wait_for_metric(service.url, WAITING, 1)
+        assert rig.launches() == [1024]
+        pool.submit(summed, g, 4)
+        wait_until(lambda: rig.is_set("launches") and (rig.folder / "launches").read_text())
 
-    assert rig.launches() == [1024, 4, 1024, 2048]
+    assert rig.launches() == [4, 1024, 2048]
 
 
 def test_deadlines_and_disconnects_cancel_queued_work(start_rigged):

@@ -169,7 +169,7 @@ def program(*steps):
         ("PUT /v1/graphs/toy/ndata/x", "[[1], [2, 3], [4]]", 400, "different lengths"),
         ("PUT /v1/graphs/toy/ndata/x", "[1, 1e999, 2]", 400, "overflowed"),
         ("PUT /v1/graphs/toy/ndata/x?dtype=int8", as_npy(np.ones(3)), 400, "came as float64"),
-        ("PUT /v1/graphs/toy/ndata/x", "[1, null, 2]", 400, "[1] is None"),
+        ("PUT /v1/graphs/toy/ndata/x", '{"data": [1, null, 2], "dtype": "int64"}', 400, "[1] is None"),
         (
             "PUT /v1/graphs/toy/ndata/x",
             "[1, 2, 1700000001]",

@@ -243,7 +243,7 @@ class SampleBlocks(Command, Drawing, route="POST /graphs/{graph}/node_flow", exa
 
 
 @dataclass(frozen=True)
-class SetTime(Command, route="POST /graphs/{graph}/time", topic="changes", writes=True, example={"field": "x"}):
+class SetTime(Command, route="POST /graphs/{graph}/time", topic="changes", writes=True, example={"field": "t"}):
     """Name the field that holds the times of edges and nodes."""
 
     graph: GraphRef
@@ -253,7 +253,7 @@ class SetTime(Command, route="POST /graphs/{graph}/time", topic="changes", write
 
 @dataclass(frozen=True)
 class SetCoding(
-    Command, route="POST /graphs/{graph}/coding", topic="fields", writes=True, example={"field": "x", "unit": "s"}
+    Command, route="POST /graphs/{graph}/coding", topic="fields", writes=True, example={"field": "t", "unit": "s"}
 ):
     """Say that a field holds dates, or categories, so that an append can send text."""
 
@@ -266,7 +266,7 @@ class SetCoding(
 
 
 @dataclass(frozen=True)
-class ReadCategories(Command, route="POST /graphs/{graph}/categories", topic="fields", example={"field": "x"}):
+class ReadCategories(Command, route="POST /graphs/{graph}/categories", topic="fields", example={"field": "t"}):
     """The text of each of a field's codes from 1, under `categories`, or null if it holds none."""
 
     graph: GraphRef
@@ -290,7 +290,11 @@ class AddNodes(Command, route="POST /graphs/{graph}/nodes", topic="changes", wri
 
 @dataclass(frozen=True)
 class AddEdges(
-    Command, route="POST /graphs/{graph}/edges", topic="changes", writes=True, example={"src": [0], "dst": [1]}
+    Command,
+    route="POST /graphs/{graph}/edges",
+    topic="changes",
+    writes=True,
+    example={"src": [0], "dst": [1], "data": {"t": [4]}},
 ):
     """Append edges, with their fields. On a keyed graph, a new key adds its node."""
 
@@ -343,7 +347,7 @@ class RemoveNodes(
 
 
 @dataclass(frozen=True)
-class Expire(Command, route="POST /graphs/{graph}/expire", topic="changes", writes=True, example={"before": 1}):
+class Expire(Command, route="POST /graphs/{graph}/expire", topic="changes", writes=True, example={"before": 2}):
     """Remove the timed edges and nodes that are older than `before`. The graph needs a time field."""
 
     graph: GraphRef

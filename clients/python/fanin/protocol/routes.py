@@ -138,5 +138,5 @@ def _graph_body(command: commands.CreateGraph) -> Document:
     by_type = {"keys": dict(command.keys), "ndata": {ntype: dict(data) for ntype, data in command.ndata.items()}}
     body = {"relations": relations, "num_nodes": dict(command.num_nodes), **by_type, "batch_sizes": sizes}
     codings = [{**_frame(frame), "field": name, **vars(each)} for (frame, name), each in command.codings.items()]
-    extras = {"block": command.block, "codings": codings, "time": command.time}
+    extras = {"block": command.block, "codings": codings, "time_field": command.time}
     return body | {name: x for name, x in extras.items() if x}

@@ -13,7 +13,13 @@ Then store a field, call an operator, or deploy a program and run it. Store the 
 A key of a body can also be a query parameter. A reply may have `warnings`, and an error is an RFC 9457 problem.
 """
 
-_GRAPH = {"src": [0, 1, 2], "dst": [2, 2, 0], "ndata": {"x": [1, 2, 4]}, "edata": {"x": [0.5, 1, 2]}}
+_GRAPH = {
+    "src": [0, 1, 2],
+    "dst": [2, 2, 0],
+    "ndata": {"x": [1, 2, 4]},
+    "edata": {"x": [0.5, 1, 2], "t": [1, 2, 3]},
+    "time_field": "t",
+}
 _SUM_OF_X = {
     "program": {
         "steps": [
@@ -36,7 +42,7 @@ _PARAMETERS = {"graph": "example", "field": "x", "name": "total", "replace": Tru
 # By the name of the route. A declared command has its own.
 _BODIES: dict[str, Any] = {
     **dict.fromkeys(("put_graph", "post_unnamed_graph"), _GRAPH),
-    "transact": {"changes": [{"op": "add_edges", "src": [0], "dst": [1]}], "commit": False},
+    "transact": {"changes": [{"op": "add_edges", "src": [0], "dst": [1], "data": {"t": [4]}}], "commit": False},
     **dict.fromkeys(("run", "run_on_graph", "deploy"), _SUM_OF_X),
     **{f"put_{kind}": [8, 16, 32] for kind in ("ndata", "edata", "srcdata", "dstdata")},
     "call_on_graph": {"op": "copy_lhs", "reduce_op": "sum", "lhs_data": {"field": "x"}},

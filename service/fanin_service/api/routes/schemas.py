@@ -83,7 +83,7 @@ class GraphUpload(EdgeSet):
     ndata: dict[str, Any] = Field({}, description="Tensors by name, or objects of them by node type")
     batch_sizes: list[BatchSizes] = []
     codings: list[Coding] = Field([], description="The fields that hold dates or categories")
-    time: str | None = Field(None, description="The name of the fields that hold times")
+    time_field: str | None = Field(None, description="The name of the fields that hold times")
     block: bool = Field(
         False, description="Whether it is one layer of a sample, which is used once and never reordered"
     )

@@ -95,7 +95,7 @@ def _by_frame(upload: schemas.GraphUpload, command: CreateGraph) -> dict[str, An
         "keys": command.keys or {ntype: json_tensors.decode_nodes(raw, "'keys'") for ntype, raw in named.items()},
         "ndata": {ntype: json_tensors.decode_fields(data) for ntype, data in ndata.items()},
         "codings": {(x.etype or x.ntype, x.field): Coding(x.unit, x.categories) for x in upload.codings},
-        "time": upload.time,
+        "time": upload.time_field,
         "batch_sizes": {entry.etype or entry.ntype: entry.sizes for entry in upload.batch_sizes},
     }
 
