@@ -69,7 +69,7 @@ def test_the_summary_counts_the_files(filled):
     counts = {name: target["kernels"] for name, target in json.loads(summary)["targets"].items()}
 
     assert counts["sm_80"] == len(list(folder.glob("*.cubin"))) > 0
-    assert counts[host_instruction_set()] == len(list(folder.glob("*.so"))) - 1  # the extension
+    assert counts[host_instruction_set()] == len(list(folder.glob("*.so"))) - 3  # the parts of the extension
 
 
 def test_a_new_service_starts_and_trains_without_compiling(filled):

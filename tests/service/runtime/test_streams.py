@@ -87,7 +87,7 @@ MODELS = {
 def test_a_replayed_answer_is_the_cpus_on_the_graph_as_it_is_now(gpu, replays, name):
     g, on_cpu = graphs = graph_on(serve(gpu)), graph_on(fanin.connect(device="cpu"))
     for each in graphs:
-        each.deploy("model", MODELS[name](each))
+        each.deploy("model", MODELS[name](each), keep=False)
 
     def compare(*requests):
         for nodes in requests:
@@ -116,7 +116,7 @@ def test_a_model_of_several_relations_is_replayed(gpu, replays):
         with g.local_scope():
             for reducer, across in ((fn.sum, "sum"), (fn.mean, "max")):
                 g.multi_update_all({etype: (fn.copy_u("x", "m"), reducer("m", "x")) for etype in etypes}, across)
-            g.deploy("model", g.nodes["user"].data["x"])
+            g.deploy("model", g.nodes["user"].data["x"], keep=False)
         return g
 
     g, on_cpu = deployed(serve(gpu)), deployed(fanin.connect(device="cpu"))
@@ -137,7 +137,7 @@ def test_a_model_of_several_relations_is_replayed(gpu, replays):
 def test_a_program_that_a_capture_could_outdate_is_not_replayed(gpu, replays, model):
     g, on_cpu = graphs = graph_on(serve(gpu)), graph_on(fanin.connect(device="cpu"))
     for each in graphs:
-        each.deploy("model", model(each))
+        each.deploy("model", model(each), keep=False)
 
     for node in (1, 2, 3):
         assert_allclose(g.run("model", [node]), on_cpu.run("model", [node]), rtol=1e-4, atol=1e-5)
@@ -149,7 +149,7 @@ def test_a_program_that_a_capture_could_outdate_is_not_replayed(gpu, replays, mo
 
 def test_a_replay_has_the_plain_runs_bits_and_goes_with_its_program(gpu, replays):
     g = graph_on(serve(gpu))
-    g.deploy("model", MODELS["GAT"](g))
+    g.deploy("model", MODELS["GAT"](g), keep=False)
 
     first, *later = (g.run("model", [0]) for _ in range(3))
     gc.collect()
@@ -157,7 +157,7 @@ def test_a_replay_has_the_plain_runs_bits_and_goes_with_its_program(gpu, replays
     for answer in later:
         assert_array_equal(answer, first)
 
-    g.deploy("model", 2 * MODELS["GAT"](g))
+    g.deploy("model", 2 * MODELS["GAT"](g), keep=False)
     assert_array_equal(g.run("model", [0]), 2 * first)
     gc.collect()
     assert replays[0]() is None
@@ -169,7 +169,7 @@ def test_a_failed_capture_costs_no_answer(watched, monkeypatch, caplog):
 
     monkeypatch.setattr(watched.card, "capture", refuse)
     g = graph_on(serve(watched))
-    g.deploy("model", MODELS["GraphSAGE"](g))
+    g.deploy("model", MODELS["GraphSAGE"](g), keep=False)
 
     answers = [g.run("model", [5]) for _ in range(4)]
 
@@ -219,7 +219,7 @@ def write_and_read(client):
     g.remove_edges([0, 1])
     for graph in (g, g.reverse(), g.add_self_loop(), fanin.batch([g, g])):
         read(graph)
-    g.deploy("model", MODELS["GraphSAGE"](g))
+    g.deploy("model", MODELS["GraphSAGE"](g), keep=False)
     return [*outs, g.run("model"), g.run("model", [3])]
 
 

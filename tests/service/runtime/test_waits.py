@@ -179,7 +179,7 @@ def test_a_deployed_answer_takes_one_wait_and_two_copies(name, is_served):
     )
     for each in (g, on_cpu):
         each.ndata["x"] = features(NODES, WIDTH).numpy()
-        each.deploy("model", model([each, each], each.ndata["x"]))
+        each.deploy("model", model([each, each], each.ndata["x"]), keep=False)
         each.add_nodes(1, {"x": np.ones((1, WIDTH), np.float32)})
         each.add_edges([NODES, 5], [5, NODES])
         each.update_rows("x", [5], np.zeros((1, WIDTH), np.float32))
@@ -190,6 +190,12 @@ def test_a_deployed_answer_takes_one_wait_and_two_copies(name, is_served):
 
         assert (counts["waits"], counts["up"], counts["down"]) == (1, 1, 1)
         np.testing.assert_allclose(answer, on_cpu.run("model", [node]), atol=1e-5)
+
+    g.deploy("kept", model([g, g], g.ndata["x"]))
+    np.testing.assert_allclose(g.run("kept", [5]), answer, atol=1e-5)
+    with gpu.card.counting() as counts:
+        g.run("kept", [5])
+    assert (counts["waits"], counts["up"], counts["down"]) == (1, 1, 1)
 
 
 @pytest.mark.parametrize("made_on_device", [True, False])

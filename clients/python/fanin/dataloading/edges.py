@@ -24,6 +24,8 @@ _CPU = torch.device("cpu")
 class EdgePredictionSampler(Sampler):
     """What `as_edge_prediction_sampler` makes. It has the same arguments.
 
+    Those are `sampler`, `exclude`, `reverse_eids`, `reverse_etypes`, `negative_sampler` and `prefetch_labels`.
+
     Examples:
         >>> sampler = fanin.dataloading.EdgePredictionSampler(fanin.dataloading.NeighborSampler([5]))
     """

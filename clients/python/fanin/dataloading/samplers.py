@@ -130,7 +130,7 @@ class NeighborSampler(Sampler):
 
 
 class MultiLayerFullNeighborSampler(NeighborSampler):
-    """A `NeighborSampler` that keeps every edge in each of `num_layers` blocks. It takes the same keywords.
+    """A `NeighborSampler` that keeps every edge in each of `num_layers` blocks. It takes the same `kwargs`.
 
     Examples:
         >>> fanin.dataloading.MultiLayerFullNeighborSampler(2).fanouts

@@ -21,6 +21,9 @@ class Transaction:
     They are held in this process, and each sees the ones before it. The engine checks them when it is first asked to
     run or commit them. A `with` block commits as it ends, unless it raises or `discard` was called.
 
+    Args:
+        idempotency_key: With `if_version`, as for `Graph.transaction`.
+
     Attributes:
         version: The graph's version after the commit, or None until then.
 

@@ -100,7 +100,9 @@ class LinkNeighborLoader(_WithFields, LinkLoader):
     their own times. `exclude_labelled` keeps them out in any case.
 
     Args:
-        data: With `num_neighbors` and the arguments that are not listed here, as for `NeighborLoader`.
+        data: As for `NeighborLoader`. So are `num_neighbors`, `replace`, `subgraph_type`, `disjoint`, `directed`,
+            `temporal_strategy`, `weight_attr`, `transform`, `transform_sampler_output`, `is_sorted`,
+            `filter_per_worker`, `neighbor_sampler` and `kwargs`.
         edge_label_index: The pairs to score, as `(2, pairs)`. By default, every edge. With several edge types,
             `(edge_type, pairs)` or an edge type.
         edge_label: A label for each pair.
