@@ -13,7 +13,9 @@ class TorchMissing(Unavailable, ModuleNotFoundError):
 
 def require_torch(feature: str, advice: str = "run `pip install torch`") -> None:
     if not sys.modules.get("torch") and not importlib.util.find_spec("torch"):
-        raise TorchMissing(f"{feature} needs torch, which is not installed; {advice}")
+        missing = TorchMissing(f"{feature} needs torch, which is not installed; {advice}")
+        missing.name = "torch"
+        raise missing
 
 
 def require(library: str, feature: str) -> Any:
