@@ -5,7 +5,9 @@ import contextvars
 import math
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass, field
+from typing import Any
 
 from fanin.errors import DeadlineExceeded, quote
 
@@ -15,6 +17,13 @@ READ_ONLY = "this key can only read; storing or deleting needs the read-write ke
 
 class WouldBlock(Exception):
     """The work is not quick after all. Nothing has changed, so it can start again on a thread."""
+
+
+class HandedOver(Exception):
+    """Another thread is finishing the request. `reply` gets its document, or WouldBlock if nothing has changed."""
+
+    def __init__(self, reply: Future[Any]) -> None:
+        self.reply = reply
 
 
 @dataclass(eq=False)
@@ -49,6 +58,11 @@ def check() -> None:
 
 def is_quick() -> bool:
     return (call := current.get()) is not None and call.on_loop
+
+
+def leave_loop() -> None:
+    if call := current.get():
+        call.on_loop = False
 
 
 def may_block() -> None:

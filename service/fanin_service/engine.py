@@ -32,6 +32,7 @@ from fanin_service.runtime.runner import Runner
 from fanin_service.runtime.scheduler import Scheduler
 from fanin_service.sampling import blocks, search
 from fanin_service.sampling.sampler import Sampler
+from fanin_service.serving.intake import Intake
 from fanin_service.serving.programs import Programs
 from fanin_service.serving.transactions import Write
 from fanin_service.settings import Settings
@@ -93,6 +94,7 @@ class Engine:
         runner.distributed = DistributedRunner(runner, self._on_workers)
         self._run: Callable[[Lease, commands.Run], Document] = runner
         self.programs, self._runner = Programs(runner, self._leased), runner
+        self._intake = Intake(self.catalog, self._leased)
         self._replays = runner.replays
         # A late sort would hold up a service's compute thread, escape a limit, or break a CUDA graph's capture.
         self._defers_sorts = not scheduler and not limit and isinstance(target, CpuTarget)
@@ -162,6 +164,8 @@ class Engine:
                 return self._leased(self._find_edges, command)
             case commands.RunProgram():
                 return self.programs.run(command)
+            case _ if isinstance(command, commands.Edit | commands.Transact) and calls.is_quick():
+                raise self._intake.take(command)
             case _ if isinstance(command, commands.Edit):
                 return self._leased(Write(command).edit, command)
             case commands.Transact():
@@ -322,10 +326,12 @@ def _set_meaning(lease: Lease, command: commands.SetTime | commands.SetCoding | 
 
 
 def _check_allowed(call: calls.Call, command: Command) -> None:
-    """By the caller's key; and on the event loop, where only a description or a run that stores nothing may be."""
+    """By the caller's key; and on the event loop, which only describes, runs what stores nothing, and takes edits."""
     writes = commands.writes(command)
     if writes and not call.may_write:
         raise PermissionDenied(calls.READ_ONLY)
+    if isinstance(command, commands.Edit) or (isinstance(command, commands.Transact) and writes and not command.run):
+        return
     if writes or not isinstance(command, commands.Run | commands.DescribeGraph | commands.RunProgram):
         calls.may_block()
 

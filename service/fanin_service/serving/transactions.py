@@ -5,7 +5,7 @@ from fanin.protocol.commands import Document, Edit, Transact
 from fanin_service.serving.programs import Programs
 from fanin_service.store.model.graph import StoredGraph
 from fanin_service.store.mutate import edits
-from fanin_service.store.mutate.changes import Change, Step
+from fanin_service.store.mutate.changes import Change, Revision, Step
 from fanin_service.store.residency.lease import Lease
 
 
@@ -20,8 +20,8 @@ class Write:
 
     def edit(self, lease: Lease, command: Edit) -> Document:
         if isinstance(command, commands.Removal):
-            return self._reply(lease.shrink(command.graph, self._unless_repeated))
-        return self._reply(lease.update(command.graph, self._unless_repeated).description)
+            return self.reply(lease.shrink(command.graph, self._unless_repeated))
+        return self.reply(lease.update(command.graph, self._unless_repeated).description)
 
     def transact(self, programs: Programs, lease: Lease, command: Transact) -> Document:
         """The program runs first, so that a failure stores nothing. It runs again if another write then comes first."""
@@ -31,19 +31,22 @@ class Write:
             changed = revision.graph if revision else seen
             answer = programs.answer(lease, changed, command.run) if command.run else {}
             if not command.commit:
-                return self._reply(changed.description) | {"version": seen.version, "committed": False} | answer
+                return self.reply(changed.description) | {"version": seen.version, "committed": False} | answer
             self._committed = lease.commit(seen, self._steps, revision)
             if self._committed is not changed:
                 answer = {}
         if command.run and not answer:
             answer = programs.answer(lease, self._committed, command.run)
-        return self._reply(self._committed.description) | {"committed": True} | answer
+        return self.reply(self._committed.description) | {"committed": True} | answer
+
+    def revise(self, lease: Lease, latest: StoredGraph) -> Revision | None:
+        return lease.revised(latest, self._steps)
 
     def _unless_repeated(self, graph: StoredGraph) -> Change | None:
         self._is_repeated = (change := self._first(graph)) is None
         return change
 
-    def _reply(self, description: Document) -> Document:
+    def reply(self, description: Document) -> Document:
         return {name: description[name] for name in ("version", "num_nodes", "num_edges")} | {
             "repeated": self._is_repeated
         }

@@ -125,7 +125,8 @@ def _add(kind: Any, route: commands.Route) -> None:
     else:
         schema = model.model_json_schema()["properties"]
         spec = {"parameters": [{"name": name, "in": "query", "schema": each} for name, each in schema.items()]}
-    quick.route(router, route.method, route.path, spec, route.status, route.topic, kind.is_write)(handle)
+    is_slow = kind.is_write and not issubclass(kind, commands.Edit)
+    quick.route(router, route.method, route.path, spec, route.status, route.topic, is_slow)(handle)
 
 
 for _kind in Command.__subclasses__():

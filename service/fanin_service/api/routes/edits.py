@@ -9,6 +9,7 @@ from fanin.errors import InvalidArgument, require_choice
 from fanin.protocol import commands
 from fanin.protocol.commands import Document, Frame, GraphRef
 from fanin.protocol.descriptions import fields_of
+from fanin_service import calls
 from fanin_service.api.routes import declared, quick, schemas
 from fanin_service.api.routes.graphs import on_graph
 from fanin_service.api.wire import json_tensors
@@ -23,7 +24,6 @@ router = APIRouter(prefix="/v1", tags=["changes"])
     "POST",
     "/graphs/{graph}/update_rows",
     schemas.request_body(schemas.reference(schemas.RowUpdate)),
-    writes=True,
 )
 def update_rows(client: Client, body: Body, graph: GraphRef) -> Document:
     """Set some rows of one or more fields."""
@@ -31,12 +31,11 @@ def update_rows(client: Client, body: Body, graph: GraphRef) -> Document:
     return on_graph(client, graph, lambda g: client.send(_update(given, g)))
 
 
-@quick.route(
-    router, "POST", "/graphs/{graph}/changes", schemas.request_body(schemas.reference(schemas.Transaction)), writes=True
-)
+@quick.route(router, "POST", "/graphs/{graph}/changes", schemas.request_body(schemas.reference(schemas.Transaction)))
 def transact(client: Client, body: Body, graph: GraphRef) -> Document:
     """Make several changes as one version, and run a program on the result. With `commit` false, nothing is stored."""
-    given = read_body(schemas.Transaction, body)
+    if (given := read_body(schemas.Transaction, body)).run is not None:
+        calls.may_block()
 
     def send(g: Graph) -> Document:
         changes = [_change(dict(raw), g, f"changes.{i}.") for i, raw in enumerate(given.changes)]

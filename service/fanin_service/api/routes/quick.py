@@ -4,6 +4,8 @@ FastAPI's layers and a change of threads each cost more than such a call's own w
 of it, read their few parameters themselves, and try a small request on the event loop first.
 """
 
+import asyncio
+import contextlib
 import re
 import typing
 from collections.abc import Callable
@@ -51,11 +53,11 @@ def route(
     spec: dict[str, Any],
     status: int = 200,
     topic: str | None = None,
-    writes: bool = False,
+    is_slow: bool = False,
 ) -> Callable[[Handler], Handler]:
     """The handler takes the client, the body and the path's parameters, with `graph` as a GraphRef.
 
-    One that `writes` must wait for the disk, and so is not tried on the event loop.
+    One that `is_slow` is not tried on the event loop.
     """
 
     known = {parameter["name"] for parameter in _parameters(path) if parameter["in"] == "query"}
@@ -69,11 +71,19 @@ def route(
             if "graph" in parameters:
                 parameters["graph"] = GraphRef(parameters["graph"], query.get("id"))
 
-            def answer() -> Response:
-                reply = handler(exchange.client, exchange.body, **parameters)
+            def encoded(reply: Document) -> Response:
                 return Response(status_code=status) if status == 204 else exchange.encode(reply, status)
 
-            return (not writes and _if_quick(answer, len(exchange.body.data))) or await run_in_threadpool(answer)
+            def answer() -> Response:
+                return encoded(handler(exchange.client, exchange.body, **parameters))
+
+            with contextlib.suppress(calls.WouldBlock):
+                try:
+                    return _quickly(answer, is_slow or len(exchange.body.data) > _SMALL_BODY)
+                except calls.HandedOver as handed:
+                    reply = handed.reply
+                return encoded(await asyncio.wrap_future(reply))
+            return await run_in_threadpool(answer)
 
         _endpoints.add(endpoint)
         router.add_api_route(
@@ -91,15 +101,12 @@ def route(
     return register
 
 
-def _if_quick(answer: Callable[[], Response], body_bytes: int) -> Response | None:
-    call = calls.current.get()
-    if call is None or body_bytes > _SMALL_BODY:
-        return None
+def _quickly(answer: Callable[[], Response], is_slow: bool) -> Response:
+    if is_slow or (call := calls.current.get()) is None:
+        raise calls.WouldBlock
     call.on_loop = True
     try:
         return answer()
-    except calls.WouldBlock:
-        return None
     finally:
         call.on_loop = False
 

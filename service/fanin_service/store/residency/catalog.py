@@ -143,7 +143,12 @@ class Catalog:
 
     def update(self, ref: GraphRef, revise: Revise) -> StoredGraph:
         """Change a graph that a lease holds, from its latest version: wholly, or not at all."""
-        return self.find(ref).commits.submit(revise, functools.partial(self._commit, ref))
+        self.update_all(ref, [write := Write(revise)])
+        return write.result()
+
+    def update_all(self, ref: GraphRef, writes: Sequence[Write]) -> None:
+        """Several such changes, each of which gets an outcome of its own."""
+        self.find(ref).commits.submit(writes, functools.partial(self._commit, ref))
 
     def _commit(self, ref: GraphRef, group: list[Write]) -> None:
         """Those that fit the journal become one record. None is seen, or answered, before that is on disk."""

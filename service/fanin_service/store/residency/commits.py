@@ -2,7 +2,7 @@
 
 import contextvars
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from fanin_service.store.model.graph import StoredGraph
@@ -18,6 +18,15 @@ class Write:
     outcome: StoredGraph | BaseException | None = None
     turn: threading.Lock = field(default_factory=threading.Lock)  # released when it is done, or is to lead
 
+    def result(self) -> StoredGraph:
+        outcome, self.outcome = self.outcome, None
+        try:
+            if isinstance(outcome, StoredGraph):
+                return outcome
+            raise outcome or RuntimeError("a write was given no outcome")
+        finally:
+            del outcome  # or its traceback would keep the request's body until the collector comes
+
 
 class Commits:
     """One graph's."""
@@ -26,22 +35,16 @@ class Commits:
         self._changing = threading.Lock()
         self._waiting: list[Write] | None = None  # a list while some thread leads
 
-    def submit(self, revise: Revise, commit: Callable[[list[Write]], None]) -> StoredGraph:
+    def submit(self, writes: Sequence[Write], commit: Callable[[list[Write]], None]) -> None:
         """`commit` gives an outcome to each write of a group."""
-        (write := Write(revise)).turn.acquire()
-        with self._changing:
-            must_wait, self._waiting = self._waiting is not None, [*(self._waiting or ()), write]
-        if must_wait:
+        for write in writes:
             write.turn.acquire()
-        if write.outcome is None:
+        with self._changing:
+            must_wait, self._waiting = self._waiting is not None, [*(self._waiting or ()), *writes]
+        if must_wait:
+            writes[0].turn.acquire()
+        if writes[0].outcome is None:
             self._lead(commit)
-        outcome, write.outcome = write.outcome, None
-        try:
-            if isinstance(outcome, StoredGraph):
-                return outcome
-            raise outcome or RuntimeError("a write was given no outcome")
-        finally:
-            del outcome  # or its traceback would keep the request's body until the collector comes
 
     def _lead(self, commit: Callable[[list[Write]], None]) -> None:
         with self._changing:
