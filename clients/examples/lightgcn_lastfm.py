@@ -15,8 +15,8 @@ import fanin
 from fanin import ops
 
 LISTENS = ("user", "listens", "artist")
-WIDTH, LAYERS, BATCH_SIZE, RATE, DECAY, K = 64, 3, 4096, 0.005, 1e-4, 10
-EPOCHS_BETWEEN_CHECKS, PATIENCE = 5, 3
+WIDTH, LAYERS, BATCH_SIZE, RATE, DECAY, K = 64, 3, 4096, 0.003, 1e-4, 10
+EPOCHS_BETWEEN_CHECKS, PATIENCE = 10, 8
 
 
 def embeddings(g: fanin.Graph, back: fanin.Graph, tables: list[Tensor], lazy: bool = False) -> list[Tensor]:
@@ -43,7 +43,7 @@ def recall(g: fanin.Graph, held_out: pd.DataFrame, also_seen: pd.DataFrame) -> f
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("lastfm", type=Path, help="a folder with lastfm.inter")
-    parser.add_argument("--epochs", type=int, default=300)
+    parser.add_argument("--epochs", type=int, default=600)
     args = parser.parse_args()
     torch.manual_seed(0)
     rows = pd.read_csv(args.lastfm / "lastfm.inter", sep="\t", names=["user", "artist"], header=0)
@@ -55,7 +55,7 @@ def main() -> None:
     counts = {name: int(ids.max()) + 1 for name, ids in rows.items()}
     edges = {LISTENS: (users, artists), ("artist", "heard", "user"): (artists, users)}
     g = fanin.connect(device="cpu").create_graph(edges, num_nodes=counts)
-    tables = [torch.nn.init.xavier_uniform_(torch.empty(count, WIDTH)).requires_grad_() for count in counts.values()]
+    tables = [(0.01 * torch.randn(count, WIDTH)).requires_grad_() for count in counts.values()]
     optimiser, history = torch.optim.Adam(tables, RATE), []
 
     def deploy(weights: list[Tensor]) -> None:

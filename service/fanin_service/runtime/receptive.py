@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Hashable, Sequence
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -162,12 +163,12 @@ class ReceptiveField:
         else:
             assert isinstance(space, Edges)
             parts = [(self._edge_ids[part], part.relation.rows) for part in space.parts()]
-        starts = np.cumsum([0, *(self._bound.count(domain) for _, domain in parts[:-1])]).tolist()
+        starts = accumulate((self._bound.count(domain) for _, domain in parts[:-1]), initial=0)
         return self._join([each + start if start else each for (each, _), start in zip(parts, starts, strict=True)])
 
     def _local_ends(self, edges: Edges, side: str) -> np.ndarray:
         end = self._selection.end(edges, side)
-        *starts, total = np.cumsum([0, *(self._size(self._count(group, end.level)) for group in end.groups)]).tolist()
+        *starts, total = accumulate((self._size(self._count(group, end.level)) for group in end.groups), initial=0)
         start_of = dict(zip(parts_of(edges.relation.end(side)), starts, strict=True))
         ends = [self._local[part, side] + start_of[part.relation.end(side)] for part in edges.parts()]
         return self._join(ends, total - 1)

@@ -1,8 +1,9 @@
 """Who uses the device next. Small runs go first, and on few threads whatever the callers' number.
 
 There is a lane for light runs and one for the rest, so a light run never waits for a long kernel. On a GPU, they and
-each builder have a stream of their own. A CPU has only these two, since each thread that enters a parallel kernel gets
-an OpenMP team of its own. The heavy lane's team has a lower priority, so the system interrupts it for a light run.
+each builder have a stream of their own. A CPU has few threads, since each that enters a parallel kernel gets an OpenMP team
+of its own. The heavy lane's team has a lower priority. While quick answers are being given, heavy runs go to a team
+that has only idle cores, which the system interrupts at once, even inside a kernel.
 """
 
 import contextlib
@@ -20,6 +21,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from fanin_kernels import cgroups
 from fanin_kernels.targets.cuda import CudaTarget
 from fanin_kernels.targets.target import Target
 from fanin_service import calls
@@ -32,6 +34,7 @@ _SERIAL_BELOW = 2**17  # bytes; such work wakes no other thread, and costs less 
 _PATIENCE = 1e-8  # seconds that a run lets smaller ones go first, for each byte that it moves
 _MUCH_SMALLER = 8
 _BUILDERS, _NICENESS = 2, 10
+_YIELDING_SECONDS = 1  # after a quick answer
 _LIGHT_BELOW, _LIGHT_ON_A_CPU = 2**26, 2**23  # bytes that the device moves
 _BUS_SLOWNESS = 32  # beside a GPU's own memory
 
@@ -61,7 +64,8 @@ class Scheduler:
 
     def __init__(self, target: Target | None = None) -> None:
         streams = target.open_streams(_BUILDERS) if isinstance(target, CudaTarget) else None
-        self._has_streams = streams is not None
+        self._has_streams, self._yields_until = streams is not None, 0.0
+        self._on_idle_cores = ThreadPoolExecutor(1, "fanin-yielding", _use_only_idle_cores)
         self._builders = ThreadPoolExecutor(_BUILDERS, thread_name_prefix="fanin-build")
         self._idle_streams: queue.SimpleQueue[_Using] = queue.SimpleQueue()
         if streams is None:
@@ -104,7 +108,24 @@ class Scheduler:
             copied: Those that it copies to or from a GPU.
         """
         is_short = is_light(cost, copied) if self._has_streams else cost < _LIGHT_ON_A_CPU
+        if not (is_short or self._has_streams):
+            work = functools.partial(self._yielding, work)
         return (self._light if is_short else self._heavy).run(work, cost)
+
+    def note_quick_answer(self) -> None:
+        self._yields_until = time.monotonic() + _YIELDING_SECONDS
+
+    def _yielding(self, work: Callable[[Pause], Result], pause: Pause) -> Result:
+        if time.monotonic() > self._yields_until or threading.current_thread().name.startswith("fanin-yielding"):
+            return work(pause)
+        return self._on_idle_cores.submit(contextvars.copy_context().run, work, pause).result()
+
+
+def _use_only_idle_cores() -> None:
+    """With one core, steady requests would leave it none. A sandbox may refuse."""
+    if cgroups.cores() > 1:
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
 
 class _Lane:

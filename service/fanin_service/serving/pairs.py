@@ -99,7 +99,7 @@ def _scoring(asked: Answer, sources: Tensor, candidates: Gather | Tensor) -> ran
     def by_products(queries: slice, block: slice, then: Callable[[Tensor], Any]) -> Any:
         def work() -> Any:
             with torch.autocast(target.device.type, enabled=False):
-                return then(widened(target.put(sources[queries])) @ widened(block_of(block)).T)
+                return then(ranking.products(widened(target.put(sources[queries])), widened(block_of(block))))
 
         calls.check()
         return runner.on_device(

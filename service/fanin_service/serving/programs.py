@@ -71,7 +71,10 @@ class Programs:
         if not (is_alone or command.nodes is None or self._runner.scheduler is None or calls.is_quick()):
             with contextlib.suppress(_Outdated):
                 return self._run_in_company(command)
-        return self._leased(lambda lease, _: self.answer(lease, lease.get(command.graph), command), None)
+        reply = self._leased(lambda lease, _: self.answer(lease, lease.get(command.graph), command), None)
+        if self._runner.scheduler and calls.is_quick():
+            self._runner.scheduler.note_quick_answer()
+        return reply
 
     def answer(self, lease: Lease, graph: StoredGraph, command: RunProgram) -> Document:
         if (asked := self._asked(lease, graph, command)).program.is_paired:

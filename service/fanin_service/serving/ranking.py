@@ -11,6 +11,7 @@ from torch import Tensor
 from fanin_kernels.targets.target import Target
 
 _QUERIES, _FIRST_BLOCK, _GROWTH = 256, 2**11, 8
+_PANEL = 2**10
 
 # Runs a function of the scores of some queries and some candidates, on the device that has them.
 Scoring = Callable[[slice, slice, Callable[[Tensor], Any]], Any]
@@ -52,6 +53,16 @@ def best(
             start, size = block.stop, min(most, size * _GROWTH)
         found.append(kept._replace(queries=kept.queries + first))
     return Scored(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def products(queries: Tensor, candidates: Tensor) -> Tensor:
+    """A CPU's BLAS may give one thread to a lone query, but it shares out a batch of panels."""
+    if len(queries) > 1 or not queries.is_cpu or not queries.numel():
+        return queries @ candidates.T
+    whole, rest = candidates.tensor_split([len(candidates) // _PANEL * _PANEL])
+    rest = torch.nn.functional.pad(rest, (0, 0, 0, -len(rest) % _PANEL))  # so that equal rows round alike
+    panels = [each.unflatten(0, (len(each) // _PANEL, _PANEL)).mT for each in (whole, rest)]
+    return torch.cat([queries.expand(len(x), 1, -1).bmm(x) for x in panels]).view(1, -1)[:, : len(candidates)]
 
 
 def _contenders(target: Target, scores: Tensor, left_out: np.ndarray, floors: np.ndarray, k: int) -> list[np.ndarray]:
