@@ -86,6 +86,9 @@ def measure(url: str, g: fanin.Graph, name: str, ends: np.ndarray, seconds: floa
     def ask(random: np.random.Generator) -> tuple[str, Any]:
         return f"{route}/programs/{name}/run", {"nodes": edges(random)["dst"]}
 
+    def whole(random: np.random.Generator) -> tuple[str, Any]:
+        return f"{route}/programs/{name}-whole/run", {"nodes": [0]}
+
     def append(random: np.random.Generator, count: int = 1) -> tuple[str, Any]:
         return f"{route}/edges", edges(random, count)
 
@@ -108,10 +111,12 @@ def measure(url: str, g: fanin.Graph, name: str, ends: np.ndarray, seconds: floa
             else f"{ours / other:.2f} ({ours:,.0f} and {other:,.0f} {unit})"
         )
 
+    p50(ask, 19)  # so that the upload's aftermath does not slow the probe
     probe, alone = p50(lambda _: ("/healthz", None)), np.percentile(times_of(url, ask, seconds), [50, 99])
     found = {"One node, p50, over `/healthz`": ratio(alone[0], probe)}
     found["The largest hub over a typical node"] = ratio(p50(lambda r: (ask(r)[0], {"nodes": [hub]})), alone[0])
-    with beside(url, lambda _: (f"{route}/programs/{name}-whole/run", {"nodes": [0]}), seconds):
+    times_of(url, whole, seconds)  # the first few also start a search for communities
+    with beside(url, whole, seconds):
         found["p99 beside full passes, over p99 alone"] = ratio(
             np.percentile(times_of(url, ask, seconds), 99), alone[1]
         )

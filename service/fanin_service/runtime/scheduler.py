@@ -1,9 +1,9 @@
 """Who uses the device next. Small runs go first, and on few threads whatever the callers' number.
 
 There is a lane for light runs and one for the rest, so a light run never waits for a long kernel. On a GPU, they and
-each builder have a stream of their own. A CPU has few threads, since each that enters a parallel kernel gets an OpenMP team
-of its own. The heavy lane's team has a lower priority. While quick answers are being given, heavy runs go to a team
-that has only idle cores, which the system interrupts at once, even inside a kernel.
+each builder have a stream of their own. A CPU has few threads, since each that enters a parallel kernel gets an OpenMP
+team of its own. The heavy lane's team has a lower priority. While quick answers are being given, the heaviest runs go
+to a team that has only idle cores, which the system interrupts at once, even inside a kernel.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -37,6 +37,19 @@ _BUILDERS, _NICENESS = 2, 10
 _YIELDING_SECONDS = 1  # after a quick answer
 _LIGHT_BELOW, _LIGHT_ON_A_CPU = 2**26, 2**23  # bytes that the device moves
 _BUS_SLOWNESS = 32  # beside a GPU's own memory
+
+
+_is_awaited = contextvars.ContextVar("is_awaited", default=False)
+
+
+@contextlib.contextmanager
+def awaited_by_others() -> Iterator[None]:
+    """Quick answers depend on the runs inside, which therefore do not wait for idle cores."""
+    token = _is_awaited.set(True)
+    try:
+        yield
+    finally:
+        _is_awaited.reset(token)
 
 
 def is_small(cost: int) -> bool:
@@ -108,7 +121,7 @@ class Scheduler:
             copied: Those that it copies to or from a GPU.
         """
         is_short = is_light(cost, copied) if self._has_streams else cost < _LIGHT_ON_A_CPU
-        if not (is_short or self._has_streams):
+        if not (is_light(cost) or self._has_streams or _is_awaited.get()):
             work = functools.partial(self._yielding, work)
         return (self._light if is_short else self._heavy).run(work, cost)
 

@@ -16,6 +16,7 @@ from fanin_kernels.targets.target import Target
 from fanin_service import calls
 from fanin_service.compiler.layers import Layer, Layers
 from fanin_service.compiler.selection import Need, Nodes
+from fanin_service.runtime import scheduler
 from fanin_service.runtime.bindings import Bindings, Slot
 from fanin_service.runtime.receptive import WORTHWHILE_SHARE, ReceptiveField
 from fanin_service.runtime.runner import Runner
@@ -127,6 +128,7 @@ class Visit:
         for position in range(len(self._layers.layers)):
             self._compute(position, np.empty(0, np.int32))
 
+    @scheduler.awaited_by_others()
     def fill(self) -> None:
         """Every row, by one full pass."""
         layers, target = self._layers.layers, self._runner.target
@@ -158,6 +160,7 @@ class Visit:
             self._compute(position, np.unique(stale) if len(stale) > 1 else stale)
         self._tally[position, "reused"] += len(nodes) - len(stale)
 
+    @scheduler.awaited_by_others()
     def _compute(self, position: int, nodes: np.ndarray) -> None:
         layer, graph, self.has_computed = self._layers.layers[position], self._graph, True
         sampler = Sampler(self._lease.derived, self._runner.on_host(self._lease))
