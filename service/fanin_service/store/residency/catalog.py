@@ -159,11 +159,13 @@ class Catalog:
             takes_record = self._writer.takes_record(entry)
 
             def flush() -> None:
+                began = time.perf_counter()
                 if entry.graph and graph is not entry.graph:
                     described = (manifest.lasting(each.description) for each in (entry.graph, graph))
                     self._writer.append(entry, Record.between(next(described), next(described), deltas))
                     entry.install(graph, entry.saved)
                 for each, made in pending.items():
+                    each.context.run(calls.spend, "disk", time.perf_counter() - began)
                     each.outcome = made
                 deltas.clear()
                 pending.clear()

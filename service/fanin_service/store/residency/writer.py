@@ -41,7 +41,7 @@ class Writer:
     def append(self, entry: Entry, record: Record) -> None:
         self.check_open()
         assert entry.journal is not None
-        with calls.timed("disk"), files.writing(f"changing the graph {quote(entry.name)}"):
+        with files.writing(f"changing the graph {quote(entry.name)}"):
             entry.journal = entry.journal.appended(record)
 
     def erase_leftovers(self, entry: Entry) -> None:
