@@ -30,6 +30,7 @@ class HandedOver(Exception):
 class Call:
     id: str
     may_write: bool = False
+    denial: str = READ_ONLY  # why not
     deadline: float = math.inf  # by time.monotonic
     abandoned: bool = False
     on_loop: bool = False  # running on the event loop, where it must neither wait nor take long
@@ -38,6 +39,8 @@ class Call:
     warnings: list[str] = field(default_factory=list)  # for the reply
     unread: set[str] = field(default_factory=set)  # query parameters that nothing has used
     problem: str | None = None  # what it was refused with
+    is_inference: bool = False  # by the Open Inference Protocol, whose errors have a form of their own
+    program: tuple[str, str, int] | None = None  # the graph, name and version of one that it ran
 
     def all_warnings(self) -> list[str]:
         unread = [f"the query parameters {quote(sorted(self.unread))} were not used; see /docs"] if self.unread else []

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from fanin import Client
 from fanin.errors import Conflict, FaninError, InvalidArgument, PermissionDenied, Unavailable, quote
 from fanin.protocol import commands, uploads
 from fanin.protocol.commands import Command, Document, GraphRef, is_named
@@ -26,12 +27,16 @@ from fanin_service.distributed.lobby import Address
 from fanin_service.distributed.moves import Moves
 from fanin_service.distributed.processes import devices_for
 from fanin_service.distributed.runner import DistributedRunner
+from fanin_service.replication.follower import Follower
+from fanin_service.replication.snapshots import Snapshots
+from fanin_service.replication.source import Source
 from fanin_service.runtime import degrees
 from fanin_service.runtime.plan_cache import plans
 from fanin_service.runtime.runner import Runner
 from fanin_service.runtime.scheduler import Scheduler
 from fanin_service.sampling import blocks, search
 from fanin_service.sampling.sampler import Sampler
+from fanin_service.serving import versions
 from fanin_service.serving.intake import Intake
 from fanin_service.serving.programs import Programs
 from fanin_service.serving.transactions import Write
@@ -44,6 +49,7 @@ from fanin_service.store.model.derived import Derived
 from fanin_service.store.model.graph import StoredGraph
 from fanin_service.store.model.ingest import build_graph
 from fanin_service.store.mutate import dependents, edits, vertex_cuts
+from fanin_service.store.mutate.changes import Change
 from fanin_service.store.mutate.derive import derive
 from fanin_service.store.residency.catalog import Catalog
 from fanin_service.store.residency.lease import Lease
@@ -95,6 +101,8 @@ class Engine:
         self._run: Callable[[Lease, commands.Run], Document] = runner
         self.programs, self._runner = Programs(runner, self._leased), runner
         self._intake = Intake(self.catalog, self._leased)
+        self.snapshots, self.source = Snapshots(self.catalog), Source(self.catalog)
+        self.follower: Follower | None = None
         self._replays = runner.replays
         # A late sort would hold up a service's compute thread, escape a limit, or break a CUDA graph's capture.
         self._defers_sorts = not scheduler and not limit and isinstance(target, CpuTarget)
@@ -126,6 +134,14 @@ class Engine:
                 raise
         raise failure  # outside the handler, whose traceback holds the run's tensors
 
+    def follow(self, name: str, primary: Client, patient: Client) -> Follower:
+        """Become a replica. The caller runs the follower, and keeps other writers out."""
+        assert self.scheduler is not None
+        self.follower = Follower(
+            name, primary, patient, self.catalog, self._leased, self.programs.versions, self.scheduler
+        )
+        return self.follower
+
     def close(self) -> None:
         if self.cluster:
             self.cluster.close()
@@ -139,8 +155,8 @@ class Engine:
                 with contextlib.suppress(FaninError, MemoryError, torch.OutOfMemoryError):
                     self._leased(Lease.get, GraphRef(entry.name))
         for graph in [graph for entry in self.catalog.all() if (graph := entry.graph)]:
-            for name in graph.programs:
-                self.catalog.derived.later(functools.partial(self.programs.keeper.fill, graph.ref, name))
+            for slot in graph.serving.values():
+                self.catalog.derived.later(functools.partial(self.programs.keeper.fill, graph.ref, slot))
         if self.cluster:
             self.cluster.await_local_workers()
             if parts := [graph.description["parts"] for graph in self._distributed_graphs()]:
@@ -163,12 +179,17 @@ class Engine:
             case commands.FindEdges():
                 return self._leased(self._find_edges, command)
             case commands.RunProgram():
+                self._await_version(command)
                 return self.programs.run(command)
+            case commands.Attribute():
+                self._await_version(command)
+                return self._leased(self.programs.attribute, command)
             case _ if isinstance(command, commands.Edit | commands.Transact) and calls.is_quick():
                 raise self._intake.take(command)
             case _ if isinstance(command, commands.Edit):
                 return self._leased(Write(command).edit, command)
             case commands.Transact():
+                self._await_version(command.run)
                 return self._leased(functools.partial(Write(command).transact, self.programs), command)
             case commands.FindNodes(ref, ntype, nodes, label):
                 return {"positions": edits.positions(self._leased(Lease.get, ref), ntype, nodes, label).astype("int64")}
@@ -185,8 +206,18 @@ class Engine:
                 return {"keys": None if keys is None else keys.all()}
             case commands.CountDegrees() | commands.DescribePlan():
                 return self._leased(self._inspect, command)
-            case commands.Deploy():
-                return self.programs.deploy(command)
+            case commands.Deploy() | commands.Activate() | commands.Rollback():
+                return self.programs.versions.change(command)
+            case commands.ListVersions(ref, name):
+                return versions.listed(self.catalog.find(ref).description, name)
+            case commands.BeginSnapshot(names):
+                return self.snapshots.begin(names)
+            case commands.ReadSnapshot():
+                return self.snapshots.read(command)
+            case commands.EndSnapshot(name):
+                self.snapshots.end(name)
+            case commands.Follow():
+                return self.source.answer(command)
             case commands.PartitionGraph(ref):
                 return self._leased(lambda lease, _: vertex_cuts.cut(lease.get(ref), command), None)
             case commands.Distribute() | commands.LoadPart() if self.cluster is None:
@@ -198,7 +229,7 @@ class Engine:
             case commands.LoadPart():
                 return self._leased(self.moves.load_part, command)
             case commands.Compact(ref):
-                self._leased(Lease.compact, ref)
+                self._leased(lambda lease, _: lease.update(ref, lambda _: Change(compacts=True)), None)
             case commands.Undeploy(ref, name):
                 self.catalog.delete_part(ref, Key("program", None, name))
             case commands.DeleteGraph(ref):
@@ -219,6 +250,10 @@ class Engine:
 
     def _leased(self, work: Callable[[Lease, Any], Any], argument: Any) -> Any:
         return (self._shared_lease or Lease(self.catalog, self._build)).run(work, argument)
+
+    def _await_version(self, run: commands.RunProgram | commands.Attribute | None) -> None:
+        if run and run.min_version is not None:
+            self.catalog.await_version(run.graph, run.min_version, self.follower is not None)
 
     def _on_workers(self, job: Job) -> Any:
         if self.cluster is None:
@@ -297,6 +332,8 @@ class Engine:
             "compilations": cache.builds,
             "coordinator": self.cluster and str(self.cluster.address),
             "workers": self.cluster.describe() if self.cluster else [],
+            "following": self.follower and self.follower.describe(),
+            "replicas": self.source.describe(),
         }
 
 
@@ -329,7 +366,7 @@ def _check_allowed(call: calls.Call, command: Command) -> None:
     """By the caller's key; and on the event loop, which only describes, runs what stores nothing, and takes edits."""
     writes = commands.writes(command)
     if writes and not call.may_write:
-        raise PermissionDenied(calls.READ_ONLY)
+        raise PermissionDenied(call.denial)
     if isinstance(command, commands.Edit) or (isinstance(command, commands.Transact) and writes and not command.run):
         return
     if writes or not isinstance(command, commands.Run | commands.DescribeGraph | commands.RunProgram):

@@ -34,6 +34,8 @@ class Settings:
     log_level: str = "info"
     api_key: str | None = field(default=None, repr=False)
     read_api_key: str | None = field(default=None, repr=False)
+    follow: str | None = None  # the primary's URL, if it is a replica
+    follow_api_key: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if (self.tls_cert is None) != (self.tls_key is None):

@@ -212,6 +212,10 @@ class Graph(GraphCore):
     # Serving and sampling.
     deploy = programs.deploy
     undeploy = programs.undeploy
+    versions = programs.versions
+    activate = programs.activate
+    rollback = programs.rollback
+    attribute = programs.attribute
     run = programs.run
     top_k = programs.top_k
     explain = programs.explain

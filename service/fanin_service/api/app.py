@@ -15,7 +15,18 @@ from fanin import Client, __version__
 from fanin.errors import InvalidArgument, NotFound, quote
 from fanin_service import calls
 from fanin_service.api.console import overview, pages
-from fanin_service.api.routes import declared, edits, examples, fields, graphs, operators, partitions, programs, schemas
+from fanin_service.api.routes import (
+    declared,
+    edits,
+    examples,
+    fields,
+    graphs,
+    inference,
+    operators,
+    partitions,
+    programs,
+    schemas,
+)
 from fanin_service.api.server import metrics
 from fanin_service.api.server.gate import OPEN_PATHS
 from fanin_service.api.server.health import Health
@@ -33,7 +44,8 @@ def create_app(engine: Engine, health: Health, figures: metrics.Metrics, needs_k
     app = FastAPI(title="Fanin", version=__version__, docs_url=None, redoc_url=None)
     app.router.redirect_slashes = False
     app.state.client = Client(engine, warn=calls.warn)
-    for module in (programs, operators, declared, graphs, fields, edits, partitions):
+    app.state.engine, app.state.health = engine, health
+    for module in (programs, operators, declared, graphs, fields, edits, partitions, inference):
         app.router.routes += module.router.routes  # include_router would match every request twice
 
     @app.get("/healthz", tags=["service"])
@@ -41,7 +53,7 @@ def create_app(engine: Engine, health: Health, figures: metrics.Metrics, needs_k
         """The process is alive."""
         return {"status": "ok"}
 
-    @app.get("/readyz", tags=["service"], responses={503: {"description": "Loading, draining or failed"}})
+    @app.get("/readyz", tags=["service"], responses={503: {"description": "Loading, catching up, draining or failed"}})
     async def readyz() -> Response:
         """The stored graphs are loaded, the device works, and the service is not shutting down."""
         return JSONResponse({"status": health.state}, 200 if health.state == "ready" else 503)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import gc
 import ipaddress
 import logging
@@ -19,6 +20,7 @@ import grpc
 import uvicorn
 import uvloop
 
+import fanin
 from fanin.errors import InvalidArgument, Unavailable
 from fanin_kernels import host_memory
 from fanin_kernels.targets.target import Target
@@ -35,6 +37,7 @@ from fanin_service.api.server.metrics import Metrics
 from fanin_service.api.server.origins import Origins
 from fanin_service.engine import Engine, target_named
 from fanin_service.logs import JsonLines
+from fanin_service.replication import follower
 from fanin_service.runtime.plan_cache import plans
 from fanin_service.runtime.scheduler import Scheduler
 from fanin_service.settings import BANNER, DEFAULT_FLIGHT_PORT, Settings
@@ -93,7 +96,9 @@ class _Service:
             metrics,
             settings.body_limit or min(max(2 * memory_limit, 2**28), 2**34),
             settings.idle_timeout,
+            settings.follow,
         )
+        self._stopping = threading.Event()
         self._host = f"[{settings.host}]" if ":" in settings.host else settings.host
 
     async def run(self) -> None:
@@ -104,6 +109,8 @@ class _Service:
         with self._listen() as listener:
             flight, rest = create_server(self._gate), _Rest(self._rest_config())
             ports = listener.getsockname()[1], self._bind_flight(flight)
+            if settings.follow:
+                self._become_replica(settings.follow, f"{socket.gethostname()}:{ports[0]}")
             if not self._gate.keys.required and not self._on_loopback:
                 _log.warning("anyone who can reach %s can read and write; set FANIN_API_KEY", settings.host)
             await flight.start()
@@ -113,9 +120,16 @@ class _Service:
             await self._until(stop)
 
             _log.info("draining")
+            self._stopping.set()
             self._gate.drain()
             rest.should_exit = True
             await asyncio.gather(serving, flight.stop(settings.drain_timeout))
+
+    def _become_replica(self, url: str, name: str) -> None:
+        key = self._settings.follow_api_key or self._settings.read_api_key or self._settings.api_key or ""
+        connect = functools.partial(fanin.connect, url, api_key=key)
+        primary, patient = connect(timeout=follower.TIMEOUT_SECONDS, retries=0), connect(timeout=follower.COPY_SECONDS)
+        self.health.follower = self._engine.follow(name, primary, patient)
 
     async def _until(self, stop: asyncio.Event) -> None:
         while not stop.is_set() and not self.health.fault:
@@ -130,6 +144,9 @@ class _Service:
             _log.exception("the stored graphs were not all loaded")
         gc.freeze()  # a full collection would walk all of torch's objects, and stall every request meanwhile
         self.health.loading = False
+        if following := self._engine.follower:
+            threading.Thread(target=following.run, args=[self._stopping], name="fanin-follow", daemon=True).start()
+            following.has_tried.wait()
         rest, flight = ("https", "grpc+tls") if self._settings.tls_cert else ("http", "grpc")
         addresses = f"{rest}://{self._host}:{rest_port} and {flight}://{self._host}:{flight_port}"
         joining = f"; workers join at {cluster.address}" if (cluster := self._engine.cluster) else ""
@@ -139,6 +156,7 @@ class _Service:
             time.sleep(min(_CHORE_SECONDS, self._settings.unnamed_ttl / 4))
             try:
                 self._engine.moves.uploads.expire()
+                self._engine.snapshots.expire()
                 if expired := self._engine.catalog.expire():
                     _log.info("%d unnamed graphs expired", expired)
             except Exception:

@@ -8,8 +8,9 @@ import typer
 
 from fanin.version import __version__
 from fanin_service.cli import output
-from fanin_service.cli.graphs import graphs, load, partition
+from fanin_service.cli.graphs import delete, graphs, load, partition, snapshot
 from fanin_service.cli.options import Columns, Device, Json
+from fanin_service.cli.programs import programs
 from fanin_service.cli.serving import serve, worker
 
 _WIDTHS, _DTYPES = [1, 16, 32, 64, 128, 256], ["float32"]
@@ -68,7 +69,11 @@ def doctor(as_json: Json = False) -> None:
 
 EXAMPLES: dict[Callable[..., None], list[str]] = {
     demo: ["fanin demo", "fanin demo payments.csv --columns payer,payee --device cpu"],
-    serve: ["fanin serve", "FANIN_API_KEY=secret fanin serve --host 0.0.0.0 --data-dir data"],
+    serve: [
+        "fanin serve",
+        "FANIN_API_KEY=secret fanin serve --host 0.0.0.0 --data-dir data",
+        "fanin serve --port 8001 --data-dir copy --follow http://127.0.0.1:8000",
+    ],
     load: [
         "fanin load social edges.csv",
         "fanin load payments payments.parquet --columns payer,payee --replace",
@@ -76,6 +81,9 @@ EXAMPLES: dict[Callable[..., None], list[str]] = {
         "fanin load roads roads.txt.gz --undirected --url grpc://graphs:8815",
     ],
     graphs: ["fanin graphs", "fanin graphs --url http://graphs:8000 --json"],
+    programs: ["fanin programs", "fanin programs shop risk --activate 3", "fanin programs shop risk --rollback"],
+    delete: ["fanin delete social"],
+    snapshot: ["fanin snapshot backup", "fanin snapshot backups/monday --url http://graphs:8000"],
     partition: [
         "fanin partition edges.csv --parts 4 --out parts",
         "fanin partition edges.csv --parts 8 --out parts --node-data users.csv",

@@ -1,4 +1,4 @@
-"""`fanin load`, `fanin graphs` and `fanin partition`."""
+"""The commands for whole graphs: `load`, `graphs`, `delete`, `snapshot` and `partition`."""
 
 import contextlib
 import json
@@ -86,7 +86,7 @@ def load(
         raise fanin.NotFound(f"there is no file {str(file)!r}; the graph's name comes first, and then the file")
     reading = _reading(num_nodes, undirected, columns, ntypes, encoding, delimiter, header)
     reading |= {"categories": categories.split(",") if categories else None, "day_first": day_first}
-    with _connect(url) as client:
+    with connect(url) as client:
         if name in client.graphs() and not replace:  # before a long read
             raise fanin.Conflict(f"a graph named {name!r} exists; choose another name, or pass --replace")
         tables = _read_tables(node_data, key, add_nodes, encoding, day_first)  # before anything is replaced
@@ -119,7 +119,7 @@ def load(
 
 def graphs(url: Url = DEFAULT_URL, as_json: Json = False) -> None:
     """List the graphs that a service holds."""
-    with _connect(url) as client:
+    with connect(url) as client:
         listing = client.send(commands.ListGraphs())
     if as_json:
         output.show_json(listing)
@@ -133,6 +133,34 @@ def graphs(url: Url = DEFAULT_URL, as_json: Json = False) -> None:
         output.note("No graphs yet. Upload one with `fanin load NAME FILE`.")
     for graph in listing.get("damaged", ()):
         output.note(f"damaged: {graph['name'] or 'a graph'}: {graph['problem']}")
+
+
+def delete(name: Annotated[str, typer.Argument(metavar="NAME", help="The graph.")], url: Url = DEFAULT_URL) -> None:
+    """Delete a graph, with its fields and programs."""
+    commands.check_name(name, "graph")
+    with connect(url) as client:
+        client.send(commands.DeleteGraph(commands.GraphRef(name)))
+    output.say(f"deleted {name}")
+
+
+def snapshot(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    url: Url = DEFAULT_URL,
+    as_json: Json = False,
+) -> None:
+    """Copy a running service's graphs.
+
+    The copy is of one moment, whatever is being written, and `fanin serve --data-dir DIR` opens it.
+    """
+    with connect(url) as client, output.moving("Copying") as progress:
+        from fanin_service.replication import download  # which imports torch
+
+        found = download.as_data_directory(client, folder, progress)
+    if as_json:
+        output.show_json(found)
+        return
+    count = len(found["graphs"])
+    output.say(f"{count:,} graph{'s' * (count != 1)}, {decimal(found['bytes'])}, checked and written to {folder}")
 
 
 def partition(
@@ -230,7 +258,7 @@ def _join_tables(graph: fanin.Graph, tables: "dict[Path, NodeTable]", add_nodes:
 
 
 @contextlib.contextmanager
-def _connect(url: str) -> Iterator[fanin.Client]:
+def connect(url: str) -> Iterator[fanin.Client]:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # or it logs a failure beside our line
     with fanin.connect(url) as client:
         try:

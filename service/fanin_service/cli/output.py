@@ -3,7 +3,7 @@
 import contextlib
 import json
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -65,6 +65,16 @@ def counting(description: str, items: Iterable[Item], total: int) -> Iterator[It
 
     with _progress(MofNCompleteColumn(), TimeRemainingColumn()) as progress:
         yield progress.track(items, total, description=description)
+
+
+@contextlib.contextmanager
+def moving(description: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function to tell of the bytes so far, and of their total."""
+    from rich.progress import DownloadColumn, TimeRemainingColumn
+
+    with _progress(DownloadColumn(), TimeRemainingColumn()) as progress:
+        task = progress.add_task(description, total=None)
+        yield lambda done, total: progress.update(task, completed=done, total=total)
 
 
 def _progress(*figures: "ProgressColumn") -> "Progress":

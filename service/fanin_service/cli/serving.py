@@ -68,6 +68,7 @@ def serve(
     tls_cert: Annotated[Path | None, _option("TLS_CERT", "A PEM certificate chain, for both ports.")] = None,
     tls_key: Annotated[Path | None, _option("TLS_KEY", "Its private key.")] = None,
     log_level: Annotated[Level, _option("LOG_LEVEL", "info logs every request.")] = Level.info,
+    follow: Annotated[str | None, _option("FOLLOW", "Be a read-only replica of this service.", metavar="URL")] = None,
 ) -> None:
     """Run the service, over REST and Arrow Flight.
 
@@ -96,6 +97,8 @@ def serve(
         log_level=log_level,
         api_key=_secret("FANIN_API_KEY"),
         read_api_key=_secret("FANIN_READ_API_KEY"),
+        follow=follow or None,
+        follow_api_key=_secret("FANIN_FOLLOW_API_KEY"),
     )
     # gRPC reads these as it loads. It would log plain text, and stop its threads whenever the compiler is started.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")

@@ -11,6 +11,7 @@ from torch import Tensor
 from fanin.errors import InvalidArgument, NotFound, quote
 from fanin.ir import Node, build, make
 from fanin.protocol.commands import Document, Run, RunProgram
+from fanin_service import calls
 from fanin_service.runtime import exactness
 from fanin_service.runtime.plan_cache import bytes_of, plans
 from fanin_service.runtime.runner import Runner
@@ -19,27 +20,50 @@ from fanin_service.serving.keeper import Keeper
 from fanin_service.serving.kept import Visit
 from fanin_service.store.model.field import Field
 from fanin_service.store.model.graph import StoredGraph
-from fanin_service.store.model.program import Program
+from fanin_service.store.model.program import Program, name_and_number, slot_of, versions_in
 from fanin_service.store.mutate import edits
 from fanin_service.store.residency.lease import Lease
 
 _DRAWING = ("fanout", "strategy", "prob", "as_of", "window", "exclude")
 
 
-def named(graph: StoredGraph, name: str) -> Program:
-    if name not in graph.programs:
-        raise NotFound(f"there is no program {quote(name)}; there are {quote(list(graph.programs))}")
-    return graph.programs[name]
+def slot_for(graph: StoredGraph, name: str, version: int | None = None) -> str:
+    """Of a version of a program; by default, the active one."""
+    slot = graph.serving.get(name, "") if version is None else slot_of(name, version)
+    if slot not in graph.programs or "/" in name:
+        raise absent(graph.description, name, version)
+    return slot
+
+
+def absent(description: Document, name: str, version: int | None = None) -> NotFound:
+    listed = list(map(name_and_number, versions_in(description)))
+    if not (numbers := sorted(number for each, number in listed if each == name)):
+        return NotFound(f"there is no program {quote(name)}; there are {quote(sorted({x for x, _ in listed}))}")
+    which = "active version" if version is None else f"version {quote(version)}"
+    return NotFound(f"the program {quote(name)} has no {which}; its versions are {quote(numbers)}")
 
 
 class Answer:
     def __init__(self, runner: Runner, keeper: Keeper, lease: Lease, graph: StoredGraph, command: RunProgram) -> None:
-        self.runner, self.keeper, self.graph, self.program = runner, keeper, graph, named(graph, command.name)
-        self.lease = lease.seeing(graph)
+        self.runner, self.keeper, self.graph, self.lease = runner, keeper, graph, lease.seeing(graph)
+        self.slot = slot_for(graph, command.name, command.version)
+        self.program = graph.programs[self.slot]
         if left_out := {name: x for name, x in self.program.defaults.items() if getattr(command, name) is None}:
             command = dataclasses.replace(command, **left_out)
         self.command = command
         self.is_plain = all(getattr(command, name) is None for name in _DRAWING)  # it is of all the edges
+
+    def names(self) -> Document:
+        """For the reply. The request's log line and metrics get them too."""
+        name, number = name_and_number(self.slot)
+        if call := calls.current.get():
+            call.program = self.graph.name, name, number
+        return {
+            "graph": self.graph.name,
+            "graph_version": self.graph.version,
+            "program": name,
+            "program_version": number,
+        }
 
     @functools.cached_property
     def bindings(self) -> list[Any]:
@@ -72,7 +96,7 @@ class Answer:
         if (
             self.is_plain
             and nodes is not None
-            and (found := self.keeper.visit(self.lease, self.graph, self.command.name, from_kept))
+            and (found := self.keeper.visit(self.lease, self.graph, self.slot, from_kept))
         ):
             return found
         return self.computed(chosen, nodes)

@@ -5,7 +5,7 @@ import logging
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -103,9 +103,9 @@ class Keeper:
         is_flat = layers.layers and not layers.layers[-1].depth and not program.is_paired
         return "it reads no neighbours" if is_flat else layers.obstacle
 
-    def visit(self, lease: Lease, graph: StoredGraph, name: str, work: Callable[[Visit], Result]) -> Result | None:
+    def visit(self, lease: Lease, graph: StoredGraph, slot: str, work: Callable[[Visit], Result]) -> Result | None:
         """None if nothing can be kept."""
-        program = graph.programs[name]
+        program = graph.programs[slot]
         if self.obstacle(lease, graph, program) or not (rows := self._rows(lease, graph, program)):
             return None
         plan = self.plan(program)
@@ -119,37 +119,37 @@ class Keeper:
                 result = work(visit)
         plan.misses += visit.has_computed
         if plan.misses > _LEAST_MISSES + graph.description["num_edges"] // _EDGES_PER_MISS:
-            plan.misses, lowest = 0, plan.layers.layers[0]
-            if self._runner.scheduler and 2 * int(rows.is_current[0].sum()) < graph.count(lowest.ntype):
-                lease.derived.later(lambda: self.fill(graph.ref, name))
+            plan.misses = 0
+            if self._runner.scheduler and self._is_cold(lease, graph, program):
+                lease.derived.later(lambda: self.fill(graph.ref, slot))
         return result
 
-    def fill(self, ref: GraphRef, name: str) -> None:
-        """Beside the rows in use, which the new ones then replace. It only saves time, so a failure is let pass."""
+    def fill(self, ref: GraphRef, slot: str) -> None:
+        """`warm`, on the graph as it is now. It only saves time, so a failure is let pass."""
+        with passing_failures():
+            self._leased(lambda lease, _: self.warm(lease, lease.get(ref), slot), None)
 
-        def work(lease: Lease, _: None) -> None:
-            graph = lease.get(ref)
-            if (program := graph.programs.get(name)) is None or self.obstacle(lease, graph, program):
-                return
-            if graph.description["num_edges"] + graph.description["num_nodes"] < kept.SMALL_FIELD:
-                return
-            plan, size = self.plan(program), self._bytes(graph, program)
-            if self._has_room(lease, size):
+    def warm(self, lease: Lease, graph: StoredGraph, slot: str) -> None:
+        """If most rows are stale, by a full pass: beside the rows in use, which the new ones then replace."""
+        if (program := graph.programs.get(slot)) is None or self.obstacle(lease, graph, program):
+            return
+        if graph.description["num_edges"] + graph.description["num_nodes"] < kept.SMALL_FIELD:
+            return
+        if (rows := lease.derived.peek(program.deployment, KEPT)) and rows.has_room_for(graph):
+            with rows.on(graph, program):
+                if not self._is_cold(lease, graph, program):
+                    return
+        plan, size = self.plan(program), self._bytes(graph, program)
+        if self._has_room(lease, size):
+            with lease.for_a_while():
                 lease.reserve(size)
-                Visit(
-                    rows := Kept(self._runner.target, plan.layers, graph),
-                    self._runner,
-                    lease,
-                    graph,
-                    program,
-                    plan.tally,
-                ).fill()
-                lease.derived.needed(program.deployment, KEPT, None, lambda: (rows, size), graph.id, lambda _: False)
+                rows = Kept(self._runner.target, plan.layers, graph)
+                Visit(rows, self._runner, lease.seeing(graph), graph, program, plan.tally).fill()
+            lease.derived.needed(program.deployment, KEPT, None, lambda: (rows, size), graph.id, lambda _: False)
 
-        try:
-            self._leased(work, None)
-        except (FaninError, KernelUnavailable, MemoryError, torch.OutOfMemoryError) as error:
-            _log.info("going on without filling kept layers: %s", error)
+    def _is_cold(self, lease: Lease, graph: StoredGraph, program: Program) -> bool:
+        rows, lowest = lease.derived.peek(program.deployment, KEPT), self.plan(program).layers.layers[0]
+        return rows is None or 2 * int(rows.is_current[0].sum()) < graph.count(lowest.ntype)
 
     def describe(self, lease: Lease, graph: StoredGraph, program: Program) -> list[str]:
         if obstacle := self.obstacle(lease, graph, program):
@@ -191,6 +191,15 @@ class Keeper:
         return _ROOM * size <= (
             lease.derived.room() - lease.derived.nbytes if lease.is_limited else self._runner.target.available()
         )
+
+
+@contextlib.contextmanager
+def passing_failures() -> Iterator[None]:
+    """For work that only saves time."""
+    try:
+        yield
+    except (FaninError, KernelUnavailable, MemoryError, torch.OutOfMemoryError) as error:
+        _log.info("going on without warming a program: %s", error)
 
 
 def _retire(tallies: dict[int, Counter[tuple[int, str]]], key: int, ended: Counter[str], lock: Any) -> None:

@@ -20,9 +20,11 @@ from fanin_service.serving.answers import Answer, widened
 from fanin_service.serving.kept import Visit
 from fanin_service.store.model import growth
 from fanin_service.store.model.gather import Gather
+from fanin_service.store.model.program import Program
 
 MOST_RESULTS = 2**24  # in one reply
 _BLOCK_NUMBERS, _BYTES_PER_NUMBER = 2**20, 24
+_NARROW = ("float16", "bfloat16", "float32")
 _SOURCES, _DESTINATIONS = range(1), range(1, 2)
 
 
@@ -47,6 +49,11 @@ def scores_of(asked: Answer, sources: Tensor, destinations: Tensor) -> Tensor:
     for slot, binding in zip(slots, (len(sources), *operands), strict=True):
         bindings[slot] = binding
     return asked.runner(asked.lease, Run(asked.program.outputs[2:], bindings))["out"][0].reshape(-1)
+
+
+def dtype_of_scores(program: Program) -> str:
+    dtype = program.outputs[-1].dtype
+    return dtype if program.form["pairs"] else "float32" if dtype in _NARROW else "float64"
 
 
 def _top_k(asked: Answer, k: int) -> Document:
@@ -77,14 +84,14 @@ def _top_k(asked: Answer, k: int) -> Document:
         value = asked.keeper.plan(program).values(program, _DESTINATIONS)[0]
         return rank(visit.column(value) if among is None else visit.gathers([value], among)[0])
 
-    found = asked.keeper.visit(asked.lease, graph, command.name, from_kept) if asked.is_plain else None
+    found = asked.keeper.visit(asked.lease, graph, asked.slot, from_kept) if asked.is_plain else None
     found = found or rank(*asked.computed(_DESTINATIONS, among))
     positions = found.candidates if among is None else among[found.candidates]
     items = graph.keys[ntype].at(positions) if ntype in graph.keys else positions.tolist()
     scores = [score if score < math.inf else "Infinity" for score in found.scores.tolist()]
     bounds = found.queries.searchsorted(np.arange(len(nodes) + 1)).tolist()
     rows = list(map(slice, bounds, bounds[1:]))
-    dtype = "float32" if program.outputs[-1].dtype in ("float16", "bfloat16", "float32") else "float64"
+    dtype = "float32" if program.outputs[-1].dtype in _NARROW else "float64"
     return {"items": [items[row] for row in rows], "scores": [scores[row] for row in rows], "dtype": dtype}
 
 

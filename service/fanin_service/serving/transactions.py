@@ -31,7 +31,9 @@ class Write:
             changed = revision.graph if revision else seen
             answer = programs.answer(lease, changed, command.run) if command.run else {}
             if not command.commit:
-                return self.reply(changed.description) | {"version": seen.version, "committed": False} | answer
+                unchanged = dict.fromkeys(["version", "graph_version"][: 1 + bool(answer)], seen.version)
+                unchanged["committed"] = False
+                return self.reply(changed.description) | answer | unchanged
             self._committed = lease.commit(seen, self._steps, revision)
             if self._committed is not changed:
                 answer = {}

@@ -29,7 +29,7 @@ class Transaction:
 
     Examples:
         >>> g = fanin.connect().create_graph((["ann"], ["cy"]))
-        >>> g.deploy("degree", g.in_degrees(lazy=True))
+        >>> _ = g.deploy("degree", g.in_degrees(lazy=True))
         >>> with g.transaction() as tx:
         ...     tx.add_edges(["bo"], ["cy"])
         ...     tx.run("degree", ["cy"]), g.run("degree", ["cy"])
@@ -125,7 +125,7 @@ class Transaction:
 
         Examples:
             >>> g = fanin.connect().create_graph((["ann"], ["cy"]))
-            >>> g.deploy("degree", g.in_degrees(lazy=True))
+            >>> _ = g.deploy("degree", g.in_degrees(lazy=True))
             >>> tx = g.transaction()
             >>> tx.add_edges(["bo"], ["cy"])
             >>> tx.run("degree", ["cy"], commit=True), g.num_edges()
@@ -140,7 +140,7 @@ class Transaction:
 
         Examples:
             >>> g = fanin.connect().create_graph((["ann"], ["cy"]))
-            >>> g.deploy("busy", fanin.pairs(g.out_degrees(lazy=True), g.in_degrees(lazy=True)))
+            >>> _ = g.deploy("busy", fanin.pairs(g.out_degrees(lazy=True), g.in_degrees(lazy=True)))
             >>> tx = g.transaction()
             >>> tx.add_edges(["bo"], ["cy"])
             >>> tx.top_k("busy", ["bo"], k=1)[0]

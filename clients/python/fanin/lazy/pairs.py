@@ -53,7 +53,7 @@ def pairs(sources: Any, destinations: Any, score: Callable[[Value, Value], Any] 
     Examples:
         >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
         >>> g.ndata["x"] = np.array([[1.0, 0.0], [2.0, 1.0], [0.0, 3.0]])
-        >>> g.deploy("alike", fanin.pairs(g.ndata["x"], g.ndata["x"]))
+        >>> version = g.deploy("alike", fanin.pairs(g.ndata["x"], g.ndata["x"]))
         >>> g.run("alike", pairs=([0, 1], [1, 2]))
         array([2., 3.])
     """

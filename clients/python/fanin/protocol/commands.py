@@ -40,6 +40,8 @@ Label: TypeAlias = Annotated[str, "What errors call them"]
 Load: TypeAlias = Annotated[bool, "If false, answer 409 rather than bring the graph back to the device"]
 IdempotencyKey: TypeAlias = Annotated[str | None, "A request that is repeated with its key changes nothing"]
 IfVersion: TypeAlias = Annotated[int | None, "Answer 409, and change nothing, unless the graph has this version"]
+ProgramVersion: TypeAlias = Annotated[int | None, "Of the program. By default, the active one"]
+MinVersion: TypeAlias = Annotated[int | None, "Wait until the graph has this version, as a replica may have to"]
 
 HOMOGENEOUS: EdgeType = ("_N", "_E", "_N")
 BIPARTITE: EdgeType = ("_U", "_E", "_V")
@@ -403,6 +405,7 @@ class Deploy(Command, writes=True):
     bindings: Sequence[Binding]
     defaults: Document = field(default_factory=dict)  # for those of `RUN_DEFAULTS` that a run leaves out
     form: Document = field(default_factory=dict)  # some of `PROGRAM_FORM`
+    activate: bool = True
 
 
 RUN_DEFAULTS = ("fanout", "seed", "strategy", "prob", "window", "inclusive")
@@ -413,7 +416,38 @@ PROGRAM_FORM = ("names", "pairs", "keep")
 
 @dataclass(frozen=True)
 class Undeploy(Command, route="DELETE /graphs/{graph}/programs/{name}", topic="programs", status=204, writes=True):
-    """Delete a deployed program."""
+    """Delete a deployed program, with all its versions."""
+
+    graph: GraphRef
+    name: str
+
+
+@dataclass(frozen=True)
+class ListVersions(Command, route="GET /graphs/{graph}/programs/{name}/versions", topic="programs"):
+    """Describe a program's `versions`, oldest first."""
+
+    graph: GraphRef
+    name: str
+
+
+@dataclass(frozen=True)
+class Activate(
+    Command,
+    route="POST /graphs/{graph}/programs/{name}/activate",
+    topic="programs",
+    writes=True,
+    example={"version": 1},
+):
+    """Make a stored version ready, and then serve it."""
+
+    graph: GraphRef
+    name: str
+    version: int
+
+
+@dataclass(frozen=True)
+class Rollback(Command, route="POST /graphs/{graph}/programs/{name}/rollback", topic="programs", writes=True):
+    """Serve the version that was active before this one."""
 
     graph: GraphRef
     name: str
@@ -436,6 +470,26 @@ class RunProgram(
     pairs: Annotated[Pairs | None, "A list of [source, destination]"] = None
     top_k: Annotated[int | None, "With it, exclude may name a relation, whose neighbours are then left out"] = None
     among: Annotated[Nodes | None, "The candidates for top_k. By default, all"] = None
+    version: ProgramVersion = None
+    min_version: MinVersion = None
+
+
+@dataclass(frozen=True)
+class Attribute(
+    Command, Drawing, route="POST /graphs/{graph}/programs/{name}/attribute", topic="programs", example={"node": 2}
+):
+    """The `edges` and `nodes` that moved one number of a node's row most, by gradient, with their `score`."""
+
+    graph: GraphRef
+    name: str
+    node: int | str
+    limit: Annotated[int, "The most edges, and the most nodes, to list"] = 20
+    column: Annotated[int | None, "Of the flattened row. By default, that of its largest number"] = None
+    output: Annotated[str | None, "Among named outputs. By default, the first"] = None
+    fanout: Fanout | None = None
+    seed: int | None = None
+    version: ProgramVersion = None
+    min_version: MinVersion = None
 
 
 @dataclass(frozen=True)
@@ -536,6 +590,39 @@ class ListGraphs(Command, route="GET /graphs"):
 @dataclass(frozen=True)
 class DescribeService(Command, route="GET /info", topic="service"):
     """The version, the device, totals, and any damaged graphs."""
+
+
+@dataclass(frozen=True)
+class BeginSnapshot(Command, route="POST /snapshots", topic="copies", example={"graphs": ["example"]}):
+    """Set aside the named graphs as they are at one moment. Gives the `snapshot`'s name, and lists its `files`."""
+
+    graphs: Annotated[Sequence[str] | None, "By default, all"] = None
+
+
+@dataclass(frozen=True)
+class ReadSnapshot(Command, route="GET /snapshots/{snapshot}", topic="copies"):
+    """Up to 8 MiB of one of its files, as `data`. A snapshot that nobody reads for a minute is dropped."""
+
+    snapshot: str
+    file: Annotated[int, "Its place in `files`"] = 0
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class EndSnapshot(Command, route="POST /snapshots/{snapshot}/end", topic="copies", status=204):
+    """Drop a snapshot that has been read."""
+
+    snapshot: str
+
+
+@dataclass(frozen=True)
+class Follow(Command, route="POST /follow", topic="copies", example={"replica": "example", "positions": {}, "wait": 0}):
+    """For a replica: each graph's position under `heads`, and the `records` that lead there, or else `copy`."""
+
+    replica: Annotated[str, "What to list it as"]
+    positions: Annotated[dict[str, list[str | int | None]], "The id, version and stamp of each graph that it has"]
+    wait: Annotated[float, "The most seconds to wait for a change, up to 10"] = 0
+    lag_seconds: Annotated[float | None, "As it reckons"] = None
 
 
 @dataclass(frozen=True)

@@ -43,8 +43,9 @@ def request_for(command: Command) -> Request:
         case commands.DeriveGraph():
             parts = [{**_input(part.graph), "etypes": part.etypes} for part in command.graphs]
             return Request("POST", "/v1/derive", body={**vars(command), "graphs": parts})
-        case commands.Deploy(graph, name, outputs, bindings, defaults, form):
+        case commands.Deploy(graph, name, outputs, bindings, defaults, form, activate):
             body = {"program": _program(outputs), "inputs": list(map(_input, bindings)), **defaults, **form}
+            body |= {} if activate else {"activate": False}
             return Request("PUT", _program_path(graph, name), {"id": graph.id}, body)
         case commands.UpdateRows(graph, frame, rows, data, key, by_position, if_version):
             named_by = "edge_ids" if not isinstance(frame, str) else "positions" if by_position else "nodes"

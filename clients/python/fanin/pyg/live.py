@@ -43,7 +43,7 @@ def data(g: Graph) -> Data | HeteroData:
         >>> g = fanin.connect().create_graph(([0, 1], [2, 2]))
         >>> g.ndata["x"] = np.float32([[1], [2], [4]])
         >>> live = fanin.pyg.data(g)
-        >>> g.deploy("sum", fanin.pyg.accelerate(SimpleConv())(live.x, live.edge_index))
+        >>> version = g.deploy("sum", fanin.pyg.accelerate(SimpleConv())(live.x, live.edge_index))
         >>> g.run("sum", [2])
         array([[3.]], dtype=float32)
     """

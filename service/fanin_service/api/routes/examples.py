@@ -53,7 +53,7 @@ _BODIES: dict[str, Any] = {
     "load_part": {"load": "first", "part": 0, "parts": 1, "shares": _PART},
 }
 _OPERATORS = {"call_on_graph": "gspmm", "call": "segment_reduce"}
-_TAGS = ("graphs", "fields", "operators", "programs", "changes", "partitions", "service")
+_TAGS = ("graphs", "fields", "operators", "programs", "changes", "partitions", "copies", "service")
 
 
 def with_examples(spec: dict[str, Any]) -> dict[str, Any]:

@@ -46,14 +46,15 @@ def list_programs(ref: RefDep, exchange: ExchangeDep) -> Response:
     "/graphs/{graph}/programs/{name}", openapi_extra=schemas.request_body(schemas.reference(schemas.Deployment))
 )
 def deploy(ref: RefDep, name: str, exchange: ExchangeDep) -> Response:
-    """Keep a program, with its tensors. It replaces one of that name, atomically."""
+    """Keep a program, with its tensors, as the next `program_version` of that name."""
     given = read_body(schemas.Deployment, exchange.body)
     outputs = _outputs(given.program)
     bindings = [_binding(exchange.client, raw, f"inputs.{slot}", ref) for slot, raw in enumerate(given.inputs)]
     defaults, form = (
         {key: getattr(given, key) for key in keys} for keys in (commands.RUN_DEFAULTS, commands.PROGRAM_FORM)
     )
-    return exchange.encode(exchange.client.send(commands.Deploy(ref, name, outputs, bindings, defaults, form)))
+    command = commands.Deploy(ref, name, outputs, bindings, defaults, form, given.activate)
+    return exchange.encode(exchange.client.send(command))
 
 
 def _run(client: Client, graph: GraphRef | None, body: Body) -> Document:

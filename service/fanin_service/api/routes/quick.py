@@ -22,7 +22,7 @@ from fanin_service import calls
 from fanin_service.api.wire.messages import FORMAT_HELP, ID_HELP, Exchange
 from fanin_service.api.wire.negotiation import Format
 
-Handler = Callable[..., Document]
+Handler = Callable[..., Document | Response]
 
 _SMALL_BODY = 2**14
 _FORMATS = typing.get_args(Format)
@@ -71,7 +71,9 @@ def route(
             if "graph" in parameters:
                 parameters["graph"] = GraphRef(parameters["graph"], query.get("id"))
 
-            def encoded(reply: Document) -> Response:
+            def encoded(reply: Document | Response) -> Response:
+                if isinstance(reply, Response):
+                    return reply
                 return Response(status_code=status) if status == 204 else exchange.encode(reply, status)
 
             def answer() -> Response:
@@ -94,6 +96,7 @@ def route(
             name=handler.__name__,
             description=handler.__doc__,
             tags=[topic] if topic else None,
+            include_in_schema=router.include_in_schema,
             openapi_extra=spec | {"parameters": [*_parameters(path), *spec.get("parameters", ())]},
         )
         return handler

@@ -213,6 +213,7 @@ class Deployment(BoundProgram):
         description="Empty for two outputs' dot products; or the slots of the rows and operands of a third",
     )
     keep: bool | None = Field(None, description="False keeps no layers")
+    activate: bool = Field(True, description="False stores the version without serving it")
     fanout: Fanout = None
     seed: int | None = None
     strategy: str | None = None

@@ -40,8 +40,11 @@ from fanin_service.api.wire.replies import HEAD_KEY
 
 Result = TypeVar("Result")
 
-OPEN_PATHS = frozenset(["/healthz", "/readyz", "/openapi.json", overview.ACCESS_PATH, *pages.FILES])
+OPEN_PATHS = frozenset(
+    ["/healthz", "/readyz", "/v2/health/live", "/v2/health/ready", "/openapi.json", overview.ACCESS_PATH, *pages.FILES]
+)
 _POLLED = ("/metrics", overview.PATH)  # most wanted when the queue is full, and no part of the traffic that they show
+_FOLLOW = "/v1/follow"
 _WRITES = ("PUT", "DELETE")
 _UPLOAD = ("POST", "/v1/graphs")  # these are refused before their bodies are read; the engine refuses other writes
 _METHODS = ("GET", "HEAD", "POST", *_WRITES)
@@ -66,10 +69,12 @@ class Gate:
         metrics: Metrics,
         body_limit: int,
         idle: float,
+        primary: str | None = None,
     ) -> None:
         self.keys, self.body_limit, self.idle_seconds = keys, body_limit, idle
         self._app, self._admission, self._health, self._metrics = app, admission, health, metrics
         self._origins = origins
+        self._denial = primary and f"this service is a read-only replica; send writes to its primary, {primary}"
         self._waits: dict[asyncio.Timeout, tuple[float, Ticket | None]] = {}  # since when, and whose
         self._timer: asyncio.TimerHandle | None = None
 
@@ -82,12 +87,15 @@ class Gate:
         headers = dict(scope["headers"])
         given = headers.get(b"x-request-id", b"")
         call = calls.Call(given.decode() if _REQUEST_ID.fullmatch(given) else os.urandom(8).hex())
+        call.is_inference = scope["path"].partition("/v2/")[0] in ("", "/v2")
         token, reply = calls.current.set(call), _Reply(self, call, send)
         try:
             try:
                 if foreign:
                     raise foreign
                 call.may_write = self.keys.may_write(headers.get(b"authorization", b""))
+                if self._denial:
+                    call.may_write, call.denial = False, self._denial
                 if scope["path"] in _POLLED:
                     return await self._app(scope, receive, send)
                 await self._serve(scope, headers, receive, reply, call)
@@ -135,7 +143,7 @@ class Gate:
         if refusal := self._health.refusal():
             raise refusal.retried_after(RETRY_SECONDS)
         if not call.may_write and (scope["method"] in _WRITES or (scope["method"], scope["path"]) == _UPLOAD):
-            raise PermissionDenied(calls.READ_ONLY)
+            raise PermissionDenied(call.denial)
         if b"%" in scope["raw_path"]:
             _check_segments(scope["raw_path"])
         if _TIMEOUT in headers:
@@ -208,13 +216,17 @@ class Gate:
         status = _CALLER_WENT_AWAY if call.abandoned else reply.status
         method = "HEAD" if HEAD_KEY in scope else scope["method"]
         route = getattr(scope.get("route"), "path_format", "none")
-        self._metrics.record(
-            (transport, method if method in _METHODS else "other", route, status), seconds, call.seconds
-        )
+        if not (is_following := route == _FOLLOW and status < 400):  # its wait for a change is no latency
+            self._metrics.record(
+                (transport, method if method in _METHODS else "other", route, status), seconds, call.seconds
+            )
+        if call.program:
+            self._metrics.record_run(call.program, status, seconds)
         level = logging.ERROR if status >= 500 and status != DeadlineExceeded.status else logging.INFO
-        if _log.isEnabledFor(level):
+        if _log.isEnabledFor(level) and not is_following:
             fields = {"transport": transport, "method": method, "path": scope["path"][:600], "status": status}
             fields |= {f"{phase}_ms": round(s * 1e3, 3) for phase, s in (*call.seconds.items(), ("total", seconds))}
+            fields |= dict(zip(("graph", "program", "program_version"), call.program or (), strict=False))
             fields["error"] = call.problem
             _log.handle(_log.makeRecord(_log.name, level, "", 0, "request", (), None, extra={"fields": fields}))
 

@@ -11,6 +11,7 @@ from fanin_kernels.targets.target import Target
 from fanin_kernels.toolchain import extension
 from fanin_service import calls
 from fanin_service.engine import Engine
+from fanin_service.replication.follower import Follower
 
 _log = logging.getLogger("fanin")
 
@@ -19,12 +20,15 @@ class Health:
     def __init__(self, target: Target) -> None:
         self.loading, self.draining = True, False
         self.fault: str | None = None  # a CUDA context that has failed cannot be mended in its process
+        self.follower: Follower | None = None
         self._target, self._trying = target, threading.Lock()
         self._client = Client(Engine(target))  # of its own, so that it queues behind nothing
 
     @property
     def state(self) -> str:
-        return "failed" if self.fault else "draining" if self.draining else "loading" if self.loading else "ready"
+        if self.fault or self.draining or self.loading:
+            return "failed" if self.fault else "draining" if self.draining else "loading"
+        return "catching up" if self.follower and not self.follower.has_caught_up else "ready"
 
     def refusal(self) -> Unavailable | None:
         """Why a new request cannot be taken. While loading it can: its graph is simply fetched first."""

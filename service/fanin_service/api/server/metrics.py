@@ -1,6 +1,7 @@
 """Prometheus metrics. Labels come from our own tables, never from a caller's text."""
 
 import functools
+import math
 from collections import Counter as Tally
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -19,6 +20,7 @@ from fanin_service.store.residency.entry import Entry
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60)
+MOST_PROGRAMS = 100  # versions with series of their own
 _PHASES = {
     "queue": ("fanin_queue_wait_seconds", "A request's wait for memory and for the device"),
     "kernel": ("fanin_kernel_seconds", "A request's time on the device"),
@@ -43,6 +45,21 @@ class Metrics(Collector):
         seconds = histogram("fanin_request_seconds", "From a request's first byte to its reply's last", labels)
         self._series = functools.cache(lambda *key: (requests.labels(*key), seconds.labels(*key[:-1])))
         self._phases: dict[str, Any] = {phase: histogram(*about) for phase, about in _PHASES.items()}
+        names = ["graph", "program", "version"]
+        self._runs = histogram("fanin_program_seconds", "Requests that ran a version of a deployed program", names)
+        self._failures = prometheus.Counter("fanin_program_failures", "Those that failed", names, registry=registry)
+        self._programs: dict[tuple[str, str, int], Any] = {}  # least recently run first
+
+    def record_run(self, program: tuple[str, str, int], status: int, seconds: float) -> None:
+        series = self._programs.pop(program, None) or (self._runs.labels(*program), self._failures.labels(*program))
+        self._programs[program] = series
+        series[0].observe(seconds)
+        if status >= 400:
+            series[1].inc()
+        if len(self._programs) > MOST_PROGRAMS:
+            del self._programs[oldest := next(iter(self._programs))]
+            self._runs.remove(*oldest)
+            self._failures.remove(*oldest)
 
     def record(self, key: Key, total: float, phases: Mapping[str, float]) -> None:
         self.traffic.record(key, total)
@@ -93,11 +110,21 @@ class Metrics(Collector):
             "fanin_kept_bytes", "The memory of kept layers", catalog.derived.by_kind().get(KEPT.name, 0)
         )
         yield from self._of_workers()
+        yield from self._of_replicas()
         places = Tally(map(_place, catalog.all()))
         graphs = GaugeMetricFamily("fanin_graphs", "Graphs, by where their data is", labels=["place"])
         for place in ("device", "host", "disk", "workers"):
             graphs.add_metric([place], places[place])
         yield graphs
+
+    def _of_replicas(self) -> Iterator[Metric]:
+        follower, replicas = self._engine.follower, self._engine.source.describe()
+        lag = 0 if follower is None else math.inf if (lag := follower.lag) is None else lag
+        yield GaugeMetricFamily("fanin_replica_lag_seconds", "On a replica, how long it may have lacked a change", lag)
+        yield CounterMetricFamily(
+            "fanin_replica_copies", "Graphs that it copied whole", follower.copies if follower else 0
+        )
+        yield GaugeMetricFamily("fanin_replicas", "Those that have followed this service lately", len(replicas))
 
     def _of_workers(self) -> Iterator[Metric]:
         cluster = self._engine.cluster

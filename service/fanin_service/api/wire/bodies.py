@@ -3,7 +3,7 @@
 import contextlib
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ class Body:
         self._room, self._size = memoryview(b""), 0
         self._expected = 0
         self.idempotency_key = ""  # from the header
+        self.headers: Sequence[tuple[bytes, bytes]] = ()
         self.query: dict[str, list[str]] = {}  # the parameters that its route does not declare
 
     @property
@@ -85,9 +86,13 @@ class Body:
             return codec.decode(self.data, self._make_room, _pooled)
         if self.is_npy:
             return npy.decode(self.data)
-        _check_json_size(self._size)
-        text = bytes(self.data)
-        _reserve(self._size * JSON_EXPANSION + text.count(b"[") * _BYTES_PER_LIST, "parsing the JSON")
+        return self.json(self._size)
+
+    def json(self, size: int) -> Any:
+        """Its first so many bytes."""
+        _check_json_size(size)
+        text = bytes(self.data[:size])
+        _reserve(size * JSON_EXPANSION + text.count(b"[") * _BYTES_PER_LIST, "parsing the JSON")
         try:
             return json_text.loads(text, parse_constant=str)
         except ValueError as error:

@@ -42,6 +42,7 @@ class Exchange(NamedTuple):
             call.unread = query.keys() - known
             scope[BODY_KEY].query = {name: query.getlist(name) for name in call.unread}
         scope[BODY_KEY].idempotency_key = header(scope, b"idempotency-key")
+        scope[BODY_KEY].headers = scope["headers"]
         return cls(scope["app"].state.client, scope[BODY_KEY], encode)
 
 

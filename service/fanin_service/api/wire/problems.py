@@ -30,6 +30,8 @@ def answer(error: FaninError, headers: Mapping[str, str] | None = None) -> Respo
         headers["accept-encoding"] = "gzip, deflate"
     if call := calls.current.get():
         document["request_id"], call.problem = call.id, str(error)
+        if call.is_inference:
+            return Response(json.dumps({"error": str(error)}), error.status, headers, "application/json")
     return Response(json.dumps(document), error.status, headers, MEDIA_TYPE)
 
 

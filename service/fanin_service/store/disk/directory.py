@@ -26,6 +26,7 @@ from fanin_service.store.disk.manifest import Manifest
 from fanin_service.store.io import files
 from fanin_service.store.io.files import Damaged, PartFile
 
+GRAPHS, UNFINISHED = "graphs", "graphs.unfinished"  # a snapshot has the second until it is whole
 _FOLDER_NAME = re.compile(r"[0-9a-f]{32}")
 _DRAFT = manifest.NAME + ".draft"
 
@@ -48,7 +49,9 @@ class DataDirectory:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise InvalidArgument(f"'data_dir' is {quote(path)}; pass a path")
         root = Path(path).expanduser().absolute()
-        self._graphs, self.scratch = root / "graphs", root / ".fanin-scratch"
+        self._graphs, self.scratch = root / GRAPHS, root / ".fanin-scratch"
+        if os.path.exists(root / UNFINISHED):
+            raise InvalidArgument(f"{root} holds a snapshot that was never finished; use another, or take it again")
         try:
             missing = [folder for folder in (self._graphs, *self._graphs.parents) if not folder.exists()]
             self._graphs.mkdir(parents=True, exist_ok=True, mode=0o700)

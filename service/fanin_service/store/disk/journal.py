@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fanin.protocol import codec
 from fanin.protocol.commands import Document
@@ -28,10 +28,33 @@ _RECORD_WEIGHT = 2**15  # reading one back costs as much as this many bytes woul
 _log = logging.getLogger("fanin")
 
 
+def position_of(description: Document) -> list[Any]:
+    """Names one state of one graph, among all the histories that its copies may have had."""
+    return [description["id"], description["version"], description.get("stamp")]
+
+
 class Record(NamedTuple):
     version: int  # that it leads to
     amendments: Document  # to the description: each key's new value, None, or for a list its length and new entries
     deltas: Sequence[tuple[Key, Document]]
+    after: list[Any] | None = None  # the `position` that it follows. Format 2 has none
+    whole: Sequence[tuple[Key, Document]] = ()  # parts that it replaces, which only a replica is sent
+
+    @classmethod
+    def decode(cls, payload: memoryview) -> "Record":
+        found = codec.decode(payload)
+        deltas, whole = ([(Key.decode(x.pop("part")), x) for x in found.get(each, ())] for each in ("deltas", "whole"))
+        return cls(found["graph"]["version"], found["graph"], deltas, found.get("after"), whole)
+
+    def encode(self) -> codec.Encoded:
+        deltas, whole = ([{"part": list(key), **x} for key, x in each] for each in (self.deltas, self.whole))
+        document = {"graph": codec.Plain(self.amendments), "after": self.after, "deltas": deltas}
+        return codec.encode(document | ({"whole": whole} if whole else {}))
+
+    @property
+    def position(self) -> list[Any]:
+        """That it leads to."""
+        return [self.after and self.after[0], self.version, self.amendments.get("stamp")]
 
     @classmethod
     def between(cls, before: Document, after: Document, deltas: Sequence[tuple[Key, Document]]) -> "Record":
@@ -45,7 +68,7 @@ class Record(NamedTuple):
                     amendments[name] = {"length": len(new), "entries": entries}
             elif old != new:
                 amendments[name] = new
-        return cls(after["version"], amendments, deltas)
+        return cls(after["version"], amendments, deltas, position_of(before))
 
     def amended(self, description: Document) -> Document:
         found = description | self.amendments
@@ -69,9 +92,7 @@ class Journal:
         files.write_file(path := folder / (secrets.token_hex(12) + SUFFIX), [], durable=True)
         return cls(path)
 
-    def appended(self, record: Record) -> "Journal":
-        deltas = [{"part": list(key), **delta} for key, delta in record.deltas]
-        payload = bytes(codec.encode({"graph": codec.Plain(record.amendments), "deltas": deltas}))
+    def appended(self, record: Record, payload: bytes) -> "Journal":
         sizes = _SIZES.pack(len(payload), zlib.crc32(payload))
         with self.path.open("r+b", buffering=0) as file:
             try:
@@ -112,8 +133,8 @@ class Journal:
         except OSError:
             return False
 
-    def records(self) -> list[Record]:
-        return [record for record, _ in self._read(self.size)]
+    def records(self) -> Iterator[Record]:
+        return (record for record, _ in self._read(self.size))
 
     def _with(self, record: Record, end: int) -> "Journal":
         weight = self.weight + max(end - self.size, _RECORD_WEIGHT)
@@ -133,8 +154,7 @@ class Journal:
                     if is_cut and at >= self.size:
                         return
                     raise Damaged(f"{files.shown(self.path)} has a bad record at byte {at:,}")
-                found, at = codec.decode(memoryview(payload)), at + _HEAD + length
-                deltas = [(Key.decode(delta.pop("part")), delta) for delta in found["deltas"]]
-                yield Record(found["graph"]["version"], found["graph"], deltas), at  # format 2 amends every key
+                at += _HEAD + length
+                yield Record.decode(memoryview(payload)), at
             if at < self.size:
                 raise Damaged(f"{files.shown(self.path)} has {at:,} bytes, but {self.size:,} were written")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -10,7 +10,7 @@ from torch import Tensor
 from fanin import arrays
 from fanin.ir.build import SIDES
 from fanin.protocol.codec.columns import CACHE_LINE
-from fanin.protocol.commands import CreateGraph, Document, Edges, Frame, GraphRef, is_distributed
+from fanin.protocol.commands import CreateGraph, Document, Edges, Frame, is_distributed
 from fanin_kernels.targets.target import Target
 from fanin_service.store.io.mapped import MappedTarget
 from fanin_service.store.model import growth
@@ -20,7 +20,7 @@ from fanin_service.store.model.idempotency import IdempotencyKeys
 from fanin_service.store.model.ingest import build_graph
 from fanin_service.store.model.key_index import Keys
 from fanin_service.store.model.placement import Placement
-from fanin_service.store.model.program import Program
+from fanin_service.store.model.program import Program, versions_in
 
 
 class Key(NamedTuple):
@@ -49,7 +49,7 @@ def keys_of(description: Document) -> Iterator[Key]:
         if "categories" in entry:
             yield Key.of_field(entry)._replace(kind="categories")
     yield from (Key("keys", entry["ntype"]) for entry in description["node_types"] if entry["keyed"])
-    yield from (Key("program", None, entry["name"]) for entry in description["programs"])
+    yield from (Key("program", None, slot) for slot in versions_in(description))
     if description["idempotency_keys"]:
         yield Key("receipts")
     if is_distributed(description):
@@ -83,40 +83,65 @@ def assemble(target: Target, description: Document, read: Callable[[Key], Docume
         part = read(Key("edges", etype))
         return Edges("coo", (part["src"], part["dst"]))
 
-    def field(entry: Document) -> Field:
-        key = Key.of_field(entry)
-        categories = Keys.of(read(key._replace(kind="categories"))["keys"]) if "categories" in entry else None
-        return Field(keep(read(key)["data"]), entry["version"]).coded(entry.get("unit"), categories)
-
     relations = {tuple(entry["etype"]): edges(frame_in(entry)) for entry in description["relations"]}
     num_nodes = {entry["ntype"]: entry["num_nodes"] for entry in description["node_types"]}
     structure = build_graph(target, CreateGraph(None, relations, num_nodes, block="block" in description))
     del relations
     frames, keep = [*description["node_types"], *description["relations"]], functools.partial(adopt, target)
-    ref = GraphRef(description["name"], description["id"])
     placement = None
     if isinstance(target, MappedTarget) and is_distributed(description):
         edge_part = {etype: keep(read(Key("placement", etype))["edge_part"]).numpy() for etype in structure.relations}
         placement = Placement(target, description["parts"], edge_part)
-    return dataclasses.replace(
+    graph = dataclasses.replace(
         structure,
         placement=placement,
-        **{name: description[name] for name in ("name", "id", "version", "revision", "renumbered", "id_dtype")},
+        **{name: description[name] for name in ("name", "id", "id_dtype")},
         keys={key.frame: Keys.of(read(key)["keys"]) for key in keys_of(description) if key.kind == "keys"},
         batch_sizes={frame_in(entry): entry["batch_sizes"] for entry in frames if "batch_sizes" in entry},
-        fields={(frame_in(entry), entry["name"]): field(entry) for entry in description["fields"]},
-        time=description.get("time"),
-        is_strict="strict" in description,
-        nodes_renumbered=description.get("nodes_renumbered", 0),
-        programs={
-            entry["name"]: Program.decode(
-                read(Key("program", None, entry["name"])), ref, entry["version"], keep, target, num_nodes
-            )
-            for entry in description["programs"]
-        },
         idempotency_keys=IdempotencyKeys.of(
             read(Key("receipts"))["receipts"] if description["idempotency_keys"] else []
         ),
+    )
+    return refitted(target, graph, description, read)
+
+
+def refitted(
+    target: Target,
+    graph: StoredGraph,
+    description: Document,
+    read: Callable[[Key], Document],
+    new: Container[Key] | None = None,
+) -> StoredGraph:
+    """The same nodes and edges, with the fields and programs that are described. Only parts that are `new` are read."""
+    keep = functools.partial(adopt, target)
+
+    def is_new(key: Key) -> bool:
+        return new is None or key in new
+
+    def field(entry: Document) -> Field:
+        key, categories = Key.of_field(entry), None
+        found = Field(keep(read(key)["data"]), entry["version"]) if is_new(key) else graph.fields[key[1:]]
+        if "categories" in entry:
+            words = key._replace(kind="categories")
+            categories = Keys.of(read(words)["keys"]) if is_new(words) else found.categories
+        is_same = found.unit == entry.get("unit") and found.categories is categories
+        return found if is_same else found.coded(entry.get("unit"), categories)
+
+    def program(slot: str, entry: Document) -> Program:
+        if is_new(key := Key("program", None, slot)):
+            return Program.decode(read(key), graph.ref, entry, keep, target, graph.num_nodes)
+        return dataclasses.replace(graph.programs[slot], activated=entry["activated"])
+
+    return dataclasses.replace(
+        graph,
+        **{name: description[name] for name in ("version", "revision", "renumbered")},
+        fields={(frame_in(entry), entry["name"]): field(entry) for entry in description["fields"]},
+        programs={slot: program(slot, entry) for slot, entry in versions_in(description).items()},
+        time=description.get("time"),
+        is_strict="strict" in description,
+        nodes_renumbered=description.get("nodes_renumbered", 0),
+        stamp=description.get("stamp", ""),
+        compacted=description.get("compacted", 0),
     )
 
 

@@ -30,9 +30,12 @@ class PartFile:
     version: int = 0  # of the graph that it was written from; the journal has what came later
 
     @classmethod
-    def write(cls, folder: Path, part: Document, *, durable: bool) -> "PartFile":
+    def write(cls, folder: Path, part: Document | codec.Encoded, *, durable: bool) -> "PartFile":
         """Under a name that was never used, so that no published file ever changes."""
-        path, encoded = folder / (secrets.token_hex(12) + SUFFIX), codec.encode(part)
+        path, encoded = (
+            folder / (secrets.token_hex(12) + SUFFIX),
+            codec.encode(part) if isinstance(part, dict) else part,
+        )
         return cls(path, encoded.size, write_file(path, encoded.slices(), durable=durable))
 
     def check_size(self) -> None:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from fanin.protocol import codec
 from fanin.protocol.commands import Document
 from fanin_service.store.io import files
 from fanin_service.store.io.files import PartFile
@@ -41,7 +42,7 @@ class Spill:
             self._folder = self._folder or self._temporary_folder()
             return self._folder
 
-    def write(self, part: Document, version: int) -> PartFile:
+    def write(self, part: Document | codec.Encoded, version: int) -> PartFile:
         """The file lasts as long as the object."""
         file = dataclasses.replace(PartFile.write(self.folder(), part, durable=False), version=version)
         weakref.finalize(file, _in_owner, os.getpid(), files.discard, file.path)

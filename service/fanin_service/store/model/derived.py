@@ -155,6 +155,10 @@ class Derived:
         entry = self._entries.get((id(source), kind, key))
         return entry.value if entry and entry.source() is source else None
 
+    def drop(self, source: object, kind: Kind, key: Hashable = None) -> None:
+        with self._changing:
+            self._remove((id(source), kind, key))
+
     def shed(self, nbytes: float) -> None:
         """Drop the least recently used, until that much is free or none is left."""
         with self._changing:

@@ -19,7 +19,7 @@ from fanin_service.store.model.growth import AnyRelation
 from fanin_service.store.model.idempotency import IdempotencyKeys
 from fanin_service.store.model.key_index import Keys
 from fanin_service.store.model.placement import Placement
-from fanin_service.store.model.program import Program
+from fanin_service.store.model.program import Program, name_and_number
 from fanin_service.store.model.relation import Relation
 from fanin_service.store.model.trail import Trail
 
@@ -35,6 +35,10 @@ def new_identity(name: str | None) -> tuple[str, str]:
 def sorted_side_of(in_order: Callable[[str], bool]) -> str:
     """The side to write edge results from: `src` if the edges are in order of source alone, else `dst`."""
     return "src" if in_order("src") and not in_order("dst") else "dst"
+
+
+def new_stamp() -> str:
+    return secrets.token_hex(8)
 
 
 class Structure:
@@ -71,7 +75,7 @@ class StoredGraph:
     version: int = 1
     batch_sizes: Mapping[Frame, list[int]] = dataclasses.field(default_factory=dict)
     structure: Structure = dataclasses.field(default_factory=Structure)
-    programs: Mapping[str, Program] = dataclasses.field(default_factory=dict)
+    programs: Mapping[str, Program] = dataclasses.field(default_factory=dict)  # every version, by slot
     idempotency_keys: IdempotencyKeys = dataclasses.field(default_factory=IdempotencyKeys)
     revision: int = 0  # the version of the last append, update or removal
     renumbered: int = 0  # and of the last removal
@@ -81,6 +85,14 @@ class StoredGraph:
     is_strict: bool = False
     nodes_renumbered: int = 0  # the version of the last removal of nodes
     trail: Trail = dataclasses.field(default_factory=Trail)
+    stamp: str = ""  # tells this version from one of the same number in another history
+    compacted: int = 0  # the version of the last compaction
+
+    @cached_property
+    def serving(self) -> dict[str, str]:
+        """The slot of each program's active version."""
+        in_order = sorted((program.activated, slot) for slot, program in self.programs.items() if program.activated)
+        return {name_and_number(slot)[0]: slot for _, slot in in_order}
 
     @cached_property
     def ref(self) -> GraphRef:
@@ -175,7 +187,9 @@ class StoredGraph:
             return after
         known, places = vars(after), self.outline.places
         known["outline"], sizes = self.outline, self._sizes()
-        (old_settled, old_held), (settled, held) = (_sizes_of(each._parts(frames, keys)) for each in (self, after))
+        (old_settled, old_held), (settled, held) = (
+            _sizes_of(each._parts(frames, keys, after.programs is not self.programs)) for each in (self, after)
+        )
         known["_measured"] = _Sizes(sizes.merge, sizes.settled + settled - old_settled, sizes.held + held - old_held)
 
         described = {name: list(self.description[name]) for name in ("node_types", "relations", "fields")}
@@ -186,13 +200,15 @@ class StoredGraph:
             totals[total] += after.count(frame) - self.count(frame)
         for key in keys:
             described["fields"][places[key]] = after._describe_field(key)
-        programs = self.description["programs"] if after.programs is self.programs else after._describe_programs()
-        known["description"] = after._described(totals | described, programs)
+        if after.programs is self.programs:
+            known |= {"serving": self.serving, "_described_programs": self._described_programs}
+        known["description"] = after._described(totals | described)
         return after
 
-    def _parts(self, frames: Collection[Frame], keys: Collection[FieldKey]) -> list[Any]:
+    def _parts(self, frames: Collection[Frame], keys: Collection[FieldKey], with_programs: bool) -> list[Any]:
         by_frame = (self.keys.get(frame) if isinstance(frame, str) else self.relations[frame] for frame in frames)
-        return [*(x for x in by_frame if x is not None), *map(self.fields.__getitem__, keys), *self.programs.values()]
+        programs = self.programs.values() if with_programs else ()
+        return [*(x for x in by_frame if x is not None), *map(self.fields.__getitem__, keys), *programs]
 
     @property
     def is_settled(self) -> bool:
@@ -222,7 +238,7 @@ class StoredGraph:
             "relations": list(map(self._describe_frame, self.relations)),
             "fields": list(map(self._describe_field, self.fields)),
         }
-        return self._described(contents, self._describe_programs())
+        return self._described(contents)
 
     def _describe_frame(self, frame: Frame) -> Document:
         batch = {"batch_sizes": self.batch_sizes[frame]} if self.batch_sizes else {}
@@ -242,10 +258,15 @@ class StoredGraph:
             **({} if field.categories is None else {"categories": len(field.categories)}),
         }
 
-    def _describe_programs(self) -> list[Document]:
-        return [program.describe(name) for name, program in self.programs.items()]
+    @cached_property
+    def _described_programs(self) -> Document:
+        active, described = set(self.serving.values()), {slot: x.describe(slot) for slot, x in self.programs.items()}
+        idle = [each for slot, each in described.items() if slot not in active]
+        return {"programs": [described[slot] for _, slot in sorted(self.serving.items())]} | (
+            {"idle_programs": sorted(idle, key=lambda each: (each["name"], each["program_version"]))} if idle else {}
+        )
 
-    def _described(self, contents: Document, programs: list[Document]) -> Document:
+    def _described(self, contents: Document) -> Document:
         return {
             "name": self.name,
             "id": self.id,
@@ -255,11 +276,13 @@ class StoredGraph:
             **contents,
             "id_dtype": self.id_dtype,
             "keyed": bool(self.keys),
-            "programs": programs,
+            **self._described_programs,
             "idempotency_keys": len(self.idempotency_keys),
             "device": self.device,
             "bytes": self.settled_bytes,
             **({"nodes_renumbered": self.nodes_renumbered} if self.nodes_renumbered else {}),
+            **({"stamp": self.stamp} if self.stamp else {}),
+            **({"compacted": self.compacted} if self.compacted else {}),
             **({"time": self.time} if self.time else {}),
             **({"strict": True} if self.is_strict else {}),
             **({"block": True} if self.is_block else {}),

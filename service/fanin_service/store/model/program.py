@@ -19,6 +19,23 @@ from fanin_service.store.model.tables import with_tables
 Keep = Callable[[Any], Tensor]
 
 
+def slot_of(name: str, number: int) -> str:
+    """What a graph keeps one version of a program under. No name has a slash."""
+    return name if number == 1 else f"{name}/{number}"
+
+
+def name_and_number(slot: str) -> tuple[str, int]:
+    name, _, number = slot.partition("/")
+    return name, int(number or 1)
+
+
+def versions_in(description: Document) -> dict[str, Document]:
+    """Every version of every program of a graph, by slot. Formats 1 and 2 have one of each, with no number."""
+    listed = (*description["programs"], *description.get("idle_programs", ()))
+    entries = ({"program_version": 1, "activated": each["version"]} | each for each in listed)
+    return {slot_of(each["name"], each["program_version"]): each for each in entries}
+
+
 class Deployment:
     """Stands for a program, as the source of derived data, while its tables follow the nodes."""
 
@@ -31,6 +48,7 @@ class Program:
     form: Document  # those of `commands.PROGRAM_FORM` that were given
     defaults: Document  # of a run's sampling
     version: int = 0  # of the graph, when it was deployed
+    activated: int = 0  # and when it last began to serve; or 0 if it never has, or was rolled back
     deployment: Deployment = dataclasses.field(default_factory=Deployment)
 
     @classmethod
@@ -58,7 +76,7 @@ class Program:
 
     @classmethod
     def decode(
-        cls, part: Document, ref: GraphRef, version: int, keep: Keep, target: Target, num_nodes: Mapping[str, int]
+        cls, part: Document, ref: GraphRef, entry: Document, keep: Keep, target: Target, num_nodes: Mapping[str, int]
     ) -> "Program":
         """Its tables are brought up to date with the nodes that have come and gone since it was saved."""
 
@@ -77,7 +95,7 @@ class Program:
         program = program.following(target, num_nodes, {ntype: Removal(each.slots) for ntype, each in gaps.items()})
         for slot in program.tables:
             program.bindings[slot].merged()
-        return dataclasses.replace(program, version=version)
+        return dataclasses.replace(program, version=entry["version"], activated=entry["activated"])
 
     def encode(self) -> Document:
         def raw(binding: Any) -> Any:
@@ -134,9 +152,12 @@ class Program:
     def nbytes(self) -> int:
         return self._weight_bytes + sum(self.bindings[slot].nbytes for slot in self.tables)
 
-    def describe(self, name: str) -> Document:
+    def describe(self, slot: str) -> Document:
+        name, number = name_and_number(slot)
         return {
             "name": name,
+            "program_version": number,
+            "activated": self.activated,
             "ntype": self.ntype,
             "dtype": self.outputs[0].dtype,
             "shape": list(self.outputs[0].shape),

@@ -1,7 +1,7 @@
 """A change to a graph, in positions, and the version that it leads to."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from fanin import arrays
 from fanin.arrays import sizes_after
 from fanin.errors import InvalidArgument, quote
 from fanin.ir.build import SIDES
@@ -20,14 +21,15 @@ from fanin_service.store.disk.parts import Key
 from fanin_service.store.model import codings, footprint, growth
 from fanin_service.store.model.field import Field
 from fanin_service.store.model.gaps import MOST_GAPS, Removal
-from fanin_service.store.model.graph import FieldKey, StoredGraph, Structure
+from fanin_service.store.model.graph import FieldKey, StoredGraph, Structure, new_stamp
 from fanin_service.store.model.ingest import members, timed
 from fanin_service.store.model.key_index import Keys
-from fanin_service.store.model.program import Deployment, Program
+from fanin_service.store.model.program import Program
 from fanin_service.store.model.relation import settled_bytes
 from fanin_service.store.model.trail import RENUMBERED, Cause, Touched, Trail
 
 Deltas = list[tuple[Key, Document]]
+_END_OF_CHANGE = Key("change")
 
 
 class Rows(NamedTuple):
@@ -48,10 +50,12 @@ class Change:
     idempotency: tuple[str, str] | None = None
     time: str | None = None  # the new name of the time fields, or "" for none
     strict: bool | None = None
+    activated: Mapping[str, bool] = field(default_factory=dict)  # by slot: to serve it, or to roll it back
+    compacts: bool = False
     # These replace whole parts.
     codings: Mapping[FieldKey, Coding] = field(default_factory=dict)
     assigned: Mapping[FieldKey, Field] = field(default_factory=dict)
-    programs: Mapping[str, Program] = field(default_factory=dict)
+    programs: Mapping[str, Program | None] = field(default_factory=dict)  # by slot; None drops one
 
     def replaced(self, graph: StoredGraph) -> set[Key]:
         return {
@@ -61,8 +65,8 @@ class Change:
             *(Key("program", None, name) for name in self.programs),
         }
 
-    def deltas(self, graph: StoredGraph) -> Deltas:
-        """What each part gains and loses, in order. `replay` adds them up."""
+    def deltas(self, graph: StoredGraph, version: int) -> Deltas:
+        """What each part gains and loses, in order. `replay` adds them up. The last has what a replica needs too."""
         deltas: Deltas = [(Key("edges", etype), dict(ends)) for etype, ends in self.added_edges.items()]
         deltas += [(Key("keys", ntype), {"keys": keys}) for ntype, keys in self.added_keys.items()]
         for key, (positions, data, *_) in self.rows.items():
@@ -78,7 +82,38 @@ class Change:
                     ends = (side for side, ntype in zip(SIDES, etype[::2], strict=True) if ntype == frame)
                     deltas += [(Key("edges", etype), {"removed": ids, "side": side}) for side in ends]
             deltas += [(key, {"removed": ids} | ({"ntype": frame} if key.kind == "program" else {})) for key in holders]
-        return deltas + ([(Key("receipts"), {"receipts": [self.idempotency]})] if self.idempotency else [])
+        deltas += [(Key("receipts"), {"receipts": [self.idempotency]})] if self.idempotency else []
+        rest = {
+            "added_nodes": dict(self.added_nodes),
+            "removed": list(self.removed.items()),
+            "rows": [rows[2:] for rows in self.rows.values()],
+        }
+        return [*deltas, (_END_OF_CHANGE, {"version": version} | {name: x for name, x in rest.items() if x})]
+
+    @classmethod
+    def listed_in(cls, deltas: Deltas) -> Iterator[tuple["Change", int]]:
+        """What some deltas do to nodes, edges and rows, and the version that each change leads to."""
+        own: Deltas = []
+        for key, delta in deltas:
+            if key != _END_OF_CHANGE:
+                own += [] if "removed" in delta else [(key, delta)]
+                continue
+            edges, keys, rows, receipts = (
+                [(k, each) for k, each in own if k.kind == kind] for kind in ("edges", "keys", "field", "receipts")
+            )
+            change = cls(
+                delta.get("added_nodes", {}),
+                {k.frame: each["keys"] for k, each in keys},
+                {k.frame: each for k, each in edges},
+                {
+                    k[1:]: Rows(each["rows"], arrays.to_torch(each["data"]), *how)
+                    for (k, each), how in zip(rows, delta.get("rows", ()), strict=True)
+                },
+                {x if isinstance(x, str) else tuple(x): ids for x, ids in delta.get("removed", ())},
+                tuple(receipts[0][1]["receipts"][0]) if receipts else None,
+            )
+            own = []
+            yield change, delta["version"]
 
     def growth_bytes(self, target: Target, graph: StoredGraph) -> int:
         """What applying it takes on the device, beyond the tensors that it holds there already."""
@@ -133,12 +168,13 @@ class Change:
         fields = self._changed_fields(target, graph, version, removed)
 
         programs = graph.programs
-        if self.programs or (ntypes and any(program.tables for program in programs.values())):
-            new = {
-                n: dataclasses.replace(p, version=version, deployment=Deployment()) for n, p in self.programs.items()
-            }
+        if self.programs or self.activated or (ntypes and any(program.tables for program in programs.values())):
+            new = {slot: each and dataclasses.replace(each, version=version) for slot, each in self.programs.items()}
+            programs = {slot: each for slot, each in {**programs, **new}.items() if each}
+            for slot, serves in self.activated.items():
+                programs[slot] = dataclasses.replace(programs[slot], activated=version if serves else 0)
             gone = {ntype: removed[ntype] for ntype in ntypes if ntype in removed}
-            programs = {name: each.following(target, num_nodes, gone) for name, each in {**programs, **new}.items()}
+            programs = {slot: each.following(target, num_nodes, gone) for slot, each in programs.items()}
         batch_sizes = {} if added else dict(graph.batch_sizes)  # a new row belongs to none of a batch's graphs
         for frame, ids in self.removed.items() if batch_sizes else ():
             batch_sizes[frame] = sizes_after(batch_sizes[frame], np.delete(np.arange(graph.count(frame)), ids))
@@ -163,7 +199,9 @@ class Change:
             batch_sizes=batch_sizes,
             structure=Structure() if resized else graph.structure,
             placement=placement.without(self.removed) if placement and resized else placement,
-            trail=self._trail(graph, removed) if graph.programs else graph.trail,
+            trail=self._trail(graph, removed) if programs else Trail(),
+            stamp=new_stamp(),
+            compacted=version if self.compacts else graph.compacted,
         )
         if changed.time:
             self._check_times(graph, changed.time)
@@ -269,7 +307,7 @@ class Revision(NamedTuple):
         for step in steps:
             if (change := step(graph)) is None:
                 return None
-            replaced, deltas = replaced | change.replaced(graph), deltas + change.deltas(graph)
+            replaced, deltas = replaced | change.replaced(graph), deltas + change.deltas(graph, before.version + 1)
             graph = change.apply(target, graph, before.version + 1)
         return cls(graph, replaced, deltas)
 

@@ -19,20 +19,21 @@ def of_deleted(description: Document, field: FieldRef, graph: StoredGraph | None
     names = [
         program["name"]
         for program in description["programs"]
-        if field.name in program["fields"] and (graph is None or _reads(graph.programs.get(program["name"]), field))
+        if field.name in program["fields"] and (graph is None or _reads(graph, program["name"], field))
     ]
     return _warning(names, f"read the field {quote(field.name)}, and will fail until it is stored again")
 
 
 def of_stored(graph: StoredGraph, stored: list[str]) -> Document:
     """After some fields were assigned."""
-    names = [name for name, program in graph.programs.items() if _is_outdated(program, graph.description, stored)]
+    names = [name for name, at in graph.serving.items() if _is_outdated(graph.programs[at], graph.description, stored)]
     return _warning(
         names, f"read {quote(stored)} in another dtype or shape, and will fail until they are deployed again"
     )
 
 
-def _reads(program: Program | None, field: FieldRef) -> bool:
+def _reads(graph: StoredGraph, name: str, field: FieldRef) -> bool:
+    program = graph.programs.get(graph.serving.get(name, ""))
     fields = [x for x in program.bindings if isinstance(x, FieldRef)] if program else []
     return any((each.frame, each.name) == (field.frame, field.name) for each in fields)
 

@@ -3,30 +3,36 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from fanin.errors import Conflict, NotFound, ResourceExhausted, quote
+from fanin.errors import Conflict, DeadlineExceeded, NotFound, ResourceExhausted, quote
 from fanin.protocol.commands import Document, GraphRef, is_distributed, is_named
 from fanin_kernels.targets.target import Target
 from fanin_service import calls
 from fanin_service.store.disk import manifest, parts
 from fanin_service.store.disk.directory import DataDirectory, Unreadable, folder_name
 from fanin_service.store.disk.journal import Record
+from fanin_service.store.io.files import Damaged
 from fanin_service.store.io.mapped import MappedTarget
 from fanin_service.store.io.spill import HostPart, Spill
 from fanin_service.store.model import footprint, growth
 from fanin_service.store.model.derived import Derived
-from fanin_service.store.model.graph import StoredGraph
-from fanin_service.store.model.trail import Trail
+from fanin_service.store.model.graph import StoredGraph, new_stamp
+from fanin_service.store.model.program import versions_in
 from fanin_service.store.mutate.changes import Deltas, Revision, Step
+from fanin_service.store.mutate.records import redescribed
 from fanin_service.store.residency.commits import Revise, Write
 from fanin_service.store.residency.entry import Entry, Saved, damaged, report_damage
+from fanin_service.store.residency.feed import Feed
 from fanin_service.store.residency.memory import Ledger
 from fanin_service.store.residency.writer import Writer
+
+_WAIT_SECONDS = 10  # for a version, if the request has no deadline
 
 
 class Catalog:
@@ -42,8 +48,8 @@ class Catalog:
     ) -> None:
         self.derived = derived
         self.target, self._directory, self._unnamed_ttl = target, directory, unnamed_ttl
-        self._spill = Spill(directory.scratch if directory else None)
-        self.mapped = MappedTarget(self._spill)
+        self.spill = Spill(directory.scratch if directory else None)
+        self.mapped, self.feed = MappedTarget(self.spill), Feed(self.spill)
         self.ledger = (
             Ledger(target, memory_limit, derived, lambda entry: entry.save_off_device(self.mapped))
             if memory_limit
@@ -59,9 +65,7 @@ class Catalog:
                 report_damage(found.name, found.problem)
             else:
                 entry = self._entries[found.description["name"]] = self._new_entry(found.description["name"])
-                entry.rest(found.description, found.files)
-                entry.journal = found.journal
-                entry.recover()
+                entry.open(found)
         self.seal_journals()
 
     def close(self) -> None:
@@ -69,7 +73,7 @@ class Catalog:
         self.seal_journals()
         self.derived.close()
         self._entries = {}
-        self._spill.close()
+        self.spill.close()
         if self._directory:
             for lock in list(self._locks.values()):
                 with lock:  # lets a write in progress end while the directory is still ours
@@ -92,11 +96,39 @@ class Catalog:
         entry.touched = time.monotonic()
         return entry
 
+    def await_version(self, ref: GraphRef, version: int, is_replica: bool) -> None:
+        """On a replica, the graph itself may be yet to come."""
+        call, began = calls.current.get(), time.monotonic()
+        until = call.deadline if call and call.deadline < math.inf else began + _WAIT_SECONDS
+        while True:
+            changes, found = self.feed.changes, None
+            with contextlib.suppress(*(NotFound, Conflict) if is_replica else ()):
+                if (found := self.find(ref).description["version"]) >= version:
+                    return calls.spend("queue", time.monotonic() - began)
+            calls.may_block()
+            if time.monotonic() > until - calls.POLL_SECONDS:  # so that the caller still hears why
+                state = "has not arrived" if found is None else f"has the version {found}"
+                raise DeadlineExceeded(f"the graph {quote(ref.name)} {state}, and did not reach {version} in time")
+            calls.check()
+            self.feed.wait(changes, calls.POLL_SECONDS / 2)
+
     def home_of(self, description: Document) -> Target:
         return self.mapped if is_distributed(description) else self.target
 
     def all(self) -> list[Entry]:
         return [entry for _, entry in sorted(self._entries.copy().items())]
+
+    def manifest_of(self, entry: Entry) -> manifest.Manifest | None:
+        """Under its lock: the files that hold the graph as it is now, unless some of it is only in memory."""
+        if not (entry.journal and entry.journal.is_intact()) or "damage" in entry.description:
+            return None
+        with contextlib.suppress(Damaged):
+            found = manifest.read(entry.journal.path.parent)
+            for part in found.files.values():
+                part.check_size()
+            if found.journal and found.journal.path == entry.journal.path:
+                return found._replace(journal=entry.journal)
+        return None
 
     def damage(self) -> list[Document]:
         hurt = [(entry.name, entry.description.get("damage")) for entry in self.all()]
@@ -161,8 +193,9 @@ class Catalog:
             def flush() -> None:
                 began = time.perf_counter()
                 if entry.graph and graph is not entry.graph:
-                    described = (manifest.lasting(each.description) for each in (entry.graph, graph))
-                    self._writer.append(entry, Record.between(next(described), next(described), deltas))
+                    payload = bytes((record := _record(entry.description, graph.description, deltas)).encode())
+                    self._writer.append(entry, record, payload)
+                    self.feed.add(entry.description, lambda: record, payload)
                     entry.install(graph, entry.saved)
                 for each, made in pending.items():
                     each.context.run(calls.spend, "disk", time.perf_counter() - began)
@@ -176,18 +209,19 @@ class Catalog:
                 except Exception as error:
                     write.outcome = error
                     continue
-                if revision is None or (takes_record and not revision.replaced):
+                if revision is None or (takes_record and not revision.replaced and not _compacts(graph, revision)):
                     graph = pending[write] = revision.graph if revision else graph
                     deltas += revision.deltas if revision else []
                     continue
                 flush()
                 try:
-                    write.context.run(self._rewrite, entry, revision.graph, revision.changed, not revision.replaced)
+                    write.context.run(self._rewrite, entry, revision)
                     write.outcome = revision.graph
                 except Exception as error:
                     write.outcome = error
                 graph, takes_record = entry.graph, self._writer.takes_record(entry)
             flush()
+        self.feed.announce()
 
     def _checked(self, revise: Revise, before: StoredGraph) -> Revision | None:
         calls.check()
@@ -195,21 +229,29 @@ class Catalog:
             self._check_loadable(revision.graph.description, before.description)
         return revision
 
-    def _rewrite(self, entry: Entry, graph: StoredGraph, changed: set[parts.Key], fold_journal: bool) -> None:
-        publish = functools.partial(entry.install, graph)
-        self._writer.save(entry, graph.description, graph, changed, publish, fold_journal=fold_journal)
-
-    def compact(self, ref: GraphRef) -> None:
-        """Write anew whatever a graph that a lease holds has changed, and remove the files that held it before."""
-        with self._lock_of(ref.name):
-            entry = self.find(ref)
-            assert entry.graph is not None
-            for field in entry.graph.fields.values() if entry.graph.placement else ():  # which lie in mapped files
-                field.merged()
-            for relation in entry.graph.relations.values() if entry.graph.placement else ():
-                growth.whole(relation)
-            self._rewrite(entry, entry.graph, set(), fold_journal=True)
+    def _rewrite(self, entry: Entry, revision: Revision) -> None:
+        """A compaction writes anew whatever the journal has changed, and removes the files that held it before."""
+        assert entry.graph is not None
+        graph, compacts = revision.graph, _compacts(entry.graph, revision)
+        for field in graph.fields.values() if compacts and graph.placement else ():  # which lie in mapped files
+            field.merged()
+        for relation in graph.relations.values() if compacts and graph.placement else ():
+            growth.whole(relation)
+        self._feed(entry, revision)
+        publish, folds = functools.partial(entry.install, graph), compacts or not revision.replaced
+        self._writer.save(entry, graph.description, graph, revision.changed, publish, fold_journal=folds)
+        if compacts:
+            self.feed.forget(graph.name, only_files=True)
             self._writer.erase_leftovers(entry)
+
+    def _feed(self, entry: Entry, revision: Revision) -> None:
+        def record() -> Record:
+            keys = [key for key in parts.keys_of(graph.description) if key in revision.replaced]
+            whole = [(key, parts.extract(graph, key)) for key in keys if key.kind != "placement"]
+            return _record(entry.description, graph.description, revision.deltas)._replace(whole=whole)
+
+        graph = revision.graph
+        self.feed.add(entry.description, record)
 
     def update_off_device(self, ref: GraphRef, steps: Sequence[Step]) -> Document:
         """`update`, for a graph that is off the device and that no other request can load meanwhile."""
@@ -221,6 +263,7 @@ class Catalog:
                 def publish(saved: Saved) -> None:
                     entry.rest(graph.description, entry.completed(saved, graph, self.mapped))
 
+                self._feed(entry, revision)
                 self._writer.save(entry, graph.description, graph, revision.changed, publish)
             return entry.description
 
@@ -229,35 +272,43 @@ class Catalog:
         with self._lock_of(ref.name):
             entry = self.find(ref)
             assert entry.graph is not None
-            graph = moved(entry.graph)
+            graph = dataclasses.replace(moved(entry.graph), stamp=new_stamp())
+            self.feed.forget(graph.name)
             # Copies that an eviction left in host memory would now be a second mapped.
             stale = {key for key, part in entry.saved.items() if key.kind == "placement" or isinstance(part, HostPart)}
             self._writer.save(entry, graph.description, graph, stale, functools.partial(entry.install, graph))
             return entry
 
     def delete_part(self, ref: GraphRef, key: parts.Key) -> None:
-        """A field or a program. The graph can be off the device, so one that is too large or damaged is mended."""
+        """A field, or every version of a program. The graph can be off the device, so a damaged one can be mended."""
         with self._lock_of(ref.name):
-            entry, listing = self.find(ref), f"{key.kind}s"
-            entry.check_writable()
+            (entry := self.find(ref)).check_writable()
             before = entry.description
-            siblings = [each for each in before[listing] if key.frame is None or parts.frame_in(each) == key.frame]
-            doomed = next((each for each in siblings if each["name"] == key.name), None)
-            if doomed is None:
-                names = [each["name"] for each in siblings]
+            listed = versions_in(before) if key.kind == "program" else {}
+            siblings = {parts.Key("program", None, slot): each for slot, each in listed.items()}
+            siblings |= {parts.Key.of_field(x): x for x in before["fields"] if parts.frame_in(x) == key.frame}
+            if not (doomed := {part: each for part, each in siblings.items() if each["name"] == key.name}):
+                names = list(dict.fromkeys(each["name"] for each in siblings.values()))
                 raise NotFound(f"there is no {key.kind} {quote(key.name)}; there are {quote(names)}")
-            left, size = [each for each in before[listing] if each is not doomed], footprint.of_part(doomed)
-            after: Document = manifest.lasting(before) | {listing: left, "version": before["version"] + 1}
-            after["bytes"] = before["bytes"] - size
+            after: Document = manifest.lasting(before) | {"version": before["version"] + 1, "stamp": new_stamp()}
+            after["bytes"] -= sum(map(footprint.of_part, doomed.values()))
+            if key.kind == "field":
+                after["fields"] = [each for each in before["fields"] if each is not doomed[key]]
+            else:
+                after["programs"] = [each for each in before["programs"] if each["name"] != key.name]
+                idle = [each for each in after.pop("idle_programs", ()) if each["name"] != key.name]
+                after |= {"idle_programs": idle} if idle else {}
 
             def publish(saved: Saved) -> None:
                 if entry.graph is None:
                     entry.rest(after, saved)
                     entry.check_files()
                 else:
-                    entry.install(_without(entry.graph, key), saved)
+                    entry.install(redescribed(self.target, entry.graph, after, {}), saved)
 
-            self._writer.save(entry, after, entry.graph, {key, key._replace(kind="categories")}, publish)
+            self.feed.add(before, lambda: _record(before, after, []))
+            self._writer.save(entry, after, entry.graph, {*doomed, key._replace(kind="categories")}, publish)
+        self.feed.announce()
         if self.ledger:
             self.ledger.recount(entry)
 
@@ -296,6 +347,9 @@ class Catalog:
             self._entries[name] = successor
         if self._unreadable:
             self._unreadable.pop(folder_name(name), None)
+        if is_named(name):
+            self.feed.forget(name)
+            self.feed.announce()
         if old is not None:
             old.gone = True
             if self.ledger:
@@ -318,8 +372,9 @@ class Catalog:
         return NotFound(f"there is no graph {quote(name)}{hint}")
 
 
-def _without(graph: StoredGraph, key: parts.Key) -> StoredGraph:
-    fields = {name: x for name, x in graph.fields.items() if parts.Key("field", *name) != key}
-    programs = {name: x for name, x in graph.programs.items() if parts.Key("program", None, name) != key}
-    trail = Trail() if key.kind == "field" else graph.trail
-    return dataclasses.replace(graph, fields=fields, programs=programs, version=graph.version + 1, trail=trail)
+def _record(before: Document, after: Document, deltas: Deltas) -> Record:
+    return Record.between(manifest.lasting(before), manifest.lasting(after), deltas)
+
+
+def _compacts(before: StoredGraph, revision: Revision) -> bool:
+    return revision.graph.compacted != before.compacted

@@ -5,7 +5,6 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
 from typing import Any
 
 from fanin.errors import Unavailable, quote
@@ -15,6 +14,7 @@ from fanin_kernels.targets.cpu import CpuTarget
 from fanin_kernels.targets.target import Target
 from fanin_service.store.disk import parts, replay
 from fanin_service.store.disk.journal import Journal
+from fanin_service.store.disk.manifest import Manifest
 from fanin_service.store.io import files
 from fanin_service.store.io.files import Damaged, PartFile
 from fanin_service.store.io.mapped import MappedTarget
@@ -32,7 +32,7 @@ _log = logging.getLogger("fanin")
 class Entry:
     """Changed only under `lock`, which every graph that has had this name shares."""
 
-    def __init__(self, lock: AbstractContextManager[Any], notes: Document, target: Target) -> None:
+    def __init__(self, lock: Any, notes: Document, target: Target) -> None:
         self.lock, self.loading = lock, threading.Lock()
         self.commits = Commits()
         self.graph: StoredGraph | None = None  # while it is on the device
@@ -57,6 +57,11 @@ class Entry:
         """Be off the device, with every part in `saved`."""
         place = "host" if any(isinstance(part, HostPart) for part in saved.values()) else "disk"
         self.graph, self.saved, self.description = None, saved, description | {"device": place}
+
+    def open(self, found: Manifest) -> None:
+        self.rest(found.description, found.files)
+        self.journal = found.journal
+        self.recover()
 
     def recover(self) -> None:
         """Take the description from the journal's last record, if that is later than the manifest."""

@@ -152,9 +152,6 @@ class Lease:
         self._have(size := min(entry.description["bytes"], self._ledger.limit))  # for what passes through memory
         return self._build(lambda: self._catalog.update_off_device(ref, [step]), size)
 
-    def compact(self, ref: GraphRef) -> None:
-        self._catalog.compact(self.get(ref).ref)
-
     def move(self, ref: GraphRef, moved: Callable[[StoredGraph], StoredGraph]) -> Document:
         """To the workers, or back. `moved` gives the same graph in its new place, while other writes wait."""
         self.get(ref)

@@ -38,11 +38,11 @@ class Writer:
         stored = sum(part.size for part in entry.saved.values() if isinstance(part, PartFile))
         return entry.journal.weight < max(stored, LEAST_JOURNAL) and entry.journal.is_intact()
 
-    def append(self, entry: Entry, record: Record) -> None:
+    def append(self, entry: Entry, record: Record, payload: bytes) -> None:
         self.check_open()
         assert entry.journal is not None
         with files.writing(f"changing the graph {quote(entry.name)}"):
-            entry.journal = entry.journal.appended(record)
+            entry.journal = entry.journal.appended(record, payload)
 
     def erase_leftovers(self, entry: Entry) -> None:
         if self._directory and entry.journal:

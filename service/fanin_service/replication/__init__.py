@@ -1,0 +1,1 @@
+"""Copies of a running service: snapshots, and replicas that follow it."""
