@@ -45,7 +45,7 @@ class Snapshots:
         folder = self._catalog.spill.folder() / (name := secrets.token_hex(12))
         try:
             with files.writing("setting a snapshot aside"):
-                manifests = self._set_aside(folder, names)
+                graphs, manifests = self._set_aside(folder, names)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
@@ -55,7 +55,6 @@ class Snapshots:
             oldest = sorted(self._open, key=lambda each: self._open[each].touched)[:-MOST_OPEN]
         for each in oldest:
             self.end(each)
-        graphs = {found.description["name"]: found.description["version"] for found in manifests}
         return {"snapshot": name, "graphs": graphs, "files": listing}
 
     def read(self, command: ReadSnapshot) -> Document:
@@ -82,9 +81,11 @@ class Snapshots:
             if time.monotonic() > found.touched + IDLE_SECONDS:
                 self.end(name)
 
-    def _set_aside(self, folder: Path, names: Sequence[str] | None) -> list[manifest.Manifest]:
+    def _set_aside(self, folder: Path, names: Sequence[str] | None) -> tuple[Document, list[manifest.Manifest]]:
+        """With each graph's version, which may be later than its manifest's."""
         linked, in_memory = [], []
         with self._all_at_rest(names) as entries:
+            versions = {entry.name: entry.description["version"] for entry in entries}
             for entry in entries:
                 (home := folder / folder_name(entry.name)).mkdir(parents=True)
                 if found := self._catalog.manifest_of(entry):
@@ -98,7 +99,7 @@ class Snapshots:
         manifests = [*linked, *(self._written(each, folder / folder_name(each.name)) for each in in_memory)]
         for found in manifests:
             (folder / folder_name(found.description["name"]) / manifest.NAME).write_bytes(found.encode())
-        return manifests
+        return versions, manifests
 
     @contextlib.contextmanager
     def _all_at_rest(self, names: Sequence[str] | None) -> Iterator[list[Entry]]:

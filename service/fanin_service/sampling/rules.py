@@ -161,6 +161,8 @@ def _fanouts(graph: StoredGraph, given: Any) -> Fanout | tuple[Fanout, ...]:
 
 
 def _excluded(graph: StoredGraph, given: Any) -> dict[EdgeType, np.ndarray]:
+    if isinstance(given, str):
+        raise InvalidArgument(f"'exclude' is {quote(given)}; pass the ids of edges, or a relation only with 'top_k'")
     by_name = {} if given is None else given if isinstance(given, dict) else {None: given}
     by_relation = {_relation(graph, name, "'exclude'"): each for name, each in by_name.items()}
     return {

@@ -14,6 +14,7 @@ from fanin.ir.build import SIDES
 from fanin.protocol.commands import Attribute, Document, FieldRef, Frame
 from fanin_service.compiler.attribution import Attribution
 from fanin_service.compiler.selection import Edges, Need, Space
+from fanin_service.runtime import exactness
 from fanin_service.runtime.bindings import Bindings, Slot, frame_of
 from fanin_service.runtime.plan_cache import bytes_of, plans
 from fanin_service.runtime.runner import checks_of
@@ -65,8 +66,10 @@ def of(asked: Answer, command: Attribute) -> Document:
     field = _Field(made, bound, sampler)
 
     def computed(outputs: tuple[Node, ...]) -> list[np.ndarray]:
+        steps = exact.outputs if (exact := exactness.exact_form(outputs)) else outputs
         with lease.for_a_while():
-            found = runner.execute(lease, outputs, field.bind(), len(outputs), None) if outputs else []
+            found = runner.execute(lease, steps, field.bind(), len(steps), None) if steps else []
+        found = exactness.settled(exact, found) if exact else found
         return [arrays.to_numpy(runner.target.fetch([x])[0] if runner.target.holds(x) else x) for x in found]
 
     (out,) = computed(made.selection.outputs)

@@ -49,7 +49,9 @@ def _check_form(outputs: tuple[Node, ...], form: commands.Document, slots: int) 
         raise InvalidArgument(f"deploy: the names {quote(names)} are not distinct")
     values = outputs if operands is None else outputs[:2]
     if any(value.domain is None or value.rows.op != "nodes" for value in values):
-        raise InvalidArgument("deploy: the value needs a row for each node; pass it whole, with no rows selected")
+        raise InvalidArgument(
+            "deploy: the value needs a row for each node; make it from the graph or its fields, and select no rows"
+        )
     if operands is None and len({value.rows for value in values}) > 1:
         raise InvalidArgument("deploy: named outputs need rows for the same nodes; deploy a program for each node type")
     if operands == [] and len(kinds := {f"{value.dtype}{list(value.shape)}" for value in values}) > 1:

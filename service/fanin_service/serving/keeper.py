@@ -23,6 +23,7 @@ from fanin_service.runtime.plan_cache import bytes_of, plans
 from fanin_service.runtime.runner import Runner
 from fanin_service.serving import kept
 from fanin_service.serving.kept import Kept, MostlyStale, Visit
+from fanin_service.store.model import tables
 from fanin_service.store.model.derived import Kind
 from fanin_service.store.model.graph import StoredGraph
 from fanin_service.store.model.program import Deployment, Program
@@ -48,6 +49,7 @@ class Plan:
 
     layers: Layers
     exact: Exact | None
+    has_edge_weights: bool
     tally: Counter[tuple[int, str]] = field(default_factory=Counter)
     misses: int = 0  # requests that have computed rows, since the last look at whether a full pass would pay
 
@@ -72,7 +74,11 @@ class Keeper:
     def plan(self, program: Program) -> Plan:
         if (plan := self._plans.get(program.deployment)) is None:
             exact = exactness.exact_form(program.values)
-            made = Plan(_layers_of(exact.outputs if exact else program.values, len(program.bindings)), exact)
+            made = Plan(
+                _layers_of(exact.outputs if exact else program.values, len(program.bindings)),
+                exact,
+                tables.on_edges(program.values, program.bindings),
+            )
             if (plan := self._plans.setdefault(program.deployment, made)) is made:
                 self._tallies[id(made.tally)] = made.tally
                 weakref.finalize(
@@ -99,6 +105,8 @@ class Keeper:
             return "the graph is distributed"
         if program.defaults.keys() & {"fanout", "prob", "window"}:
             return "its runs are sampled, or have a window"
+        if self.plan(program).has_edge_weights:
+            return "it has weights with a row for each edge, which do not follow the edges as a field does"
         layers = self.plan(program).layers
         is_flat = layers.layers and not layers.layers[-1].depth and not program.is_paired
         return "it reads no neighbours" if is_flat else layers.obstacle

@@ -14,11 +14,11 @@ from fanin.ir.build import SIDES
 from fanin.protocol.commands import Document, Run
 from fanin_service import calls
 from fanin_service.runtime.steps import dtype_of
-from fanin_service.sampling.rules import types_of
+from fanin_service.sampling.rules import Period, types_of
+from fanin_service.sampling.sampler import Sampler
 from fanin_service.serving import ranking
 from fanin_service.serving.answers import Answer, widened
 from fanin_service.serving.kept import Visit
-from fanin_service.store.model import growth
 from fanin_service.store.model.gather import Gather
 from fanin_service.store.model.program import Program
 
@@ -68,7 +68,16 @@ def _top_k(asked: Answer, k: int) -> Document:
         raise ResourceExhausted(
             f"the best {k:,} for {len(nodes):,} nodes are over {MOST_RESULTS:,}; ask for fewer at once"
         )
-    excluded = _excluded(asked, nodes, among)
+    period = Period.of(graph, command, len(nodes))
+    if period and period.as_of.size != 1 and len(nodes):
+        raise InvalidArgument("with 'top_k', 'as_of' is one time for all the nodes; send a request for each time")
+    if period and period.as_of.ndim:
+        as_of = period.as_of[0] if len(nodes) else np.array(0)
+        command, period = (
+            dataclasses.replace(command, as_of=np.array(as_of)),
+            dataclasses.replace(period, as_of=np.array(as_of)),
+        )
+    excluded = _excluded(asked, nodes, among, period)
     asked = Answer(asked.runner, asked.keeper, asked.lease, graph, dataclasses.replace(command, exclude=None))
     (sources,) = asked.rows(_SOURCES, nodes)
 
@@ -127,7 +136,9 @@ def _scoring(asked: Answer, sources: Tensor, candidates: Gather | Tensor) -> ran
     return by_program if asked.program.form["pairs"] else by_products
 
 
-def _excluded(asked: Answer, nodes: np.ndarray, among: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def _excluded(
+    asked: Answer, nodes: np.ndarray, among: np.ndarray | None, period: Period | None
+) -> tuple[np.ndarray, np.ndarray]:
     """Each node's neighbours in the relation, among the candidates. Within one type, those are its successors."""
     if (name := asked.command.exclude) is None:
         return np.empty(0, np.int32), np.empty(0, np.int32)
@@ -136,7 +147,9 @@ def _excluded(asked: Answer, nodes: np.ndarray, among: np.ndarray | None) -> tup
     etype, ntypes = types_of(asked.graph).relation(name), tuple(x.rows.attrs["ntype"] for x in asked.program.values)
     if ntypes not in (etype[::2], etype[::-2]):
         raise InvalidArgument(f"'exclude' is {quote(etype)}, but the program's pairs are of {quote(ntypes)}")
-    found = growth.layers(asked.graph.edges(etype)).edges_at("src" if ntypes == etype[::2] else "dst", nodes)
+    sampler = Sampler(asked.lease.derived, asked.runner.on_host(asked.lease), period=period)
+    side = "src" if ntypes == etype[::2] else "dst"
+    found = sampler.take(sampler.step(asked.graph, etype, side, sampler.keys(nodes), 0), False)
     queries, neighbours = found.owners.numpy(), found.neighbours.numpy()
     if among is None:
         return queries, neighbours

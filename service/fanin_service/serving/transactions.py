@@ -10,13 +10,12 @@ from fanin_service.store.residency.lease import Lease
 
 
 class Write:
-    """One request. A lease may start its work again, so it remembers whether it has committed."""
+    """One request."""
 
     def __init__(self, command: Edit | Transact) -> None:
         self._first, *others = edits.steps_of(command)
         self._steps: list[Step] = [self._unless_repeated, *others]
         self._is_repeated = False
-        self._committed: StoredGraph | None = None
 
     def edit(self, lease: Lease, command: Edit) -> Document:
         if isinstance(command, commands.Removal):
@@ -25,21 +24,20 @@ class Write:
 
     def transact(self, programs: Programs, lease: Lease, command: Transact) -> Document:
         """The program runs first, so that a failure stores nothing. It runs again if another write then comes first."""
-        seen, answer = lease.get(command.graph), {}
-        if self._committed is None:
-            revision = lease.revised(seen, self._steps)
-            changed = revision.graph if revision else seen
-            answer = programs.answer(lease, changed, command.run) if command.run else {}
-            if not command.commit:
-                unchanged = dict.fromkeys(["version", "graph_version"][: 1 + bool(answer)], seen.version)
-                unchanged["committed"] = False
-                return self.reply(changed.description) | answer | unchanged
-            self._committed = lease.commit(seen, self._steps, revision)
-            if self._committed is not changed:
-                answer = {}
-        if command.run and not answer:
-            answer = programs.answer(lease, self._committed, command.run)
-        return self.reply(self._committed.description) | {"committed": True} | answer
+        answer: Document = {}
+
+        def tried(graph: StoredGraph) -> Revision | None:
+            nonlocal answer
+            revision = self.revise(lease, graph)
+            answer = programs.answer(lease, revision.graph if revision else graph, command.run) if command.run else {}
+            return revision
+
+        first = tried(seen := lease.get(command.graph))
+        if command.commit:
+            stored = lease.commit(seen.ref, lambda latest: first if latest is seen else tried(latest))
+            return self.reply(stored.description) | {"committed": True} | answer
+        versions = dict.fromkeys(["version", "graph_version"] if answer else ["version"], seen.version)
+        return self.reply((first.graph if first else seen).description) | {"committed": False} | answer | versions
 
     def revise(self, lease: Lease, latest: StoredGraph) -> Revision | None:
         return lease.revised(latest, self._steps)

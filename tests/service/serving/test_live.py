@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
 import fanin
@@ -131,3 +132,32 @@ def test_a_table_of_weights_follows_the_nodes_through_a_restart(tmp_path):
         assert g.run("total", ["c", "d"]).tolist() == [20, 40] and g.run("total").tolist() == [0, 20, 40]
 
     assert fanin.connect(data_dir=tmp_path).graph("g").run("total", ["c", "d"]).tolist() == [20, 40]
+
+
+@pytest.mark.parametrize("by_field", [True, False])
+def test_an_embedding_that_is_looked_up_gives_a_new_node_zeros(by_field):
+    g, table = fanin.connect().create_graph(([0, 1], [1, 2])), torch.nn.Embedding(3, 2)
+    g.ndata["id"] = ids = torch.tensor([2, 0, 1])
+    g.deploy("p", ops.copy_u_sum(g, table(g.ndata["id"] if by_field else fanin.value(ids))))
+    g.add_nodes(1, {"id": [3]}), g.add_edges([3], [0])
+
+    for nodes in (None, range(4)):
+        np.testing.assert_array_equal(g.run("p", nodes), [[0, 0], *table(ids[:2]).tolist(), [0, 0]])
+
+
+def test_weights_by_edge_give_a_few_rows_what_they_give_a_full_pass():
+    g = fanin.connect().create_graph(([0, 1, 2], [3, 4, 5]))
+    g.deploy("p", ops.copy_e_sum(g, fanin.value(np.array([10.0, 20, 30]))))
+    g.run("p", [3, 4, 5]), g.remove_edges([0]), g.add_edges([0], [3])
+
+    assert g.run("p", [3, 4, 5]).tolist() == g.run("p")[3:].tolist()
+
+
+def test_nodes_that_go_between_two_deployments_leave_no_trace():
+    g = fanin.connect().create_graph((np.arange(1, 70_000), np.arange(69_999)))
+    g.ndata["x"] = np.arange(70_000.0)
+    g.deploy("p", ops.copy_u_sum(g, g.ndata["x"]))
+    g.remove_nodes([69_990]), g.undeploy("p"), g.remove_nodes(range(14_000))
+    g.deploy("p", ops.copy_u_sum(g, g.ndata["x"]))
+
+    assert g.run("p", [0, 9]).tolist() == [14_001, 14_010]

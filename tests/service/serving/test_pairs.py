@@ -87,3 +87,18 @@ def test_a_mistake_about_pairs_is_named(client):
     ]:
         with pytest.raises(InvalidArgument, match=cause):
             call()
+
+
+def test_as_of_a_time_only_the_neighbours_of_that_time_are_excluded(client):
+    g = client.create_graph({("u", "buys", "i"): (["a", "a", "b"], ["x", "y", "z"])})
+    g.edata["t"] = np.array([1, 10, 2])
+    g.set_time("t")
+    g.deploy("r", fanin.pairs(g.out_degrees(lazy=True), g.in_degrees(lazy=True)))
+
+    assert (
+        g.top_k("r", ["a"], exclude="buys", as_of=5)[0]
+        == g.top_k("r", ["a"], exclude="buys", as_of=[5])[0]
+        == [["z", "y"]]
+    )
+    with pytest.raises(fanin.InvalidArgument, match="one time for all"):
+        g.top_k("r", ["a", "b"], as_of=[0, 99])

@@ -1,5 +1,6 @@
 """Transactions, guards on edits, strict graphs, group commit and compaction."""
 
+import contextlib
 import os
 import random
 import subprocess
@@ -9,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fanin
@@ -193,3 +195,56 @@ def test_a_kill_among_transactions_and_compactions_loses_nothing_acknowledged_an
             keys = (g := client.graph("g")).keys["tx"]
             assert acknowledged <= set(keys) and "passing" not in keys
             assert g.num_edges() == len(keys) == g.run("spent", ["c1"]).item() - 4
+
+
+def test_a_transaction_whose_run_fails_is_never_stored_whatever_comes_between(url):
+    with fanin.connect(url) as client, ThreadPoolExecutor(1) as pool:
+        g, stop, stored = client.create_graph((["a"], ["b"])), threading.Event(), 1
+        g.deploy("degree", g.in_degrees(lazy=True))
+
+        def flicker():
+            while not stop.is_set():
+                g.add_nodes(["c"]), g.remove_nodes(["c"])
+
+        other = pool.submit(flicker)
+        for _ in range(200):
+            (tx := g.transaction()).add_edges(["a"], ["b"])
+            with contextlib.suppress(fanin.NotFound):
+                tx.run("degree", ["c"], commit=True)
+                stored += 1
+        stop.set(), other.result()
+
+        assert g.num_edges() == stored
+
+
+def test_untyped_numbers_take_the_dtype_that_an_earlier_change_gave_their_field(url, http):
+    with fanin.connect(url) as client:
+        g = client.create_graph(([0], [1]), name="g")
+        rows = [{"data": [0.5], "dtype": "float64"}, [0.1]]
+        changes = [{"op": "add_edges", "src": [0], "dst": [1], "data": {"w": x}} for x in rows]
+        for _ in range(2):
+            http.post(
+                f"/v1/graphs/{g.name}/changes", json={"changes": changes, "idempotency_key": "k"}
+            ).raise_for_status()
+
+        assert g.edata["w"].numpy().tolist() == [0, 0.5, 0.1]
+        refused = http.post(
+            f"/v1/graphs/{g.name}/changes", json={"changes": [changes[0], changes[1] | {"etype": "no"}]}
+        )
+        assert refused.json()["detail"].startswith("'changes'[1]")
+
+
+def test_a_strict_graph_refuses_a_nan_among_categories():
+    g = fanin.connect().create_graph(pd.DataFrame({"src": ["a"], "dst": ["b"], "kind": ["x"]}), categories=True)
+    g.set_strict()
+
+    with pytest.raises(fanin.InvalidArgument, match="'kind' has a gap"):
+        g.add_edges(["a"], ["b"], {"kind": np.array([np.nan])})
+
+
+def test_a_guarded_append_to_a_growing_graph_can_be_repeated():
+    version = (g := fanin.graph(([0], [1]))).version
+    for _ in range(2):
+        g.add_edges([0], [2], idempotency_key="k", if_version=version)
+
+    assert (g.num_nodes(), g.num_edges()) == (3, 2)

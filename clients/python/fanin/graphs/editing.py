@@ -86,7 +86,7 @@ def add_edges(
     """
     edit = requests.add_edges(g, u, v, data, etype)
     stored, held = _grown(g, etype := edit.etype, max(len(edit.src), len(edit.dst)), edit.data)
-    if g.home.grows_for_edges:
+    if g.home.grows_for_edges and if_version is not None and _lacks_ends(g, edit):  # the new nodes come first
         _require_version(g, if_version)
         if_version = None
     g.home.before_new_edges(g, etype, edit.src, edit.dst)
@@ -365,6 +365,11 @@ def _ends(g: GraphCore, etype: Any) -> list[np.ndarray]:
     ids = np.arange(count_of(g.describe(), etype))
     found = g.client.send(commands.FindEdges(g.ref, etype, edge_ids=ids))
     return [found["src"], found["dst"]]
+
+
+def _lacks_ends(g: GraphCore, edit: commands.AddEdges) -> bool:
+    ends = zip((edit.src, edit.dst), edit.etype[::2], strict=True)
+    return any(arrays.is_array(ids) and len(ids) and ids.max() >= g.num_nodes(ntype) for ids, ntype in ends)
 
 
 def _require_version(g: GraphCore, wanted: int | None) -> None:

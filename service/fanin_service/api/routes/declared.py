@@ -14,7 +14,7 @@ import pydantic
 from fastapi import APIRouter
 
 from fanin import Client, Graph
-from fanin.protocol import commands, routes
+from fanin.protocol import commands, drawing, routes
 from fanin.protocol.commands import Command, Document, Wire
 from fanin.protocol.descriptions import fields_of
 from fanin_service.api.routes import quick, schemas
@@ -36,6 +36,13 @@ def _field_rows(raw: Any, name: str, g: Graph, earlier: dict[str, Any]) -> Any:
     return json_tensors.decode_fields(raw, fields_of(g.describe(), earlier.get("etype") or earlier["ntype"]))
 
 
+def _edge_sets(raw: Any, name: str, *_: Any) -> Any:
+    """Or for `top_k`, a relation."""
+    if isinstance(raw, list) and len(raw) == 3 and all(isinstance(part, str) for part in raw):
+        return drawing.name_of(tuple(raw))
+    return raw if isinstance(raw, str) else json_tensors.decode_by_type(raw, f"'{name}'", json_tensors.decode_ids)
+
+
 _WIRE: dict[Wire, tuple[Any, Decoder]] = {
     Wire.NODE_TYPE: (str | None, lambda raw, name, g, _: g.types.node(raw)),
     Wire.RELATION: (schemas.RelationName, lambda raw, name, g, _: g.to_canonical_etype(raw)),
@@ -46,12 +53,7 @@ _WIRE: dict[Wire, tuple[Any, Decoder]] = {
         schemas.ByType,
         lambda raw, name, *_: json_tensors.decode_by_type(raw, f"'{name}'", json_tensors.decode_nodes),
     ),
-    Wire.EDGE_SETS: (
-        schemas.ByType,
-        lambda raw, name, *_: (
-            raw if isinstance(raw, str) else json_tensors.decode_by_type(raw, f"'{name}'", json_tensors.decode_ids)
-        ),
-    ),
+    Wire.EDGE_SETS: (schemas.ByType, _edge_sets),
     Wire.TIMES: (schemas.Times, lambda raw, name, *_: json_tensors.decode_times(raw, f"'{name}'")),
     Wire.PAIRS: (schemas.Pairs, lambda raw, name, *_: json_tensors.decode_pairs(raw, f"'{name}'")),
     Wire.FANOUT: (schemas.Fanout, lambda raw, *_: raw),

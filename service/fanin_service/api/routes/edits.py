@@ -4,8 +4,8 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from fanin import Client, Graph
-from fanin.errors import InvalidArgument, require_choice
+from fanin import Client, Graph, arrays
+from fanin.errors import InvalidArgument, NotFound, require_choice
 from fanin.protocol import commands
 from fanin.protocol.commands import Document, Frame, GraphRef
 from fanin.protocol.descriptions import fields_of
@@ -38,7 +38,8 @@ def transact(client: Client, body: Body, graph: GraphRef) -> Document:
         calls.may_block()
 
     def send(g: Graph) -> Document:
-        changes = [_change(dict(raw), g, f"changes.{i}.") for i, raw in enumerate(given.changes)]
+        begun: dict[tuple[Any, ...], str] = {}
+        changes = [_change(dict(raw), g, i, begun) for i, raw in enumerate(given.changes)]
         run = None if given.run is None else _run(dict(given.run), g)
         return client.send(
             commands.Transact(g.ref, changes, run, given.commit, given.idempotency_key, given.if_version)
@@ -58,10 +59,24 @@ def _update(given: Any, g: Graph) -> commands.UpdateRows:
     return commands.UpdateRows(g.ref, frame, rows, data, given.idempotency_key, name == "positions", given.if_version)
 
 
-def _change(raw: Document, g: Graph, where: str) -> commands.Edit:
-    require_choice(f"'{where}op'", op := raw.pop("op", None), commands.EDITS)
+def _change(raw: Document, g: Graph, position: int, begun: dict[tuple[Any, ...], str]) -> commands.Edit:
+    """`begun` has the dtype of each field that an earlier change makes, which untyped numbers then take."""
+    require_choice(f"'changes.{position}.op'", op := raw.pop("op", None), commands.EDITS)
     model, command_of = declared.READERS.get(commands.EDITS[op], (schemas.RowUpdate, _update))
-    return command_of(validate(model, raw, where), g)
+    given: Any = validate(model, raw, f"changes.{position}.")
+    try:
+        if data := getattr(given, "data", None):
+            on_edges = op == "add_edges" or getattr(given, "edge_ids", None) is not None
+            frame: Frame = g.to_canonical_etype(given.etype) if on_edges else g.types.node(given.ntype)
+            for name in data.keys() - fields_of(g.describe(), frame).keys():
+                if isinstance(data[name], list) and (frame, name) in begun:
+                    data[name] = {"data": data[name], "dtype": begun[frame, name]}
+                elif arrays.is_array(rows := json_tensors.decode_fields({name: data[name]}, {})[name]):
+                    data[name] = rows
+                    begun.setdefault((frame, name), arrays.dtype_of(rows))
+        return command_of(given, g)
+    except (InvalidArgument, NotFound) as error:
+        raise type(error)(f"'changes'[{position}]: {error}") from None
 
 
 def _run(raw: Document, g: Graph) -> commands.RunProgram:

@@ -228,7 +228,7 @@ def _distinct(keys: KeyList) -> set[Any]:
 
 
 def _digest(edit: Edit | Transact) -> str:
-    """The same for a request by any transport, and in any order of its fields."""
+    """The same for the same arrays by any transport, and in any order of its fields."""
 
     def plain(part: Any) -> Any:
         if isinstance(part, Mapping):

@@ -1,7 +1,9 @@
 """What a strict graph refuses in an append or an update: a field that is unknown or missing, and a NaN."""
 
+import math
 from typing import Any
 
+from fanin import arrays
 from fanin.errors import InvalidArgument, quote
 from fanin.protocol.commands import Frame
 from fanin_service.store.model.graph import StoredGraph
@@ -16,8 +18,11 @@ def require_known(graph: StoredGraph, frame: Frame, name: str, given: Any) -> No
     if (frame, name) not in graph.fields:
         known = [each for _, each in graph.outline.fields.get(frame, ())]
         raise _refusal(f"the {members(frame)} have no field {quote(name)}; they have {quote(known)}")
-    if isinstance(given, list) and None in given:
-        raise _refusal(f"the field {quote(name)} has a gap in row {given.index(None)}")
+    if graph.fields[frame, name].categories is not None or isinstance(given, list):
+        cells = arrays.to_numpy(given).ravel().tolist() if arrays.is_array(given) else given
+        for row, cell in enumerate(cells if isinstance(cells, list) else ()):
+            if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+                raise _refusal(f"the field {quote(name)} has a gap in row {row}")
 
 
 def checked(graph: StoredGraph, change: Change) -> Change:

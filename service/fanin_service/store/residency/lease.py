@@ -13,6 +13,7 @@ from fanin_service.store.model.graph import StoredGraph
 from fanin_service.store.mutate import dependents
 from fanin_service.store.mutate.changes import Change, Revision, Step
 from fanin_service.store.residency.catalog import Catalog
+from fanin_service.store.residency.commits import Revise
 from fanin_service.store.residency.entry import Entry
 from fanin_service.store.residency.memory import Claim, Crowded, Shortfall
 
@@ -123,18 +124,16 @@ class Lease:
         """`step` is asked again if another write comes first."""
         seen = self.get(ref)
         change = self._with_room(step, seen)
-        return self.commit(seen, [lambda latest: change if latest is seen else step(latest)])
+        steps, target = [lambda latest: change if latest is seen else step(latest)], self._catalog.target
+        return self.commit(seen.ref, lambda latest: Revision.of(target, latest, steps))
 
     def revised(self, graph: StoredGraph, steps: Sequence[Step]) -> Revision | None:
         """A next version that nobody else can see."""
         return Revision.of(self._catalog.target, graph, [functools.partial(self._with_room, step) for step in steps])
 
-    def commit(self, seen: StoredGraph, steps: Sequence[Step], revised: Revision | None = None) -> StoredGraph:
-        """There is room for the steps, and `revised` is what they make of `seen`."""
-        target = self._catalog.target
-        return self._catalog.update(
-            seen.ref, lambda latest: revised if revised and latest is seen else Revision.of(target, latest, steps)
-        )
+    def commit(self, ref: GraphRef, revise: Revise) -> StoredGraph:
+        """`revise` is given the latest version, while other writes wait."""
+        return self._catalog.update(ref, revise)
 
     def _with_room(self, step: Step, graph: StoredGraph) -> Change | None:
         if (change := step(graph)) and not graph.placement:
