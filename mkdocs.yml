@@ -45,7 +45,9 @@ nav:
       - from-dgl.md
       - distributed.md
       - sizing.md
+      - production.md
       - deployment.md
+      - kubernetes.md
       - operations.md
       - console.md
   - Reference:

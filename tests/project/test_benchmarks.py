@@ -473,3 +473,11 @@ def test_the_live_graphs_benchmark_reports_every_measure():
     printed = subprocess.check_output([sys.executable, "-m", "benchmarks.service.live", *options], cwd=ROOT, text=True)
 
     assert printed.count("\n| ") == 9 and "500 relations" in printed and "Top 10 of 500 items" in printed
+
+
+def test_the_production_benchmark_reports_every_measure():
+    command = [sys.executable, "-m", "benchmarks.service.production", "--nodes", "500", "--seconds", "0.2"]
+
+    printed = subprocess.check_output(command, cwd=ROOT, text=True)
+
+    assert printed.count("An attribution") == 2 and "none failed" in printed and printed.count("\n| ") == 3

@@ -21,7 +21,7 @@ from tests.support.machine import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The others install, serve or measure, and have checks of their own.
-_COMMANDS = ("curl ", "fanin load ", "fanin graphs", "fanin partition ")
+_COMMANDS = ("curl ", "fanin load ", "fanin graphs", "fanin partition ", "fanin programs ", "fanin snapshot ")
 
 
 def write_readers_files():

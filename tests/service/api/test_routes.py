@@ -220,6 +220,8 @@ def test_every_example_in_the_docs_works(start):
             operation = spec["paths"][path][method]
             given = [each for each in operation.get("parameters", ()) if "example" in each]
             query, parts = ({x["name"]: x["example"] for x in given if x["in"] == where} for where in ("query", "path"))
+            if "{snapshot}" in path:  # which has a random name
+                parts["snapshot"] = http.post("/v1/snapshots", json={}).json()["snapshot"]
             body = operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("example")
             reply = http.request(method, path.format(**parts), params=query, json=body)
             assert reply.is_success, (method, path, reply.text)
@@ -227,7 +229,8 @@ def test_every_example_in_the_docs_works(start):
         for path, operations in spec["paths"].items():
             for method in operations:
                 try_it_out("put", "/v1/graphs/{graph}")
-                try_it_out("put", "/v1/graphs/{graph}/programs/{name}")
+                for _ in range(2):  # so that there is a version to roll back to
+                    try_it_out("put", "/v1/graphs/{graph}/programs/{name}")
                 try_it_out(method, path)
 
     assert "PUT /v1/graphs/{graph}" in spec["info"]["description"] and "u_mul_e_sum" in json.dumps(spec["paths"])
