@@ -14,3 +14,15 @@ services:
             - driver: nvidia
               device_ids: ["${GPU:-0}"]
               capabilities: [gpu]
+
+  replica:
+    image: fanin:cuda
+    environment:
+      FANIN_DEVICE: cuda
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - driver: nvidia
+              device_ids: ["${REPLICA_GPU:-1}"] # another one, since a service takes most of its GPU's memory
+              capabilities: [gpu]

@@ -11,7 +11,7 @@ if [ -n "${SCRAPE_KEY_FILE:-}" ]; then
 else
     printf %s "${SCRAPE_KEY:-none}" # a service with no keys ignores it
 fi >"$folder/key"
-printf '[{"targets": ["%s"], "labels": {"__scheme__": "%s"}}]\n' \
-    "$SCRAPE_ADDRESS" "http${SCRAPE_TLS:+s}" >"$folder/targets.json"
+printf '[{"targets": ["%s"%s], "labels": {"__scheme__": "%s"}}]\n' \
+    "$SCRAPE_ADDRESS" "${SCRAPE_REPLICA:+, \"$SCRAPE_REPLICA\"}" "http${SCRAPE_TLS:+s}" >"$folder/targets.json"
 
 exec prometheus --config.file="$folder/prometheus.yml" "$@"

@@ -12,6 +12,7 @@ import sys
 import time
 
 import httpx
+import numpy as np
 import pytest
 
 pytest.importorskip("typer")
@@ -20,6 +21,8 @@ pytest.importorskip("trustme")
 import trustme
 import typer
 
+import fanin
+from fanin.transport import remote
 from fanin_kernels import host_memory
 from fanin_kernels.toolchain import cache
 from fanin_service.cli.application import app, serve
@@ -37,9 +40,19 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def run_a_program(url, **options):
+    """A program's metrics appear with its first run."""
+    with fanin.connect(url, **options) as client:
+        g = client.create_graph(([0], [1]), name="shop")
+        g.ndata["x"] = np.float32([1, 2])
+        g.deploy("p", g.ndata["x"])
+        g.run("p", [1])
+
+
 @pytest.fixture
 def tls(tmp_path):
-    certificate = trustme.CA().issue_cert("fanin.example")
+    (authority := trustme.CA()).cert_pem.write_to_path(tmp_path / "ca.pem")
+    certificate = authority.issue_cert("fanin.example", "localhost")
     certificate.cert_chain_pems[0].write_to_path(tmp_path / "cert.pem")
     certificate.private_key_pem.write_to_path(tmp_path / "key.pem")
     return {"FANIN_TLS_CERT": str(tmp_path / "cert.pem"), "FANIN_TLS_KEY": str(tmp_path / "key.pem")}
@@ -72,6 +85,7 @@ def test_the_variables_that_are_set_are_those_the_service_reads():
     keys = re.findall(r'_secret\("(\w+)"\)', inspect.getsource(serve))
     read |= {*keys, *(f"{key}_FILE" for key in keys), *re.findall(r"FANIN_\w+", inspect.getsource(cache))}
     read |= set(re.findall(r"FANIN_\w+", inspect.getsource(host_memory)))
+    read |= set(re.findall(r"FANIN_\w+", inspect.getsource(remote)))  # a replica is a client too
 
     assert named == read
 
@@ -98,7 +112,9 @@ def test_every_line_of_the_example_takes_effect(compose):
 
     services = compose("".join(f"{name}={value}\n" for name, value in settings.items()))
 
-    assert set(services) == {"fanin", "prometheus", "grafana", "worker"}
+    assert set(services) == {"fanin", "prometheus", "grafana", "worker", "replica"}
+    assert services["replica"]["image"] == services["fanin"]["image"]
+    assert services["replica"]["environment"]["FANIN_DEVICE"] == "cuda"
     assert services["fanin"]["build"]["target"] == services["fanin"]["environment"]["FANIN_DEVICE"] == "cuda"
     for name, value in settings.items():
         if name.startswith("FANIN_"):
@@ -112,12 +128,35 @@ def test_every_line_of_the_example_takes_effect(compose):
 
 
 def test_workers_meet_on_a_network_of_their_own(compose):
-    fanin, worker = map(compose("COMPOSE_PROFILES=workers\nWORKERS=3").get, ("fanin", "worker"))
+    service, worker = map(compose("COMPOSE_PROFILES=workers\nWORKERS=3").get, ("fanin", "worker"))
 
-    assert fanin["environment"]["FANIN_COORDINATOR"] == worker["environment"]["FANIN_COORDINATOR"]
-    assert worker["environment"]["FANIN_COORDINATOR"].split(":")[0] in fanin["networks"]["workers"]["aliases"]
+    assert service["environment"]["FANIN_COORDINATOR"] == worker["environment"]["FANIN_COORDINATOR"]
+    assert worker["environment"]["FANIN_COORDINATOR"].split(":")[0] in service["networks"]["workers"]["aliases"]
     assert (worker["command"], worker["scale"], list(worker["networks"])) == (["worker"], 3, ["workers"])
-    assert "ports" not in worker and len(fanin["ports"]) == 2
+    assert "ports" not in worker and len(service["ports"]) == 2
+
+
+def test_the_replica_has_the_primarys_settings_and_a_volume_and_ports_of_its_own(compose):
+    def both(dotenv=""):
+        return map(compose(f"COMPOSE_PROFILES=replica\n{dotenv}").get, ("fanin", "replica"))
+
+    def given(service):
+        return {name: value for name, value in service["environment"].items() if value}
+
+    primary, replica = both("FANIN_READ_API_KEY=r\nFANIN_ALLOWED_HOSTS=shop.example")
+
+    assert given(replica) == given(primary) | {"FANIN_FOLLOW": "http://fanin:8000"}
+    assert given(primary)["FANIN_ALLOWED_HOSTS"] == "shop.example,fanin,replica"
+    assert [each["source"] for x in (primary, replica) for each in x["volumes"] if each["target"] == "/data"] == [
+        "data",
+        "replica",
+    ]
+    assert [(port["host_ip"], port["published"]) for port in replica["ports"]] == [
+        ("127.0.0.1", "8001"),
+        ("127.0.0.1", "8816"),
+    ]
+    assert [given(x).get("FANIN_FOLLOW") for x in both("FANIN_TLS_CERT=c")] == [None, "https://fanin:8000"]
+    assert [given(x).get("FANIN_FOLLOW") for x in both("FANIN_FOLLOW=")] == [None, None]
 
 
 @pytest.mark.parametrize(
@@ -163,8 +202,8 @@ def test_the_health_check_follows_the_service(secure, tls):
     assert (stopped.returncode, stopped.stdout[:9]) == (1, "no answer")
 
 
-def test_the_dashboard_and_the_service_name_the_same_metrics(http):
-    http.get("/v1/info")
+def test_the_dashboard_and_the_service_name_the_same_metrics(http, url):
+    run_a_program(url)
     served = set(re.findall(r"^(\w+)[ {]", http.get("/metrics").text, re.MULTILINE))
     shown = set(re.findall(r"\b(?:fanin|process)_\w+", " ".join(QUERIES)))
 
@@ -186,6 +225,10 @@ def test_prometheus_answers_every_query_of_the_dashboard(secure, tls, tmp_path):
 
     with contextlib.ExitStack() as stack:
         service = stack.enter_context(ServiceProcess(environment=settings if secure else {}))
+        named, trusted = service.url.replace("127.0.0.1", "localhost"), str(tmp_path / "ca.pem")
+        run_a_program(named, api_key="writer", ca_file=trusted)
+        following = {"FANIN_FOLLOW": named, **(settings | {"FANIN_CA_FILE": trusted} if secure else {})}
+        scrape["SCRAPE_REPLICA"] = stack.enter_context(ServiceProcess(environment=following)).url.partition("//")[2]
         httpx.get(f"{service.url}/v1/info", headers={"authorization": "Bearer reader"}, verify=False).raise_for_status()
         address = f"127.0.0.1:{free_port()}"
         command = ["sh", folder / "start.sh", f"--web.listen-address={address}", f"--storage.tsdb.path={tmp_path}/db"]
@@ -200,7 +243,8 @@ def test_prometheus_answers_every_query_of_the_dashboard(secure, tls, tmp_path):
                 assert reply.status_code in (200, 503), reply.text
                 return reply.is_success and reply.json()["data"]["result"]
 
-        waiting, deadline = [*QUERIES, "fanin_ready == 1"], time.monotonic() + 120
+        waiting = [*QUERIES, "sum(fanin_ready) == 2", "fanin_replicas == 1", "fanin_replica_copies_total == 1"]
+        deadline = time.monotonic() + 120
         while waiting := [query for query in waiting if not answers(query)]:
             assert prometheus.poll() is None and time.monotonic() < deadline, waiting
             time.sleep(1)
