@@ -211,13 +211,15 @@ class Engine:
             case commands.ListVersions(ref, name):
                 return versions.listed(self.catalog.find(ref).description, name)
             case commands.BeginSnapshot(names):
+                self._require_whole()
                 return self.snapshots.begin(names)
             case commands.ReadSnapshot():
                 return self.snapshots.read(command)
             case commands.EndSnapshot(name):
                 self.snapshots.end(name)
             case commands.Follow():
-                return self.source.answer(command)
+                self._require_whole()
+                return self.source.answer(command) | {"lag_seconds": self.follower.lag if self.follower else 0}
             case commands.PartitionGraph(ref):
                 return self._leased(lambda lease, _: vertex_cuts.cut(lease.get(ref), command), None)
             case commands.Distribute() | commands.LoadPart() if self.cluster is None:
@@ -254,6 +256,10 @@ class Engine:
     def _await_version(self, run: commands.RunProgram | commands.Attribute | None) -> None:
         if run and run.min_version is not None:
             self.catalog.await_version(run.graph, run.min_version, self.follower is not None)
+
+    def _require_whole(self) -> None:
+        if self.follower and not self.follower.has_caught_up:
+            raise Unavailable("this replica has not caught up with its primary, so a copy of it could lack graphs")
 
     def _on_workers(self, job: Job) -> Any:
         if self.cluster is None:

@@ -18,7 +18,7 @@ def explain(error: BaseException) -> tuple[str, int]:
 def _message(error: BaseException) -> str:
     line = str(error).strip().partition("\n")[0]
     match error:
-        case Unauthenticated() | PermissionDenied():
+        case Unauthenticated() | PermissionDenied() if "read-only replica" not in line:
             return f"{line}; this command takes its key from FANIN_API_KEY"
         case FaninError() | KernelUnavailable():
             return with_flags(line)

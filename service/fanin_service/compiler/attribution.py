@@ -4,7 +4,7 @@ Every edge gets a weight of 1 on all that it passes into a reduction, and its sc
 node's score is the gradient by its rows of the inputs, times those rows.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from fanin.errors import InvalidArgument
@@ -32,6 +32,7 @@ class Attribution:
         self._slots, self._time_dtype, self.weighted = slots, time_dtype, dict[Node, Node]()
         self._dtype = dtypes.accumulated_in(value.dtype)
         inputs = [node for node in postorder([value]) if node.op == "input" and node.attrs["slot"] in fields]
+        self._normalisers = _normalisers(value)
         (weighted,), one = rewrite([value], self._with_weights), make("rows", slot=slots)
         node = make("input", one, slot=slots + 1, shape=(), dtype="int32", label="'node'")
         program = [build.take(weighted, node, "'node'")]
@@ -60,7 +61,12 @@ class Attribution:
             if self._time_dtype is None:
                 raise InvalidArgument("the program reads fanin.query_time(), so it needs 'as_of'")
             return build.as_float(make("query_time", dtype=self._time_dtype))
-        if node.op != "reduce" or _only_counts(node) or node.args[0].dtype not in dtypes.FLOATS:
+        if (
+            node.op != "reduce"
+            or node in self._normalisers
+            or _only_counts(node)
+            or node.args[0].dtype not in dtypes.FLOATS
+        ):
             return node.with_args(args)
         if any(part.op != "edges" for part in parts_of(args[0].rows)):
             return node.with_args(args)
@@ -77,3 +83,28 @@ class Attribution:
 def _only_counts(reduction: Node) -> bool:
     """As a degree does that leaves out loops. It reads no field and no other node's result."""
     return not any(node.op in ("input", "reduce", "degree") for node in postorder(reduction.args[:1]))
+
+
+def _normalisers(value: Node) -> set[Node]:
+    """Sums of the weights in another reduction, which are only divided by: a softmax's scale, or a weighted degree."""
+
+    def undivided(node: Node) -> Sequence[Node]:
+        is_inverse = node.op == "pow" and node.args[1].op == "constant" and float(node.args[1].attrs["number"]) < 0
+        if is_inverse or node.op in ("rsqrt", "detach") or node.dtype == "bool":
+            return ()
+        return node.args[:1] if node.op == "div" else node.args
+
+    passed_on = [node for node in postorder([value], undivided) if node.op == "reduce"]
+    messages = set(postorder([node.args[0] for node in passed_on], lambda x: x.args if x.op != "reduce" else ()))
+    sums = (node for node in postorder([value]) if node.op == "reduce" and node.attrs["reducer"] == "sum")
+    return {node for node in sums if node not in passed_on and _weight_in(node.args[0]) in messages}
+
+
+def _weight_in(message: Node) -> Node:
+    """Less any mask, such as one that leaves out loops."""
+    while message.op in ("where", "cast", "reshape"):
+        values = [x for x in message.args[message.op == "where" :] if x.op != "constant"]
+        if len(values) != 1:
+            break
+        (message,) = values
+    return message

@@ -76,7 +76,8 @@ def _verify(folder: Path, name: str, checksums: dict[Path, int]) -> None:
         for _ in found.journal.records() if found.journal else ():
             pass
     except files.Damaged as damage:
-        raise Unavailable(f"the copy of the graph {quote(name)} is damaged: {damage}") from None
+        advice = "if that happens again, the service's own file is damaged, so store that part or the graph again"
+        raise Unavailable(f"the copy of the graph {quote(name)} is damaged: {damage}; {advice}") from None
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from fanin import Client
-from fanin.errors import FaninError, InvalidArgument, NotFound, quote
+from fanin.errors import FaninError, InvalidArgument, NotFound, ResourceExhausted, quote
 from fanin.protocol import commands
 from fanin.protocol.commands import Document, GraphRef
 from fanin_service.replication import download
@@ -54,6 +54,7 @@ class Follower:
         self._problem: str | None = None
         self._level_at: float | None = None  # when it last had all that the primary had
         self._waits_until = 0.0  # while it is level, and waiting to hear of a change
+        self._primarys_lag = 0.0  # if that is a replica too
         self._failed: dict[str, tuple[float, str]] = {}  # by graph: when to try it again, and what went wrong
 
     @property
@@ -65,41 +66,40 @@ class Follower:
         """The most seconds for which a change can have been missing."""
         if self._level_at is None:
             return None
-        return 0.0 if (now := time.monotonic()) < self._waits_until else now - self._level_at
+        return self._primarys_lag + (0.0 if (now := time.monotonic()) < self._waits_until else now - self._level_at)
 
     def describe(self) -> Document:
         counts = {"copies": self.copies, "records": self.records}
         return {"primary": self._primary.url, "lag_seconds": self.lag, "problem": self._problem, **counts}
 
     def run(self, stop: threading.Event) -> None:
-        pause, is_level = _FIRST_PAUSE, False
-        while not stop.is_set():
+        pause, is_level = 0.0, False
+        while not stop.wait(pause):
             try:
-                is_level = self._step(is_level)
+                is_level, pause = self._step(is_level), 0
                 problem = next((text for _, text in self._failed.values()), None)
             except Exception as error:
                 is_level, problem = False, str(error) or type(error).__name__
+                pause = min(max(2 * pause, _FIRST_PAUSE), _LONGEST_PAUSE)
             self._waits_until = 0
             if problem != self._problem and not stop.is_set():
                 _log.warning("this replica is not following: %s", problem) if problem else _log.info("following again")
             self._problem = problem
             if is_level or problem:
                 self.has_tried.set()
-            pause = min(2 * pause, _LONGEST_PAUSE) if problem else _FIRST_PAUSE
-            stop.wait(pause if problem else 0)
 
     def _step(self, was_level: bool) -> bool:
         """Whether it then has all that the primary had."""
         positions, asked_at = self._positions(), time.monotonic()
-        request = commands.Follow(self._name, positions, _WAIT_SECONDS * was_level, self.lag)
+        paused = [name for name, (until, _) in self._failed.items() if asked_at < until]
+        request = commands.Follow(self._name, positions, _WAIT_SECONDS * (was_level or bool(paused)), self.lag, paused)
         self._waits_until = asked_at + _WAIT_SECONDS + _GRACE_SECONDS if was_level else 0
         reply, answered_at = self._primary.send(request), time.monotonic()
         if was_level:  # the answer came as soon as there was a change
             self._level_at = answered_at
-        self._waits_until, heads = 0, reply["heads"]
+        self._waits_until, heads, self._primarys_lag = 0, reply["heads"], reply["lag_seconds"]
         for name in {entry.name for entry in self._catalog.all()} - heads.keys():
             self._catalog.remove(GraphRef(name))
-        self._failed = {name: each for name, each in self._failed.items() if heads.get(name)}
         arrived, start = defaultdict(list), 0
         for name, size in reply["records"]:
             arrived[name].append(Record.decode(reply["data"][start : start + size].copy().data))
@@ -107,9 +107,11 @@ class Follower:
         for name in [*arrived, *reply["copy"]]:
             self._update(name, arrived[name])
         positions = self._positions()
-        if is_level := all(head in (None, positions.get(name)) for name, head in heads.items()):
+        behind = {name for name, head in heads.items() if head not in (None, positions.get(name))}
+        self._failed = {name: each for name, each in self._failed.items() if name in behind}
+        if not behind:
             self._level_at = answered_at
-        return is_level
+        return not behind
 
     def _positions(self) -> Document:
         """A graph that is damaged here has none, and so is copied afresh."""
@@ -117,18 +119,18 @@ class Follower:
 
     def _update(self, name: str, arrived: list[Record]) -> None:
         """One graph's trouble does not hold up the others."""
-        if time.monotonic() < self._failed.get(name, (0, ""))[0]:
-            return
         try:
             try:
                 self._leased(self._apply, (GraphRef(name), arrived)) if arrived else self._copy(name)
-            except records.Diverged:
-                _log.warning("a change to the graph %s does not fit this copy of it", quote(name))
+            except (records.Diverged, ResourceExhausted) as error:
+                if not arrived:
+                    raise
+                _log.warning("a change to the graph %s does not fit this copy: %r", quote(name), error)
                 self._copy(name)
             self._failed.pop(name, None)
         except (FaninError, MemoryError, OSError) as error:
             is_passing = isinstance(error, NotFound) or getattr(error, "retry_after", None) is not None
-            pause = 0 if is_passing else _PAUSE_AFTER_COPY
+            pause = _FIRST_PAUSE if is_passing else _PAUSE_AFTER_COPY
             self._failed[name] = time.monotonic() + pause, f"the graph {quote(name)} is behind: {error}"
 
     def _apply(self, lease: Lease, work: tuple[GraphRef, list[Record]]) -> None:
@@ -167,6 +169,10 @@ class Follower:
 
     def _copy(self, name: str) -> None:
         """The copy that it has goes on serving until the new one is ready."""
+        described, ledger = self._primary.send(commands.DescribeGraph(GraphRef(name))), self._catalog.ledger
+        size = sum(map(footprint.of_part, described["fields"]))
+        if ledger and size > ledger.limit and not commands.is_distributed(described):  # before a long download
+            raise ResourceExhausted(f"its fields have {size:,} bytes, but the memory limit is {ledger.limit:,}")
         _log.info("copying the graph %s from the primary", quote(name))
         folder = Path(tempfile.mkdtemp(dir=self._catalog.spill.folder()))
         try:

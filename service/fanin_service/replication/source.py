@@ -35,6 +35,7 @@ class Source:
             heads: Document = {each["name"]: None for each in self._catalog.damage() if each["name"]}
             heads |= {name: position_of(x.description) for name, x in entries.items() if x.graph or name not in heads}
             behind = [name for name, head in heads.items() if head and head != command.positions.get(name)]
+            behind = [name for name in behind if name not in command.paused]
             if behind or command.positions.keys() - heads.keys() or not time.monotonic() < until:
                 break
             calls.check()
@@ -43,7 +44,7 @@ class Source:
         for name in behind:
             known, before = command.positions.get(name), len(records)
             for payload in feed.between(known, heads[name], entries[name].journal) if known else ():
-                if size > REPLY_BYTES:
+                if size > REPLY_BYTES and len(records) > before:  # so that no graph starves another
                     break
                 payloads.append(payload)
                 records.append([name, len(payload)])

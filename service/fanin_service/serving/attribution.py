@@ -11,6 +11,7 @@ from fanin import arrays
 from fanin.errors import InvalidArgument, NotFound, quote
 from fanin.ir import Node, dtypes
 from fanin.ir.build import SIDES
+from fanin.protocol import node_keys
 from fanin.protocol.commands import Attribute, Document, FieldRef, Frame
 from fanin_service.compiler.attribution import Attribution
 from fanin_service.compiler.selection import Edges, Need, Space
@@ -53,7 +54,7 @@ class _Field(TimedField):
 def of(asked: Answer, command: Attribute) -> Document:
     graph, program, runner, lease = asked.graph, asked.program, asked.runner, asked.lease
     value, how = _chosen_value(asked, command), asked.command
-    node, period = asked.positions(0, [command.node], "'node'"), Period.of(graph, how, 1)
+    node, period = asked.positions(0, node_keys.listed([command.node], "'node'"), "'node'"), Period.of(graph, how, 1)
     period = period and Period(period.as_of.reshape(()), period.window, period.inclusive)
     fields = frozenset([*program.tables, *(i for i, x in enumerate(program.bindings) if isinstance(x, FieldRef))])
     made = _attribution(value, len(program.bindings), fields, str(period.as_of.dtype) if period else None)
@@ -98,6 +99,8 @@ def _chosen_value(asked: Answer, command: Attribute) -> Node:
         raise InvalidArgument(
             f"a {'program of pairs' if program.is_paired else 'distributed graph'} has no attribution"
         )
+    if type(command.node) not in (int, str):
+        raise InvalidArgument(f"'node' is {quote(command.node)}; pass one key or position")
     if command.output not in (None, *names):
         raise NotFound(f"there is no output {quote(command.output)}; there are {quote(names)}")
     value = program.values[0 if command.output is None else names.index(command.output)]

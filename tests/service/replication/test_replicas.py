@@ -161,3 +161,27 @@ def test_kills_and_cut_links_end_with_the_same_answers_and_lose_nothing(tmp_path
         acknowledged, seen = outages.run(tmp_path, network, faults=6)
 
     assert acknowledged > 6 and seen > 1
+
+
+def test_a_replica_that_has_not_caught_up_is_no_source_of_copies(start, tmp_path):
+    with fanin.connect(data_dir=tmp_path) as client:
+        ledger.create(client)
+    middle = start("--follow", f"http://127.0.0.1:{free_port()}")
+    leaf = fanin.connect(start("--follow", middle.url, "--data-dir", tmp_path).url)
+
+    assert leaf.graphs() == ["ledger"] and "not caught up" in leaf.info()["following"]["problem"]
+    assert httpx.post(f"{middle.url}/v1/snapshots", json={}).status_code == 503
+
+
+def test_a_record_that_is_too_large_starves_no_other_graph_and_is_got_round(start):
+    primary = fanin.connect((first := start()).url)
+    a, b = (primary.create_graph(([0], [1]), name=name) for name in "ab")
+    replica = fanin.connect((second := start("--follow", first.url, "--memory-limit", "10MB")).url)
+    a.ndata["x"] = np.ones((2, 1_200_000))
+    b.deploy("p", b.in_degrees(lazy=True))
+    body = {"inputs": [{"name": "nodes", "shape": [1], "datatype": "INT64", "data": [1]}]}
+    reply = httpx.post(f"{second.url}/v2/models/b.p/infer", json=body | {"parameters": {"min_version": 2}}, timeout=60)
+
+    assert reply.json()["outputs"][0]["data"] == [1]
+    del a.ndata["x"]
+    level(primary, replica)

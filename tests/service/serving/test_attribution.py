@@ -112,20 +112,25 @@ def test_on_a_heterograph_a_nodes_score_is_the_slope_as_its_features_are_scaled(
             tx.discard()
 
 
-def test_a_pyg_models_scores_are_the_gradients_of_pygs_own_masks():
+@pytest.mark.parametrize("kind", ["GraphSAGE", "GAT", "GCN"])
+def test_a_pyg_models_scores_are_the_gradients_of_pygs_own_masks(kind):
     geometric = pytest.importorskip("torch_geometric")
     from torch_geometric.explain.algorithm.utils import set_masks
 
     import fanin.pyg
 
     torch.manual_seed(0)
-    data = geometric.data.Data(torch.randn(NODES, WIDTH), torch.randint(NODES, (2, EDGES)))
-    model = geometric.nn.GraphSAGE(WIDTH, 8, 2, 3).eval()
+    src = torch.randint(NODES, [EDGES])
+    data = geometric.data.Data(
+        torch.randn(NODES, WIDTH), torch.stack([src, (src + torch.randint(1, NODES, [EDGES])) % NODES])
+    )
+    data.edge_weight = torch.rand(EDGES)
+    model = getattr(geometric.nn, kind)(WIDTH, 8, 2, 3).eval()
     set_masks(model, mask := torch.ones(EDGES, requires_grad=True), data.edge_index, apply_sigmoid=False)
-    model(data.x, data.edge_index)[5, 1].backward()
+    model(data.x, data.edge_index, data.edge_weight)[5, 1].backward()
     geometric.explain.algorithm.utils.clear_masks(model)
     live = fanin.pyg.data(g := fanin.from_pyg(data, client=fanin.connect()))
-    g.deploy("p", fanin.pyg.accelerate(model)(live.x, live.edge_index))
+    g.deploy("p", fanin.pyg.accelerate(model)(live.x, live.edge_index, live.edge_weight))
 
     scores = {each["id"]: each["score"] for each in g.attribute("p", 5, 1000, column=1)["edges"]}
     np.testing.assert_allclose([scores.get(i, 0) for i in range(EDGES)], mask.grad, atol=1e-6)

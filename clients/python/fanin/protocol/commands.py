@@ -482,7 +482,7 @@ class Attribute(
 
     graph: GraphRef
     name: str
-    node: int | str
+    node: Annotated[Any, "Its key, or its position if the nodes have no keys"]
     limit: Annotated[int, "The most edges, and the most nodes, to list"] = 20
     column: Annotated[int | None, "Of the flattened row. By default, that of its largest number"] = None
     output: Annotated[str | None, "Among named outputs. By default, the first"] = None
@@ -623,6 +623,7 @@ class Follow(Command, route="POST /follow", topic="copies", example={"replica": 
     positions: Annotated[dict[str, list[str | int | None]], "The id, version and stamp of each graph that it has"]
     wait: Annotated[float, "The most seconds to wait for a change, up to 10"] = 0
     lag_seconds: Annotated[float | None, "As it reckons"] = None
+    paused: Annotated[Sequence[str], "The graphs that it wants nothing of for now"] = ()
 
 
 @dataclass(frozen=True)

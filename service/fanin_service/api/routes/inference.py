@@ -10,6 +10,7 @@ from fanin import Client, __version__
 from fanin.errors import InvalidArgument, NotFound, quote
 from fanin.protocol import commands
 from fanin.protocol.commands import Document, GraphRef
+from fanin_service import calls
 from fanin_service.api.routes import declared, quick
 from fanin_service.api.wire import inference
 from fanin_service.api.wire.bodies import Body
@@ -45,6 +46,7 @@ async def server_ready(request: Request) -> Response:
 async def model_ready(request: Request) -> Response:
     graph, _ = _described(request.app.state.client, **request.path_params)
     is_ready = request.app.state.health.state == "ready" and "damage" not in graph
+    is_ready &= not commands.is_distributed(graph) or request.app.state.engine.cluster is not None
     return JSONResponse({"name": request.path_params["model"], "ready": is_ready}, 200 if is_ready else 400)
 
 
@@ -73,8 +75,16 @@ def model_metadata(request: Request) -> Document:
 @quick.route(router, "POST", f"{_MODEL}/infer", {})
 @quick.route(router, "POST", f"{_VERSION}/infer", {})
 def infer(client: Client, body: Body, model: str, version: str | None = None) -> Response:
-    graph, program = _described(client, model, version)
     request, inputs = inference.read(body)
+    if others := (request.parameters or {}).keys() & {"top_k", "among", "exclude"}:
+        raise InvalidArgument(f"the parameters {quote(sorted(others))} are offered only by the routes under /v1")
+    try:
+        graph, program = _described(client, model, version)
+    except NotFound:
+        _await_model(client, model, (request.parameters or {}).get("min_version"))
+        graph, program = _described(client, model, version)
+    if not graph["keyed"] and any(x.dtype == object for name, x in inputs.items() if name != "as_of"):
+        raise InvalidArgument("the graph's nodes have no keys; pass their positions as INT64")
     wanted = ["src", "dst"] if "pairs" in program else ["nodes"]
     if inputs.keys() - {"as_of"} != set(wanted):
         raise InvalidArgument(f"the inputs are {quote(list(inputs))}, but the model takes {quote(wanted)}")
@@ -90,6 +100,16 @@ def infer(client: Client, body: Body, model: str, version: str | None = None) ->
     heading: Document = {"model_name": model, "model_version": str(reply["program_version"])}
     heading |= {"parameters": {"graph_version": reply["graph_version"]}}
     return inference.write(request, heading, out if isinstance(out := reply["out"], dict) else {"out": out})
+
+
+def _await_model(client: Client, model: str, min_version: object) -> None:
+    """A replica may be yet to get it. A run for no nodes waits for the version, and what it then says is no matter."""
+    if type(min_version) is int:
+        calls.may_block()
+        known = [name for name in client.graphs() if model.startswith(f"{name}.")]
+        graph = max(known, key=len, default=model.partition(".")[0])
+        with contextlib.suppress(NotFound, InvalidArgument):
+            client.send(commands.RunProgram(GraphRef(graph), model[len(graph) + 1 :], [], min_version=min_version))
 
 
 def _described(client: Client, model: str, version: str | None = None) -> tuple[Document, Document]:

@@ -80,7 +80,7 @@ def write(request: Inference, heading: Document, tensors: dict[str, arrays.Array
         options = each.parameters or {}
         if each.name not in tensors:
             raise InvalidArgument(f"there is no output {quote(each.name)}; there are {quote(list(tensors))}")
-        if others := [name for name, x in options.items() if name != "binary_data" and x]:
+        if others := [name for name, x in options.items() if name in ("classification", "shared_memory_region") and x]:
             raise InvalidArgument(f"the output parameters {quote(others)} are not offered")
         tensor = tensors[each.name]
         output = {"name": each.name, "datatype": DATATYPES[arrays.dtype_of(tensor)], "shape": list(tensor.shape)}
