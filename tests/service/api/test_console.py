@@ -1,6 +1,7 @@
 """The console in a real browser, and the routes that it draws from."""
 
 import contextlib
+import itertools
 import json
 import re
 import shutil
@@ -14,6 +15,7 @@ from fanin import functional as F
 from fanin import ops
 from fanin.protocol import commands
 from fanin_service.cli.process import ServiceProcess
+from tests.support.outages import free_port
 from tests.support.waiting import metrics, wait_until
 
 WRITER, READER = "writer-5c1e8a7", "reader-90b44d2"
@@ -415,3 +417,231 @@ def test_panels_that_failed_recover_with_the_service(writer, guarded, visit, exp
     expect(page.locator(".plan")).to_be_visible()
     expect(page.locator("#result")).to_contain_text("answering now")
     expect(page.locator("main .error")).to_have_count(0)
+
+
+def cells(page, where):
+    return page.locator(f"{where} td")
+
+
+def test_any_stored_version_is_run_and_the_active_one_is_followed(writer, guarded, visit, expect):
+    g = writer.create_graph(([0], [1]), name="g")
+    g.ndata["x"] = np.float32([1, 2])
+    for factor, activate in (1, True), (10, True), (100, False):
+        g.deploy("p", g.ndata["x"] * factor, activate=activate)
+    page = visit(guarded, key=READER)
+    states, current = page.locator("#versions td:nth-child(2)"), page.locator("#versions [aria-current]")
+
+    expect(page.locator("#versions a")).to_have_text(["Version 3", "Version 2", "Version 1"])
+    expect(states).to_have_text(["Staged or rolled back", "Active", "Served before"])
+    run(page, "1")
+    expect(cells(page, "#result")).to_have_text(["1", "20"])
+    page.get_by_role("link", name="Version 3").click()
+    expect(page.locator("#run .notice")).to_have_text("This is the answer of version 2.")
+    page.get_by_role("button", name="Run").click()
+    expect(cells(page, "#result")).to_have_text(["1", "200"])
+    expect(page.locator("#result")).to_contain_text(f"Version 3, on graph version {g.version},")
+    expect(page.locator("#why .figure strong")).to_have_text("200")
+    expect(page.locator("#run .notice")).to_be_hidden()
+    expect(page.locator("#plan h3")).to_have_text("Plan of version 2")
+    assert page.url.endswith("#graph=g&program=p&version=3")
+
+    page.get_by_role("link", name="Version 2").click()
+    g.rollback("p")
+    expect(states).to_have_text(["Staged or rolled back", "Staged or rolled back", "Active"])
+    expect(current).to_have_text("Version 1")
+    expect(page.locator("#plan h3")).to_have_text("Plan of version 1")
+
+
+def test_a_program_that_is_only_staged_and_a_version_that_is_gone(writer, guarded, visit, expect):
+    g = writer.create_graph(([0], [1]), name="g")
+    g.ndata["x"] = np.int64([1, 2**62 + 1])
+    g.deploy("p", g.ndata["x"], activate=False)
+
+    page = visit(guarded, "/#graph=g&program=p&version=7", key=READER)
+
+    expect(page.locator("#run")).to_contain_text("There is no version 7.")
+    expect(page.locator("#plan")).to_contain_text("this program has none")
+    page.get_by_role("link", name="Version 1").click()
+    run(page, "1")
+    expect(cells(page, "#result")).to_have_text(["1", str(2**62 + 1)])
+    expect(page.locator("#why")).to_be_empty()  # an integer has no gradient
+
+
+def test_a_run_as_of_a_time_keeps_every_digit_and_is_explained_as_of_then(writer, guarded, visit, expect):
+    card, moment = 2**62 + 1, 1_709_251_200 * 10**9 + 1  # a double holds neither
+    g = writer.create_graph(([card + 1, card + 2, card + 3], [card] * 3), keyed=True, name="g")
+    g.edata.update(t=moment + np.int64([-2 * 3600 * 10**9, 0, 1]), amount=np.float32([1, 20, 300]))
+    g.deploy("spent", ops.copy_e_sum(g, g.edata["amount"]))
+    page = visit(guarded, key=READER, failures=["400"])
+    expect(page.get_by_label("Fanout")).to_be_visible()
+    expect(page.get_by_label("As of")).to_be_hidden()
+    g.set_time("t", unit="ns")
+
+    for as_of, window, total, payers in [
+        ("", "", 321, [3, 2, 1]),
+        (moment + 1, "", 21, [2, 1]),
+        (moment + 2, "1", 300, [3]),
+        ("2024-03-01 00:30", "1h", 320, [3, 2]),
+    ]:
+        page.get_by_label("As of").fill(str(as_of))
+        page.get_by_label("Window").fill(window)
+        run(page, str(card))
+        expect(cells(page, "#result")).to_have_text([str(card), str(total)])
+        expect(page.locator(".neighbourhood .name")).to_have_text([str(card + i) for i in (0, *payers)])
+    page.get_by_label("As of").fill("<b>noon</b>")
+    run(page, str(card))
+    expect(page.locator("#result .error")).to_contain_text("'as_of' has '<b>noon</b>'")
+    expect(page.locator("#why")).to_be_empty()
+
+
+def test_a_program_of_pairs_gives_its_top_k(writer, guarded, visit, expect):
+    best = 2**62 + 1
+    g = writer.create_graph({(NTYPE, RELATION, "item"): (["ann", "bo", "bo"], [best, 5, 6])}, keyed=True, name="g")
+    users, items = g.nodes[NTYPE].data, g.nodes["item"].data
+    users["x"], items["x"] = np.float32([[1], [2]]), np.zeros((3, 1), np.float32)
+    g.update_rows("x", [best, 5, 6], np.float32([[3], [2], [0.1]]), ntype="item")
+    g.edata["t"] = np.int64([10, 10, 20])
+    g.set_time("t")
+    g.deploy("rec", fanin.pairs(users["x"], items["x"]))
+    page = visit(guarded, key=READER)
+    ranks = cells(page, "#result")
+
+    expect(page.locator("#run .quiet")).to_contain_text(f"ranks the nodes in item for each node in {NTYPE}.")
+    page.get_by_label("Top k").fill("2")
+    run(page, "ann")
+    expect(ranks).to_have_text(["ann", "1", str(best), "3", "", "2", "5", "2"])
+    expect(page.locator("#why")).to_be_empty()
+    page.get_by_label("Exclude").select_option(index=1)
+    page.get_by_label("Among").fill("5, 6")
+    run(page, "ann, bo")
+    expect(ranks).to_have_text(["ann", "1", "5", "2", "", "2", "6", "0.1", "bo", "", "No candidate is left", ""])
+    page.get_by_label("As of").fill("15")
+    run(page, "bo")
+    expect(ranks).to_have_text(["bo", "1", "6", "0.2"])
+    assert page.locator(MARKUP).count() == 0
+
+
+def drawn(page):
+    """Each node's label, by the heading of the column that it stands in."""
+    return page.locator(".neighbourhood").evaluate("""(picture) => {
+        const middle = (x) => { const { left, right } = x.getBoundingClientRect(); return (left + right) / 2 };
+        const headings = [...picture.querySelectorAll("text")];
+        const heading = (node) => headings.find((x) => Math.abs(middle(x) - middle(node)) < 2);
+        const placed = (node) => [node.querySelector(".name").textContent, heading(node)?.textContent ?? ""];
+        return Object.fromEntries([...picture.querySelectorAll(".node")].map(placed));
+    }""")
+
+
+def test_a_neighbourhood_is_drawn_with_its_contributions(writer, guarded, visit, expect):
+    g = writer.create_graph((["a", "b", KEY], [KEY, KEY, "z"]), name="g")
+    g.ndata["x"] = np.zeros((4, 2), np.float32)
+    g.update_rows("x", ["a", "b", KEY], np.float32([[8, 1], [-2, 3], [0, 7]]))
+    near = ops.copy_u_sum(g, g.ndata["x"])
+    g.deploy("p", {"far": ops.copy_u_sum(g, near), "count": near.long(), FIELD: near})
+    page = visit(guarded, key=READER, failures=["400"])
+    edges, minus = page.locator(".edge title"), "\N{MINUS SIGN}"
+
+    run(page, "z, a")
+
+    expect(page.locator("#result h4")).to_have_text(["far", "count", FIELD])
+    expect(page.locator("#why .figure")).to_contain_text("6 in column 0")
+    expect(edges).to_have_text([f"a → {KEY}: +8", f"{KEY} → z: +6", f"b → {KEY}: {minus}2"])
+    assert drawn(page) == {"z": "", KEY: "1 hop", "a": "2 hops", "b": "2 hops"}
+    widths = [float(path.get_attribute("stroke-width")) for path in page.locator(".edge path").all()]
+    assert widths == [5, 4, 2]
+    expect(page.locator(".edge.lowers, .node.lowers")).to_have_text([f"b → {KEY}: {minus}2", f"b{minus}2"])
+    expect(cells(page, ".contributions tr:first-child")).to_have_text(["+8", "a", KEY, "0", "2", "+8", "a"])
+
+    page.get_by_label("Column").fill("1")
+    page.keyboard.press("Enter")
+    expect(edges).to_have_text([f"{KEY} → z: +4", f"b → {KEY}: +3", f"a → {KEY}: +1"])
+    expect(page.get_by_label("Output").locator("option")).to_have_text(["far", FIELD])
+    page.get_by_label("Output").select_option(index=1)
+    expect(edges).to_have_text([f"{KEY} → z: +7"])
+    assert page.locator(MARKUP).count() == 0
+    page.get_by_label("Explain").select_option("a")
+    expect(page.locator("#why")).to_contain_text("No edge and no node's features contribute")
+    page.get_by_label("Column").fill("2")
+    page.keyboard.press("Enter")
+    expect(page.locator("#why .error")).to_contain_text("pass 0 to 1")
+
+
+def test_the_largest_edges_are_joined_to_the_node_and_fit_a_narrow_window(writer, guarded, visit, expect):
+    leaves = np.arange(2, 32)  # their contributions cancel, so the edge from 1 to 0 is the least of all
+    g = writer.create_graph((np.r_[1, leaves], np.r_[0, np.ones(30, int)]), name="g")
+    g.ndata["x"] = np.float32([0, 0, *(100 + leaves // 2) * (-1) ** leaves]) + np.eye(32, dtype=np.float32)[2]
+    g.deploy("p", ops.copy_u_sum(g, ops.copy_u_sum(g, g.ndata["x"])))
+    page = visit(guarded, key=READER)
+    page.set_viewport_size({"width": 360, "height": 700})
+
+    run(page, "0")
+
+    expect(page.locator(".edge")).to_have_count(11)
+    expect(page.locator(".edge title").last).to_have_text("1 → 0: +1")
+    assert drawn(page) == {"0": "", "1": "1 hop"} | {str(leaf): "2 hops" for leaf in leaves[-10:]}
+    page.get_by_label("Show").select_option("50")
+    expect(page.locator(".edge")).to_have_count(31)
+    boxes = [node.bounding_box() for node in page.locator(".node").all()]
+    column = sorted((box["y"], box["y"] + box["height"]) for box in boxes if box["x"] > boxes[0]["x"] + 150)
+    assert len(column) == 30 and all(above[1] < below[0] for above, below in itertools.pairwise(column))
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_contributions_that_are_loose_or_not_finite_are_drawn(writer, guarded, visit, expect):
+    deploy_sum(writer)
+    page = visit(guarded, key=READER)
+    edges = [(5, 6, None, None), (7, 8, 3, 2e-7), (2, 2, 1, -1.0), (0, 2, 1, 4.0), (0, 2, 1, 4.0)]
+    listed = [
+        {"etype": ["_N", "_E", "_N"], "id": i, "src": src, "dst": dst, "hop": hop, "score": score}
+        for i, (src, dst, hop, score) in enumerate(edges)
+    ]
+    changed = {"edges": listed, "nodes": [{"ntype": "_N", "node": 9, "score": None}]}
+    page.route("**/attribute?*", lambda route: route.fulfill(json=route.fetch().json() | changed))
+
+    run(page, "2")
+
+    expect(page.locator(".edge title")).to_contain_text(["5 → 6: not finite", "7 → 8: +2e-7", "2 → 2", "+4", "+4"])
+    assert drawn(page) == {"2": "", "0": "1 hop", "8": "2 hops", "7": "3 hops"} | dict.fromkeys("569", "Hop unknown")
+    assert len({path.get_attribute("d") for path in page.locator(".edge path").all()}) == 5
+    expect(page.locator("#why .legend li")).to_have_text(["Raises it", "Lowers it", "Not finite"])
+
+
+def test_a_primary_shows_its_replicas_and_their_lag(start, visit, expect):
+    primary = start()
+    g = fanin.connect(primary.url).create_graph(([0], [1]), name="g")
+    page = visit(primary)
+    expect(page.locator("#summary")).to_be_visible()
+    expect(page.locator("#replication")).to_be_hidden()
+
+    replica = start("--follow", primary.url)
+    name = re.compile(f":{replica.url.rpartition(':')[2]}$")
+    expect(cells(page, "#replicas")).to_have_text([name, "Up to date", "0", "0 s"])
+    expect(page.locator("#following")).to_be_hidden()
+    replica.process.kill()
+    g.add_edges([0], [0]), g.add_edges([1], [1])
+
+    seconds = r"[1-9][\d.]* s"
+    expect(cells(page, "#replicas")).to_have_text([name, re.compile(f"Silent for {seconds}"), "2", re.compile(seconds)])
+
+
+def test_a_replica_shows_whether_it_has_caught_up(start, visit, expect):
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    page = visit(start("--follow", url))
+    figure, problem = page.locator("#following .figure"), page.locator("#replication .error")
+    expect(page.locator("#state")).to_have_text("Catching up")
+    expect(page.locator("#following h2")).to_have_text(f"Replica of {url}")
+    expect(figure).to_contain_text("Not caught up yet")
+    expect(problem).to_contain_text("Not following: ")
+
+    primary = start("--port", port)
+    deploy_sum(fanin.connect(url))
+    expect(figure).to_contain_text("Up to date 1 graph copied")
+    expect(page.locator("#state")).to_have_text("Ready")
+    expect(problem).to_have_count(0)
+    expect(page.locator("#versions")).to_contain_text("Active")
+    primary.process.kill()
+
+    expect(figure).to_contain_text(re.compile(r"Up to [\d.]+ s behind"))
+    expect(problem).to_be_visible()
+    run(page, "3")
+    expect(cells(page, "#result")).to_have_text(["3", "4", "40", "2"])

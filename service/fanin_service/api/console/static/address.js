@@ -1,4 +1,4 @@
-// The graph, the program and the page of the list on show are in the address's fragment, so a view can be linked to.
+// The graph, program, version and page of the list on show are in the address's fragment, so a view can be linked to.
 
 export const chosen = (what) => new URLSearchParams(location.hash.slice(1)).get(what);
 

@@ -51,3 +51,11 @@ export const named = (name) => html("bdi", { class: "name" }, name);
 
 export const legend = (entries) =>
   html("ul", { class: "legend" }, entries.map(([kind, ...label]) => html("li", {}, html("i", { class: kind }), label)));
+
+const ruler = document.createElement("canvas").getContext("2d");
+
+/** In pixels. `font` is a weight and a size, and the family is the page's. */
+export function textWidth(text, font) {
+  ruler.font = `${font} ${getComputedStyle(document.body).fontFamily}`;
+  return ruler.measureText(text).width;
+}

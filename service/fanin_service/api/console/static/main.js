@@ -5,11 +5,12 @@ import { hasKey, request, setKey } from "./api.js";
 import { fill, html } from "./dom.js";
 import { graphsView } from "./graphs.js";
 import { memoryView } from "./memory.js";
+import { replicasView } from "./replicas.js";
 import { trafficView } from "./traffic.js";
 
 const POLL_MS = 2000;
 const PATIENCE_MS = 10000;
-const STATES = { ready: "Ready", loading: "Loading graphs", draining: "Shutting down", failed: "Device failed" };
+const STATES = { ready: "Ready", loading: "Loading graphs", "catching up": "Catching up", draining: "Shutting down", failed: "Device failed" };
 
 const part = (id) => document.getElementById(id);
 const main = document.querySelector("main");
@@ -38,8 +39,8 @@ async function poll() {
 
 function showOverview(overview) {
   if (!views) {
-    const [memory, traffic, graphs] = (views = [memoryView(), trafficView(), graphsView()]);
-    fill(main, html("div", { class: "top" }, memory.element, traffic.element), graphs.element);
+    const [memory, traffic, replicas, graphs] = (views = [memoryView(), trafficView(), replicasView(), graphsView()]);
+    fill(main, html("div", { class: "top" }, memory.element, traffic.element), replicas.element, graphs.element);
   }
   // Otherwise a new graph that sorts first would take the place of the one being read.
   if (overview.graph && chosen("graph") === null) history.replaceState(null, "", linkTo({ graph: overview.graph.name }));

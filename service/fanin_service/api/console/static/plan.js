@@ -1,6 +1,6 @@
 // Draws a plan: a box for each step, and an arrow for each tensor that is stored between steps.
 
-import { empty, html, legend, svg } from "./dom.js";
+import { empty, html, legend, svg, textWidth } from "./dom.js";
 import * as format from "./format.js";
 import { layOut } from "./layout.js";
 
@@ -62,12 +62,7 @@ function linesOf(step, kernelNumber, weights) {
 const wrapped = (text, longest = LONGEST_LINE) =>
   text.match(new RegExp(`\\S.{0,${longest - 1}}(?=\\s|$)|\\S{1,${longest}}`, "gu"))?.map((line) => line.trim()) ?? [""];
 
-const ruler = document.createElement("canvas").getContext("2d");
-
-function widthOf([kind, text]) {
-  ruler.font = `${FONTS[kind]} ${getComputedStyle(document.body).fontFamily}`;
-  return ruler.measureText(text).width + 4 * PADDING;
-}
+const widthOf = ([kind, text]) => textWidth(text, FONTS[kind]) + 4 * PADDING;
 
 /** A step's box, with a row of labels under it for the tensors that it writes. */
 function sized(kind, lines, reads, writes) {
