@@ -8,6 +8,7 @@ if [ ! -w "$FANIN_KERNEL_CACHE" ]; then
     echo "fanin: user $(id -u) cannot write the kernel cache $FANIN_KERNEL_CACHE; mount a writable volume there" >&2
     exit 1
 fi
-find "$FANIN_KERNEL_CACHE/" -maxdepth 1 -xtype l -lname "$kernels/*" -delete
+# Another container may be compiling into the same cache.
+find "$FANIN_KERNEL_CACHE/" -ignore_readdir_race -maxdepth 1 -xtype l -lname "$kernels/*" -delete
 find "$kernels" -type f -exec ln -sf -t "$FANIN_KERNEL_CACHE" {} +
 exec fanin "$@"

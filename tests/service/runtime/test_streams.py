@@ -159,6 +159,8 @@ def test_a_replay_has_the_plain_runs_bits_and_goes_with_its_program(gpu, replays
 
     g.deploy("model", 2 * MODELS["GAT"](g), keep=False)
     assert_array_equal(g.run("model", [0]), 2 * first)
+    assert_array_equal(g.run("model", [0], version=1), first)
+    g.undeploy("model")
     gc.collect()
     assert replays[0]() is None
 
