@@ -62,6 +62,7 @@ nav:
           - reference/nn.md
           - reference/pyg.md
           - reference/making.md
+          - reference/data.md
           - reference/batches.md
           - reference/sampling.md
           - reference/errors.md

@@ -17,6 +17,7 @@ import torch
 pytest.importorskip("torch_geometric", exc_type=ImportError)
 
 import fanin
+import fanin.data
 import fanin.dataloading
 import fanin.nn.functional
 import fanin.pyg
@@ -25,6 +26,7 @@ from tests.support.machine import ROOT
 
 MODULES = [fanin.ops, fanin.fn, fanin.functional, fanin.nn, fanin.nn.functional, fanin.pyg, fanin.utils]
 MODULES += [fanin.sampling, fanin.dataloading, fanin.dataloading.negative_sampler]
+MODULES += [fanin.data, fanin.data.utils]
 # What the SDK's own modules call on one another. Any other name without an underscore needs its help.
 INTERNAL = {
     "fanin.Client": "disown handle nearest send upload",

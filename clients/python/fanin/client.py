@@ -103,6 +103,8 @@ class Client(Session):
     ) -> Graph:
         r"""Upload a graph from a file or a folder, in any format of docs/files.md.
 
+        A file from DGL's `save_graphs` is one of those. If it holds several graphs, they become one batch.
+
         Args:
             path: The file or the folder, on this machine. Or a pandas or Arrow table; or a dict with a file or a table
                 for each `(src_type, relation, dst_type)`.

@@ -56,7 +56,7 @@ Header = Annotated[
 def load(
     name: Annotated[str, typer.Argument(metavar="NAME", help="What to store the graph as.")],
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="An edge list, CSV, Parquet, Matrix Market, GraphML and more.")
+        Path, typer.Argument(metavar="FILE", help="An edge list, CSV, Parquet, Matrix Market, GraphML, DGL and more.")
     ],
     url: Url = DEFAULT_URL,
     num_nodes: NumNodes = None,

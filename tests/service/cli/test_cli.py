@@ -19,6 +19,7 @@ from fanin import __version__, connect
 from fanin_service import cli
 from fanin_service.cli import application
 from fanin_service.cli.process import ServiceProcess
+from tests.support.dgl_files import WRITTEN_BY
 
 FANIN = [sys.executable, "-m", "fanin_service"]
 
@@ -95,6 +96,15 @@ def test_a_loaded_file_is_listed_with_its_name_as_text(here, http, url, edges):
     assert "exists; choose another name, or pass --replace" in error_of(here("load", "[bold]g", edges, "--url", url))
     replaced = json.loads(here("load", "[bold]g", edges, "--url", url, "--replace", "--json").stdout)
     assert (replaced["name"], replaced["num_edges"]) == ("[bold]g", 2) and "weight" in replaced["summary"]
+
+
+def test_a_file_of_dgls_is_loaded_with_node_data(here, http, url, tmp_path):
+    (nodes := tmp_path / "n.csv").write_text("id,âge\n9,31\n", "cp1252")
+
+    said = here("load", "g", WRITTEN_BY["0.4"], "--node-data", nodes, "--encoding", "cp1252", "--url", url).stdout
+
+    assert "10 nodes, 14 edges" in said and "2 graphs as one batch" in said
+    assert connect(url).graph("g").ndata["âge"].numpy().tolist() == [0] * 9 + [31]
 
 
 @pytest.mark.parametrize(

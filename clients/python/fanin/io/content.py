@@ -15,7 +15,8 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from fanin.errors import FaninError, InvalidArgument, NotFound, ResourceExhausted, quote
+from fanin.errors import FaninError, InvalidArgument, ResourceExhausted, quote
+from fanin.io import paths
 
 Source = str | os.PathLike | bytes | memoryview
 Progress = Callable[[int, int], None]
@@ -77,14 +78,8 @@ def read_content(source: Source, budget: Budget, progress: Progress | None = Non
         return _read(io.BufferedReader(pa.BufferReader(source)), memoryview(source).nbytes, budget, progress)
     if not isinstance(source, str | os.PathLike) or "\0" in os.fsdecode(source):
         raise InvalidArgument(f"the file is {quote(source)}; pass a path, or the content as bytes")
-    path = quote(os.fspath(source))
-    try:
-        with open(source, "rb") as file:
-            return _read(file, os.fstat(file.fileno()).st_size, budget, progress)
-    except (FileNotFoundError, NotADirectoryError):
-        raise NotFound(f"there is no file {path}") from None
-    except OSError as error:
-        raise InvalidArgument(f"cannot read {path} ({error.strerror}); pass a readable file") from None
+    with paths.reading(source) as file:
+        return _read(file, os.fstat(file.fileno()).st_size, budget, progress)
 
 
 def _read(file: io.BufferedReader, size: int, budget: Budget, progress: Progress | None) -> bytes:

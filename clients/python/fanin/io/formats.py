@@ -7,8 +7,11 @@ ZIP, TAR = "a zip archive, such as .xlsx or .npz", "a tar archive"
 MATRIX_MARKET, XML, KONECT, GDF = "Matrix Market", "XML or HTML", "KONECT", "GDF"
 GML, PAJEK, EDGE_LIST = "GML", "Pajek", "NetworkX's edge list"
 FORM = "a multipart form"
+DGL, DGL_TENSORS = "a DGL file of graphs", "a DGL file of tensors"
 
 _BINARY = {
+    DGL: rb"\x3f\xa1\xb4\x46\xf0\x4f\x2e\xdd",  # Before TAR, since the rest of its header may hold anything.
+    DGL_TENSORS: rb"\x3f\x44\xa2\x3f\xbe\x9f\x5a\xdd",
     FORM: rb"(?i)--\S+\r\nContent-Disposition: form-data",
     PARQUET: rb"PAR1[\x00-\x1f]",
     ARROW: rb"ARROW1\0|\xff\xff\xff\xff",

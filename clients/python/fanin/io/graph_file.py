@@ -26,7 +26,7 @@ class GraphFile:
     """The graph of a file.
 
     Attributes:
-        relations: Edges as "coo" int64 positions, with their fields: the file's in its order, then any reverses.
+        relations: Edges as "coo" positions, with their fields: the file's in its order, then any reverses.
         keys: The id of each position, by node type: sorted int64 or sorted strings. Empty if ids are positions.
         ndata: Fields by node type, then name.
         batch_sizes: For a file of many graphs, the rows that each has of every node type and relation.

@@ -13,6 +13,7 @@ from fanin.io.batches import is_batch, read_batch
 from fanin.io.columnar import is_columnar, read_columnar, read_parts
 from fanin.io.content import Progress, Source, Text, naming
 from fanin.io.delimited import read_table
+from fanin.io.dgl.stored import read_dgl
 from fanin.io.edge_tables import read_edge_table
 from fanin.io.gdf import read_gdf
 from fanin.io.graph_file import GraphFile, listed, summarise
@@ -82,6 +83,10 @@ def _read_file(content: bytes, options: Options) -> GraphFile:
     if is_columnar(content):
         return read_edge_table(read_columnar(content, options.max_bytes), options)
     format = formats.binary_format(content)
+    if format == formats.DGL:
+        return read_dgl(content, options)
+    if format == formats.DGL_TENSORS:
+        raise InvalidArgument(f"the file is {format}, and has no graph; read it with fanin.data.load_tensors")
     if format == formats.NPY:
         return read_array_graph(read_npy(content), options)
     if format == formats.FORM:

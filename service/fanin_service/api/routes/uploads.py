@@ -57,7 +57,8 @@ def upload(client: Client, body: Body, options: _FileOptions, name: str | None, 
     if _is_file(body):
         with parsing_text():
             file = _read_file(body, options, num_nodes)
-            calls.hold(sum(x.nbytes for each in file.relations.values() for x in (*each.arrays, *each.data.values())))
+            held = [x for each in file.relations.values() for x in (*each.arrays, *each.data.values())]
+            calls.hold(sum(x.nbytes for x in (*held, *(x for each in file.ndata.values() for x in each.values()))))
         return client.send(file.command(name, replace)) | {"summary": file.summary}
     if options.given["undirected"] or options.given["columns"]:
         raise InvalidArgument("'undirected' and 'columns' apply to edge files only")
