@@ -26,7 +26,7 @@ from tests.support.machine import ROOT
 
 MODULES = [fanin.ops, fanin.fn, fanin.functional, fanin.nn, fanin.nn.functional, fanin.pyg, fanin.utils]
 MODULES += [fanin.sampling, fanin.dataloading, fanin.dataloading.negative_sampler]
-MODULES += [fanin.data, fanin.data.utils]
+MODULES += [fanin.data, fanin.data.utils, fanin.init]
 # What the SDK's own modules call on one another. Any other name without an underscore needs its help.
 INTERNAL = {
     "fanin.Client": "disown handle nearest send upload",
@@ -36,7 +36,7 @@ INTERNAL = {
     "fanin.Partition": "check_current",
 }
 INTERNAL_ANYWHERE = {"add_residual", "attend", "by_head", "check_in_edges", "filter_fn", "of_disk", "retried_after"}
-NEVER_CONSTRUCTED = (fanin.Client, fanin.Graph, fanin.NodeFlow, fanin.Partition, fanin.Part, fanin.Value)
+NEVER_CONSTRUCTED = (fanin.Client, fanin.NodeFlow, fanin.Partition, fanin.Part, fanin.Value)
 SELF_EVIDENT = {"self", "g", "G", "graph"}
 IMPORTS = {"np": np, "torch": torch, "fanin": fanin, "fn": fanin.fn, "ops": fanin.ops, "F": fanin.functional}
 

@@ -19,7 +19,7 @@ Examples:
 import importlib
 from typing import Any
 
-from fanin import fn, function, functional, moved, ops, sampling, utils
+from fanin import fn, function, functional, init, moved, ops, sampling, transforms, utils
 from fanin.base import ALL, EID, ETYPE, NID, NTYPE, DGLError
 from fanin.client import Client, connect
 from fanin.errors import (
@@ -34,14 +34,18 @@ from fanin.errors import (
     Unauthenticated,
     Unavailable,
 )
+from fanin.graphs.exports import to_networkx
 from fanin.graphs.partitions.partition import Part, Partition
 from fanin.graphs.passing.bucketing import Eager as eager
 from fanin.graphs.passing.vertex import VertexProgram as vertex_program
 from fanin.graphs.transactions import Transaction
 from fanin.handles import Graph
+from fanin.interop import graph_class as graph_class
 from fanin.interop import torch_calls as torch_calls
-from fanin.interop.constructors import create_block, graph, heterograph, rand_graph
-from fanin.interop.converters import from_dgl, from_networkx, from_pyg, from_scipy
+from fanin.interop.adjacency import adj_product_graph, adj_sum_graph, metapath_reachable_graph
+from fanin.interop.constructors import create_block, graph, heterograph, rand_bipartite, rand_graph
+from fanin.interop.converters import bipartite_from_scipy, from_dgl, from_networkx, from_pyg, from_scipy
+from fanin.interop.points import knn_graph, radius_graph, segmented_knn_graph
 from fanin.lazy.pairs import pairs
 from fanin.lazy.values import Value, compute, explain, query_time, value
 from fanin.ops.readout import (
@@ -61,18 +65,44 @@ from fanin.ops.readout import (
     topk_nodes,
 )
 from fanin.sampling.node_flow import NodeFlow
+from fanin.sampling.seeding import seed
 from fanin.transforms.batching import batch
+from fanin.transforms.blocks import block_to_graph, to_block
+from fanin.transforms.callables import (
+    AddReverse,
+    AddSelfLoop,
+    BaseTransform,
+    Compose,
+    DropEdge,
+    DropNode,
+    KHopGraph,
+    LineGraph,
+    RemoveSelfLoop,
+    ToSimple,
+)
 from fanin.transforms.derived import add_edges, add_nodes, add_self_loop, remove_edges, reverse
+from fanin.transforms.paths import khop_graph, line_graph
 from fanin.transforms.reordering import reorder_graph
+from fanin.transforms.retyping import to_heterogeneous, to_homogeneous
 from fanin.transforms.rewiring import (
     add_reverse_edges,
     remove_self_loop,
     to_bidirected,
-    to_homogeneous,
     to_simple,
     unbatch,
 )
-from fanin.transforms.subgraphs import block_to_graph, edge_subgraph, node_subgraph, remove_nodes, to_block
+from fanin.transforms.subgraphs import (
+    compact_graphs,
+    edge_subgraph,
+    edge_type_subgraph,
+    in_subgraph,
+    khop_in_subgraph,
+    khop_out_subgraph,
+    node_subgraph,
+    node_type_subgraph,
+    out_subgraph,
+    remove_nodes,
+)
 from fanin.utils import apply_each
 from fanin.version import __version__
 
@@ -119,11 +149,17 @@ __all__ = [  # noqa: RUF022
     "from_pyg",
     "from_networkx",
     "from_scipy",
+    "bipartite_from_scipy",
+    "to_networkx",
     # DGL's constructors and transforms
     "graph",
     "heterograph",
     "create_block",
     "rand_graph",
+    "rand_bipartite",
+    "knn_graph",
+    "segmented_knn_graph",
+    "radius_graph",
     "reverse",
     "add_nodes",
     "add_edges",
@@ -135,11 +171,36 @@ __all__ = [  # noqa: RUF022
     "to_bidirected",
     "to_simple",
     "to_homogeneous",
+    "to_heterogeneous",
     "to_block",
     "block_to_graph",
     "node_subgraph",
     "edge_subgraph",
+    "in_subgraph",
+    "out_subgraph",
+    "khop_in_subgraph",
+    "khop_out_subgraph",
+    "edge_type_subgraph",
+    "node_type_subgraph",
+    "compact_graphs",
     "reorder_graph",
+    "line_graph",
+    "khop_graph",
+    "metapath_reachable_graph",
+    "adj_product_graph",
+    "adj_sum_graph",
+    # DGL's transforms as objects
+    "transforms",
+    "AddReverse",
+    "AddSelfLoop",
+    "BaseTransform",
+    "Compose",
+    "DropEdge",
+    "DropNode",
+    "KHopGraph",
+    "LineGraph",
+    "RemoveSelfLoop",
+    "ToSimple",
     # DGL's batches
     "batch",
     "unbatch",
@@ -163,6 +224,8 @@ __all__ = [  # noqa: RUF022
     "DGLError",
     "function",
     "utils",
+    "init",
+    "seed",
     "apply_each",
     "ALL",
     "NID",

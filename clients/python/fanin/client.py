@@ -250,7 +250,7 @@ class Client(Session):
             3
         """
         commands.check_name(name, "graph")
-        return Graph(self, self.send(commands.DescribeGraph(GraphRef(name))))
+        return Graph.described(self, self.send(commands.DescribeGraph(GraphRef(name))))
 
     def graphs(self) -> list[str]:
         """The names of the named graphs, sorted.

@@ -1,16 +1,29 @@
 """`Graph`, the one class of graph handle. Its methods are functions of the modules that this file names."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from fanin.errors import InvalidArgument
-from fanin.graphs import editing, host_graph, meanings, members, programs, structure, summaries, transactions
+from fanin.graphs import (
+    batches,
+    editing,
+    exports,
+    host_graph,
+    meanings,
+    members,
+    programs,
+    schemes,
+    structure,
+    summaries,
+    transactions,
+)
 from fanin.graphs.core import GraphCore
 from fanin.graphs.field_views import FieldReader, Fields
 from fanin.graphs.partitions import methods as partitioning
 from fanin.graphs.passing import methods as passing
 from fanin.sampling import neighbors, node_flow
 from fanin.torch_hooks.dynamo import opaque_methods
-from fanin.transforms import copies, derived, reordering, rewiring, subgraphs
+from fanin.transforms import copies, derived, formats, paths, reordering, rewiring, subgraphs
 
 if TYPE_CHECKING:
     from fanin.client import Client
@@ -29,6 +42,17 @@ class Graph(GraphCore):
 
     An `etype` is a relation's name, or its `(src_type, relation, dst_type)` triple.
 
+    Calling the class, as DGL's older programs call `DGLGraph()`, gives what `fanin.graph` does. It can be
+    subclassed.
+
+    Args:
+        gidx: Edges as for `fanin.graph`, a NetworkX graph or a square SciPy matrix. By default the graph is empty.
+        ntypes: A list of the node type's name.
+        etypes: A list of the relation's name.
+        node_frames: A list of one dict, of the node fields.
+        edge_frames: Likewise, of the edge fields.
+        **deprecate_kwargs: `multigraph`, `readonly` and the like, which have no effect, as in DGL.
+
     Attributes:
         client: The `Client` of its engine.
         is_keyed: Whether any of its node types has keys.
@@ -43,16 +67,32 @@ class Graph(GraphCore):
     """
 
     client: "Client"
+    _constructed: ClassVar[Callable[..., "Graph"]]  # by interop/graph_class.py
+
+    def __init__(
+        self,
+        gidx: Any = None,
+        ntypes: Sequence[str] = ("_N",),
+        etypes: Sequence[str] = ("_E",),
+        node_frames: Sequence[Mapping[str, Any]] | None = None,
+        edge_frames: Sequence[Mapping[str, Any]] | None = None,
+        **deprecate_kwargs: Any,
+    ) -> None:
+        vars(self).update(vars(Graph._constructed(gidx, ntypes, etypes, node_frames, edge_frames)))
 
     def __repr__(self) -> str:
         return summaries.of_graph(FieldReader(self))
 
     def __reduce__(self) -> Any:
-        if reduced := self.home.pickled(self):
-            return reduced
-        if not self.is_block:  # a loader's worker hands a block over, as it would a tensor
-            raise InvalidArgument("a handle on a stored graph cannot be pickled; pass its name to client.graph(name)")
-        return host_graph.restored, (host_graph.read(self), Graph, type(self.client), self.made_on)
+        if not (reduced := self.home.pickled(self)):
+            if not self.is_block:  # a loader's worker hands a block over, as it would a tensor
+                raise InvalidArgument(
+                    "a handle on a stored graph cannot be pickled; pass its name to client.graph(name)"
+                )
+            reduced = host_graph.restored, (host_graph.read(self), Graph, type(self.client), self.made_on)
+        state = self._extras() or None
+        # The second part of a pair is restored with `setattr`.
+        return *reduced, state if type(self) is Graph else (state, {"__class__": type(self)})
 
     # Members and their fields.
 
@@ -176,6 +216,21 @@ class Graph(GraphCore):
     adj_tensors = structure.adj_tensors
     is_multigraph = property(structure.is_multigraph)
 
+    # Other libraries' forms.
+    adj_external = exports.adj_external
+    to_networkx = exports.to_networkx
+    metagraph = exports.metagraph
+
+    # The handle's settings, and what its fields are like.
+    set_batch_num_nodes = batches.set_batch_num_nodes
+    set_batch_num_edges = batches.set_batch_num_edges
+    set_n_initializer = schemes.set_n_initializer
+    set_e_initializer = schemes.set_e_initializer
+    node_attr_schemes = schemes.node_attr_schemes
+    edge_attr_schemes = schemes.edge_attr_schemes
+    create_formats_ = formats.create_formats_
+    formats = formats.formats
+
     # Message passing.
     update_all = passing.update_all
     multi_update_all = passing.multi_update_all
@@ -237,6 +292,13 @@ class Graph(GraphCore):
     to_simple = rewiring.to_simple
     subgraph = subgraphs.node_subgraph
     edge_subgraph = subgraphs.edge_subgraph
+    in_subgraph = subgraphs.in_subgraph
+    out_subgraph = subgraphs.out_subgraph
+    khop_in_subgraph = subgraphs.khop_in_subgraph
+    khop_out_subgraph = subgraphs.khop_out_subgraph
+    edge_type_subgraph = subgraphs.edge_type_subgraph
+    node_type_subgraph = subgraphs.node_type_subgraph
+    line_graph = paths.line_graph
     reorder_graph = reordering.reorder_graph
     local_var = copies.local_var
     to = copies.to

@@ -58,6 +58,8 @@ _NAMES = {
         "NodeTable": "io.nodes.NodeTable",
         "read_node_data": "io.nodes.read_node_data",
     },
+    "transforms.rewiring": {"to_homogeneous": "transforms.retyping.to_homogeneous"},
+    "transforms.subgraphs": {name: f"transforms.blocks.{name}" for name in ("to_block", "block_to_graph")},
     "uploads": {"from_file": "io.graph_file.GraphFile.command"},
     "graphs": {"Graph": "handles.Graph", "require_graph": "graphs.core.require_graph"},
     "transforms": {"batch": "transforms.batching.batch"}

@@ -47,7 +47,10 @@ class _Epochs:
         return self._share // self._size if self._drop_last else -(-self._share // self._size)
 
     def __iter__(self) -> Iterator[_Task]:
-        own = int(torch.randint(_SEEDS, (), generator=self._generator, device="cpu"))
+        if self._generator is None and drawing.seeded:
+            own = drawing.seed_of(None) % _SEEDS
+        else:
+            own = int(torch.randint(_SEEDS, (), generator=self._generator, device="cpu"))
         common = np.random.default_rng([own] if self._ddp_seed is None else [self._ddp_seed % _SEEDS, self.epoch])
         self.epoch += 1
         order = common.permutation(self._count) if self._shuffle else np.arange(self._count)

@@ -2,8 +2,9 @@
 
 import copy
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -26,13 +27,28 @@ from fanin.transport.session import Session
 
 G = TypeVar("G", bound="GraphCore")
 
+# The attributes that tie a handle to its graph. Any other is a setting or the user's, and goes along with a copy.
+_BINDING = {"client", "ref", "types", "id_dtype", "_keyed", "is_keyed", "made_on", "home", "summary", "_draft"}
+
 
 @opaque_methods
 class GraphCore(Resident):
     ref: GraphRef = UploadedWhenRead()  # type: ignore[assignment]
     _draft: Draft | None = None
 
-    def __init__(self, client: Session, description: Document, torch_device: Any = None) -> None:
+    # The settings of a handle. Its copies start with the same dicts, so each is replaced and never changed.
+    _sizes: Mapping[Frame, list[int]] = MappingProxyType({})  # of a batch's graphs, in place of the engine's
+    _initializers: Mapping[tuple[Frame, str | None], Callable[..., Any]] = MappingProxyType({})
+    _formats: Mapping[str, bool] = MappingProxyType({"coo": True, "csr": False, "csc": False})  # and whether made
+
+    @classmethod
+    def described(cls, client: Session, description: Document, torch_device: Any = None) -> Self:
+        """On a graph that the engine has."""
+        graph = object.__new__(cls)
+        graph._bind(client, description, torch_device)
+        return graph
+
+    def _bind(self, client: Session, description: Document, torch_device: Any) -> None:
         self.client = client
         self.ref = GraphRef(description["name"], description["id"])
         self.types = shared_types(
@@ -54,7 +70,7 @@ class GraphCore(Resident):
     @classmethod
     def first_handle(cls, client: Session, description: Document, torch_device: Any) -> Self:
         """On a graph that this client has just made. An unnamed graph goes when it does."""
-        graph = cls(client, description, torch_device)
+        graph = cls.described(client, description, torch_device)
         if graph.name is None:
             client.leases.hold(graph.ref, description.get("expires_after"))
         return graph
@@ -82,6 +98,10 @@ class GraphCore(Resident):
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         return twin
+
+    def _extras(self) -> dict[str, Any]:
+        """Its settings, and the attributes that the user has given it."""
+        return {name: x for name, x in vars(self).items() if name not in _BINDING}
 
     def _call_form(self) -> Hashable:
         return self.types.form, self.id_dtype
@@ -274,43 +294,15 @@ class GraphCore(Resident):
             >>> g["buys"].num_edges()
             2
         """
-        if not isinstance(etype, tuple) or slice(None) not in etype:
-            return self.edge_type_subgraph([etype])
+        is_pattern = isinstance(etype, tuple) and slice(None) in etype
         fitting = [
             each
-            for each in self.canonical_etypes
-            if all(part in (name, slice(None)) for part, name in zip(etype, each, strict=False))
-        ]
-        return self.edge_type_subgraph(fitting or [etype])
-
-    def edge_type_subgraph(self, etypes: Sequence[Relation]) -> Self:
-        """A view of the relations in the list `etypes`, and their node types. It shares this graph's fields.
-
-        Examples:
-            >>> edges = {("user", "buys", "item"): ([0, 1], [0, 0]), ("user", "follows", "user"): ([0], [1])}
-            >>> g = fanin.connect().create_graph(edges)
-            >>> g.edge_type_subgraph(["follows"]).ntypes
-            ['user']
-        """
-        if not isinstance(etypes, list | tuple) or not etypes:
-            raise InvalidArgument(f"edge_type_subgraph: 'etypes' is {quote(etypes)}; pass a list of relations")
+            for each in (self.types.relations if is_pattern else ())
+            if all(part in (name, slice(None)) for part, name in zip(etype, self.types.name(each), strict=False))
+        ] or [self.types.relation(etype)]
         view = copy.copy(self)
-        view.types = self.types.of_relations(sorted(set(map(self.types.relation, etypes))))
+        view.types = self.types.of_relations(fitting) if fitting[1:] else self.types.of_relation(fitting[0])
         return view
-
-    def node_type_subgraph(self, ntypes: Sequence[str]) -> Self:
-        """A view of the relations among the node types in the list `ntypes`. It shares this graph's fields.
-
-        Examples:
-            >>> edges = {("user", "buys", "item"): ([0, 1], [0, 0]), ("user", "follows", "user"): ([0], [1])}
-            >>> g = fanin.connect().create_graph(edges)
-            >>> g.node_type_subgraph(["user"]).etypes
-            ['follows']
-        """
-        chosen = set(self.types.names([self.types.node(ntype) for ntype in ntypes]))
-        if not (among := [etype for etype in self.canonical_etypes if chosen.issuperset(etype[::2])]):
-            raise InvalidArgument(f"node_type_subgraph: there is no relation among {quote(ntypes)}")
-        return self.edge_type_subgraph(among)
 
     def relation(self, builder: Builder, etype: Relation = None) -> Node:
         return make("relation", builder.graph(self), etype=self.types.relation(etype))
@@ -392,6 +384,8 @@ class GraphCore(Resident):
 
     def batch_sizes(self, frame: Frame) -> list[int]:
         """The rows of each graph that `fanin.batch` joined. Any other graph is a batch of one."""
+        if (own := self._sizes.get(frame)) and sum(own) == self._count([frame]):  # another handle may have edited it
+            return list(own)
         return draft.sizes_of(frame) if (draft := self._current_draft()) else batch_sizes_of(self.describe(), frame)
 
     def _count(self, frames: Sequence[Frame]) -> int:

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from fanin import arrays
+from fanin.base import EID, NID, also_named
 from fanin.errors import Conflict, InvalidArgument, quote
-from fanin.graphs import requests
+from fanin.graphs import requests, schemes
 from fanin.graphs.core import GraphCore
-from fanin.graphs.field_views import Fields, require_storable
+from fanin.graphs.field_views import FieldReader, Fields, assign, require_storable
 from fanin.graphs.graph_types import Relation
 from fanin.graphs.homes import DELETED
 from fanin.graphs.requests import Data
@@ -50,8 +51,11 @@ def add_nodes(
         array([1., 2., 4., 8.])
     """
     edit = requests.add_nodes(g, num, data, ntype)
-    stored, held = _grown(g, edit.ntype, (edit.count or 0) if edit.keys is None else len(edit.keys), edit.data)
-    _send(g, dataclasses.replace(edit, data=stored), held, idempotency_key, if_version)
+    added = (edit.count or 0) if edit.keys is None else len(edit.keys)
+    new_rows, new_fields = _initial(g, edit.ntype, added, edit.data)
+    stored, held = _grown(g, edit.ntype, added, {**new_rows, **edit.data})
+    if _send(g, dataclasses.replace(edit, data=stored), held, idempotency_key, if_version):
+        _after_append(g, added, new_fields)
 
 
 def add_edges(
@@ -85,12 +89,15 @@ def add_edges(
         (['ann', 'bo', 'cy', 'dee'], 3)
     """
     edit = requests.add_edges(g, u, v, data, etype)
-    stored, held = _grown(g, etype := edit.etype, max(len(edit.src), len(edit.dst)), edit.data)
+    etype, added = edit.etype, max(len(edit.src), len(edit.dst))
+    new_rows, new_fields = _initial(g, etype, added, edit.data)
+    stored, held = _grown(g, etype, added, {**new_rows, **edit.data})
     if g.home.grows_for_edges and if_version is not None and _lacks_ends(g, edit):  # the new nodes come first
         _require_version(g, if_version)
         if_version = None
     g.home.before_new_edges(g, etype, edit.src, edit.dst)
-    _send(g, dataclasses.replace(edit, data=stored), held, idempotency_key, if_version)
+    if _send(g, dataclasses.replace(edit, data=stored), held, idempotency_key, if_version):
+        _after_append(g, added, new_fields)
     for ntype in etype[::2] if g.is_keyed else ():  # new keys have added nodes
         for name, x in _held(g, ntype).items():
             if arrays.is_array(x) and (added := g.num_nodes(ntype) - len(x)) > 0:
@@ -151,6 +158,7 @@ def remove_edges(
     g: GraphCore,
     eids: Any = None,
     etype: Relation = None,
+    store_ids: bool = False,
     *,
     src: Any = None,
     dst: Any = None,
@@ -162,6 +170,7 @@ def remove_edges(
     Args:
         eids: One edge id, or several.
         etype: The relation, if the graph has several.
+        store_ids: Whether to set the edge field `fanin.EID` to the old ids afterwards.
         src: With `dst`, in place of ids: removes every edge between each pair, if it has any. Unlike ids, these mean
             the same whatever else has been removed meanwhile.
         idempotency_key: With `if_version`, as for `add_edges`.
@@ -180,13 +189,15 @@ def remove_edges(
         u, v = (arrays.to_numpy(g.positions(x, ntype=t)) for x, t in zip((edit.src, edit.dst), frame[::2], strict=True))
         return np.flatnonzero(np.isin(pair_codes(*_ends(g, frame)), pair_codes(*np.broadcast_arrays(u, v))))
 
-    _remove(g, edit, doomed, idempotency_key, if_version)
+    _remove(g, edit, doomed, g.types.relations if store_ids else (), idempotency_key, if_version)
 
 
+@also_named(nids="nodes")
 def remove_nodes(
     g: GraphCore,
     nodes: Any,
     ntype: str | None = None,
+    store_ids: bool = False,
     *,
     idempotency_key: str | None = None,
     if_version: int | None = None,
@@ -196,8 +207,9 @@ def remove_nodes(
     Later positions shift down, and keys stay as they are. `compact` then erases the nodes from the graph's files.
 
     Args:
-        nodes: One node, or several. On a keyed graph they are keys.
+        nodes: One node, or several. On a keyed graph they are keys. DGL's name for it, `nids`, works too.
         ntype: The node type, if the graph has several.
+        store_ids: Whether to set the fields `fanin.NID` and `fanin.EID` to the old positions afterwards.
         idempotency_key: With `if_version`, as for `add_edges`.
 
     Examples:
@@ -211,6 +223,7 @@ def remove_nodes(
         g,
         edit,
         lambda frame: _with_nodes(g, frame, {edit.ntype: g.positions(edit.nodes, ntype=edit.ntype)}),
+        g.types.frames if store_ids else (),
         idempotency_key,
         if_version,
     )
@@ -242,7 +255,7 @@ def expire(g: GraphCore, before: Any, *, idempotency_key: str | None = None, if_
     def doomed(frame: Frame) -> Any:
         return np.union1d(older(frame), _with_nodes(g, frame, {ntype: older(ntype) for ntype in g.types.nodes}))
 
-    _remove(g, requests.expire(g, before), doomed, idempotency_key, if_version)
+    _remove(g, requests.expire(g, before), doomed, (), idempotency_key, if_version)
 
 
 def compact(g: GraphCore) -> None:
@@ -341,16 +354,55 @@ def load_node_data(
 _add_nodes = add_nodes  # where an argument hides the name
 
 
-def _remove(g: GraphCore, edit: commands.Removal, doomed: Callable[[Frame], Any], *guards: Any) -> None:
-    """`doomed` gives the rows that a frame will lose. It is asked only if the handle holds some of those itself."""
-    left, shrunk = dict[Any, Any](), set[Frame]()
-    for frame in dict.fromkeys([*(frame for frame, _ in g.home.private or ()), *g.home.pending]):
-        if len(ids := doomed(frame)):
-            kept = ~np.isin(np.arange(count_of(g.describe(), frame)), arrays.to_numpy(ids))
+def _remove(
+    g: GraphCore, edit: commands.Removal, doomed: Callable[[Frame], Any], numbered: Sequence[Frame], *guards: Any
+) -> None:
+    """`doomed` gives the rows that a frame will lose. It is asked only if the handle holds something about those.
+
+    The frames `numbered` get a field of their rows' old ids.
+    """
+    left, old_ids, shrunk, sizes = dict[Any, Any](), dict[Any, Any](), set[Frame](), dict(g._sizes)
+    for frame in dict.fromkeys([*(frame for frame, _ in g.home.private or ()), *g.home.pending, *sizes, *numbered]):
+        if not len(ids := doomed(frame)) and frame not in numbered:
+            continue
+        kept = ~np.isin(np.arange(count_of(g.describe(), frame)), arrays.to_numpy(ids))
+        if len(ids):
             left |= {(frame, name): x[kept] for name, x in _held(g, frame).items()}
             shrunk.add(frame)
-    for frame in shrunk if _send(g, edit, left, *guards) else ():
+        if frame in sizes:
+            sizes[frame] = arrays.sizes_after(sizes[frame], np.flatnonzero(kept))
+        if frame in numbered:
+            old_ids[frame, NID if isinstance(frame, str) else EID] = g.as_ids(np.flatnonzero(kept))
+    if not _send(g, edit, left, *guards):
+        return
+    for frame in shrunk:
         g.home.pending.pop(frame, None)
+    if sizes:
+        g._sizes = sizes
+    assign(g, old_ids)
+
+
+def _initial(g: GraphCore, frame: Frame, added: int, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[Any, Any]]:
+    """What initialisers give an append: the new rows of the fields that it leaves out, and its new fields, whole."""
+    new_rows, new_fields = dict[str, Any](), dict[Any, Any]()
+    if not g._initializers:
+        return new_rows, new_fields
+    reader = FieldReader(g)
+    names, count = reader.names(frame), reader.count(frame)
+    for name in names:
+        if name not in given and schemes.initializer_of(g, frame, name):
+            new_rows[name] = schemes.initial_rows(g, frame, name, reader.read(frame, name), count, count + added)
+    for name, x in given.items():
+        if name not in names and arrays.is_array(x) and schemes.initializer_of(g, frame, name):
+            new_fields[frame, name] = arrays.join([schemes.initial_rows(g, frame, name, x, 0, count), x])
+    return new_rows, new_fields
+
+
+def _after_append(g: GraphCore, added: int, new_fields: Mapping[Any, Any]) -> None:
+    if added and g._sizes:  # a new row belongs to none of a batch's graphs
+        g._sizes = {}
+    if new_fields:
+        assign(g, new_fields)
 
 
 def _with_nodes(g: GraphCore, frame: Frame, nodes: Mapping[str, Any]) -> Any:

@@ -36,7 +36,7 @@ class FieldReader:
         return draft.counts[frame] if (draft := self.graph._current_draft()) else count_of(self.describe(), frame)
 
     def batch_sizes(self, frame: Frame) -> list[int]:
-        return batch_sizes_of(self.describe(), frame)
+        return self.graph.batch_sizes(frame) if self.graph._sizes else batch_sizes_of(self.describe(), frame)
 
     def names(self, frame: Frame) -> list[str]:
         stored = () if self.graph._current_draft() else fields_of(self.describe(), frame)

@@ -5,6 +5,7 @@ by one, as in DGL. On any other graph the names are the same.
 """
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -55,11 +56,24 @@ class Types:
         return [*self.nodes, *self.relations]
 
     def node(self, ntype: str | None = None, side: str | None = None) -> str:
-        """With no `side`, a block's type means its sources."""
+        """With no `side`, a block's type means its sources. As in DGL, `SRC/` or `DST/` before it names the side."""
         return self._only(self._nodes[side], ntype, "node type")
 
     def relation(self, etype: Relation = None) -> EdgeType:
         return self._only(self._relations, etype, "relation")
+
+    def path(self, etypes: Any, label: str) -> list[EdgeType]:
+        """Some relations, each of which starts where the one before it ends."""
+        if not isinstance(etypes, list | tuple) or not etypes:
+            raise InvalidArgument(f"{label} is {quote(etypes)}; pass a list of one or more relations")
+        steps = list(map(self.relation, etypes))
+        for before, after in itertools.pairwise(steps):
+            if before[2] != after[0]:
+                ends = (
+                    f"{quote(before[1])} ends at {quote(before[2])}, and {quote(after[1])} starts at {quote(after[0])}"
+                )
+                raise InvalidArgument(f"{label} does not join up: {ends}")
+        return steps
 
     def name(self, frame: Frame) -> Any:
         """What callers know a node type or a relation as."""
@@ -77,9 +91,18 @@ class Types:
         return self.name(frame) if isinstance(frame, str) or len(self._relations[frame[1]]) > 1 else frame[1]
 
     def of_relations(self, relations: Sequence[EdgeType]) -> "Types":
-        """As in DGL, a single relation has its source's type first."""
-        ntypes = list(dict.fromkeys(ntype for etype in relations for ntype in etype[::2]))
-        return Types(ntypes if len(relations) == 1 else sorted(ntypes), relations, self.is_block, is_view=True)
+        ends = {ntype for etype in relations for ntype in etype[::2]}
+        return Types([ntype for ntype in self.nodes if ntype in ends], relations, self.is_block, is_view=True)
+
+    def of_relation(self, etype: EdgeType) -> "Types":
+        """As in DGL, its source's type comes first."""
+        return Types(list(dict.fromkeys(etype[::2])), [etype], self.is_block, is_view=True)
+
+    def in_order(self, nodes: Sequence[str]) -> "Types":
+        """With the node types in that order, if they are the same ones. An engine sorts them."""
+        if list(nodes) == self.nodes or set(nodes) != set(self.nodes):
+            return self
+        return shared_types(tuple(nodes), tuple(self.relations), self.is_block)
 
     def as_whole(self) -> "Types":
         return Types(self.nodes, self.relations, self.is_block)
@@ -90,7 +113,10 @@ class Types:
     def _by_name(self, side: str | None) -> dict[Any, list[str]]:
         own = self.sides[side] if side else self.nodes
         named = own if self.is_block else self.nodes
-        return {None: own} | {key: [ntype] for ntype in reversed(named) for key in (ntype, self.name(ntype))}
+        sides = [] if not self.is_unibipartite else [side] if side else _PREFIXES
+        prefixed = {_PREFIXES[each] + self.name(ntype): [ntype] for each in sides for ntype in self.sides[each]}
+        plain = {key: [ntype] for ntype in reversed(named) for key in (ntype, self.name(ntype))}
+        return {None: own} | prefixed | plain
 
     def _only(self, by_key: dict[Any, list[Any]], wanted: Any, what: str) -> Any:
         try:

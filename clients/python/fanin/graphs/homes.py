@@ -34,6 +34,7 @@ class StoredFields(Scoped):
 
     own: Private | None = None  # the private fields outside any scope
     grows_for_edges = False  # whether an edge to a node that is out of range adds nodes first
+    starts_as_draft = False  # whether a small graph on the CPU waits in its handle until the engine needs it
     time_field: str | None = None  # as this handle has set it
     _open = _NEVER_OPEN  # until a scope first is
 

@@ -1,5 +1,7 @@
 """A whole graph as arrays in this process: what converters and transforms put together, and then make a graph of."""
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +12,8 @@ from fanin.arrays import Array
 from fanin.errors import quote
 from fanin.graphs import field_views, structure
 from fanin.graphs.core import G, GraphCore
-from fanin.graphs.homes import PrivateFields
+from fanin.graphs.drafts import Draft
+from fanin.graphs.homes import PrivateFields, StoredFields
 from fanin.ir.rules import EdgeType
 from fanin.lazy.builder import Builder
 from fanin.lazy.values import Value
@@ -30,6 +33,12 @@ class HostGraph:
     batch_sizes: dict[Frame, list[int]] = field(default_factory=dict)
     keys: dict[str, Any] = field(default_factory=dict)
     is_block: bool = False
+    node_order: Sequence[str] = ()  # of the node types; by default, sorted
+
+    @property
+    def whole_batch_sizes(self) -> dict[Frame, list[int]]:
+        """Those that an engine takes. Where only some frames have been given sizes, the handle holds them."""
+        return self.batch_sizes if len(set(map(len, self.batch_sizes.values()))) == 1 else {}
 
     def rows(self, frame: Frame, ids: Any) -> dict[str, Array]:
         """Some rows of each field of a node type or a relation."""
@@ -56,8 +65,12 @@ class HostGraph:
             self.edges[etype] = numbers[src] if etype[0] == ntype else src, numbers[dst] if etype[2] == ntype else dst
         self.num_nodes[ntype] = len(ids)
         self.set_fields(ntype, self.rows(ntype, ids))
-        if (keys := self.keys.get(ntype)) is not None:
-            self.keys[ntype] = [keys[i] for i in ids] if isinstance(keys, list) else keys[ids]
+        if ntype in self.keys:
+            self.keys[ntype] = keys_at(self.keys[ntype], ids)
+
+
+def keys_at(keys: Any, ids: np.ndarray) -> Any:
+    return [keys[i] for i in ids] if isinstance(keys, list) else keys[ids]
 
 
 def read(g: GraphCore, *, ndata: bool = True, edata: bool = True) -> HostGraph:
@@ -65,23 +78,32 @@ def read(g: GraphCore, *, ndata: bool = True, edata: bool = True) -> HostGraph:
     reader, types = field_views.FieldReader(g), g.types
     wanted: list[Frame] = [*(types.nodes if ndata else ()), *(types.relations if edata else ())]
     fields = {(frame, name): reader.read(frame, name) for frame in wanted for name in reader.names(frame)}
-    draft = g._current_draft()
-    edges = {
-        etype: draft.edges[etype].astype(g.id_dtype) if draft else structure.endpoints(g, etype)
-        for etype in types.relations
-    }
+    edges = {etype: structure.endpoints(g, etype) for etype in types.relations}
     return HostGraph(
         {etype: (src, dst) for etype, (src, dst) in edges.items()},
         {ntype: reader.count(ntype) for ntype in types.nodes},
         g.id_dtype,
         computed(g, fields),
-        {frame: g.batch_sizes(frame) for frame in types.frames} if g.batch_size > 1 else {},
-        {ntype: keys for ntype in types.nodes if (keys := g.keys_of(ntype)) is not None},
+        {frame: g.batch_sizes(frame) for frame in types.frames} if g._sizes or g.batch_size > 1 else {},
+        keys_of(g, types.nodes),
         types.is_block,
+        tuple(types.nodes),
     )
 
 
-def computed(g: GraphCore, fields: dict[tuple[Frame, str], Any]) -> FieldArrays:
+def keys_of(g: GraphCore, ntypes: Sequence[str]) -> dict[str, Any]:
+    return {ntype: keys for ntype in ntypes if (keys := g.keys_of(ntype)) is not None}
+
+
+def with_nodes_of(g: GraphCore, edges: dict[EdgeType, Any], ndata: bool = True) -> HostGraph:
+    """Other edges among the nodes of `g`, of the types that those join."""
+    reader, ntypes = field_views.FieldReader(g), sorted({ntype for etype in edges for ntype in etype[::2]})
+    fields = {(t, name): reader.read(t, name) for t in (ntypes if ndata else ()) for name in reader.names(t)}
+    counts = {ntype: reader.count(ntype) for ntype in ntypes}
+    return HostGraph(edges, counts, g.id_dtype, computed(g, fields), keys=keys_of(g, ntypes))
+
+
+def computed(g: GraphCore, fields: dict[Any, Any]) -> FieldArrays:
     """The fields, with each lazy one fetched."""
     lazy = {key: x for key, x in fields.items() if isinstance(x, Value)}
     if not lazy:
@@ -117,10 +139,22 @@ def like(g: G, host: HostGraph) -> G:
     if g.home.private is None:
         graph = stored(host, type(g), g.client)
     else:
-        graph = upload(host, type(g), g.client, {})
         fields = {key: x if arrays.is_torch(x) else g.as_ours(x) for key, x in host.fields.items()}
-        graph.home = g.home.derived(fields, g.torch_device)
+        graph = at_home(host, type(g), g.client, g.torch_device, g.home.derived(fields, g.torch_device))
     graph.made_on = g.torch_device
+    if g._initializers:
+        graph._initializers = g._initializers
+    return graph
+
+
+def at_home(host: HostGraph, kind: type[G], client: Session, device: Any, home: StoredFields) -> G:
+    """A graph of the edges alone, whose fields are those of `home`."""
+    may_wait = home.starts_as_draft and device.type == "cpu" and not host.keys
+    if draft := may_wait and Draft.checked(host.edges, host.num_nodes, host.whole_batch_sizes, host.is_block):
+        _check_names(tuple(draft.counts))
+        return _finished(kind.drafted(client, draft, host.id_dtype, device, home), host)
+    graph = upload(host, kind, client, {})
+    graph.made_on, graph.home = device, home
     return graph
 
 
@@ -132,9 +166,24 @@ def upload(
         by_frame.setdefault(frame, {})[field_name] = x
     relations = {etype: Edges("coo", ends, by_frame.get(etype, {})) for etype, ends in host.edges.items()}
     ndata = {frame: data for frame, data in by_frame.items() if isinstance(frame, str)}
-    counts, sizes = host.num_nodes, host.batch_sizes
+    counts, sizes = host.num_nodes, host.whole_batch_sizes
     graph = kind.uploaded(client, CreateGraph(name, relations, counts, host.keys, replace, ndata, sizes, host.is_block))
     graph.id_dtype = host.id_dtype
     if host.is_block:
         graph.types = graph.types.as_block()
+    return _finished(graph, host)
+
+
+def _finished(graph: G, host: HostGraph) -> G:
+    """With what only a handle knows."""
+    if host.node_order:
+        graph.types = graph.types.in_order(host.node_order)
+    if host.batch_sizes and not host.whole_batch_sizes:
+        graph._sizes = dict(host.batch_sizes)
     return graph
+
+
+@functools.lru_cache(64)
+def _check_names(frames: tuple[Frame, ...]) -> None:
+    for frame in frames:
+        commands.check_name(*((frame, "node type") if isinstance(frame, str) else (frame[1], "relation")))

@@ -50,6 +50,8 @@ def all_edges(g: GraphCore, form: str = "uv", order: str | None = "eid", etype: 
 
 def endpoints(g: GraphCore, etype: Relation = None) -> list[np.ndarray]:
     """`edges()`, always as NumPy."""
+    if draft := g._current_draft():
+        return list(draft.edges[g.types.relation(etype)].astype(g.id_dtype))
     return list(map(arrays.to_numpy, _listed(g, build.SIDES, etype, None)))
 
 

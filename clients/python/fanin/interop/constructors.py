@@ -14,6 +14,7 @@ from fanin.graphs.host_graph import HostGraph
 from fanin.handles import Graph
 from fanin.interop.dgl_rules import as_dgl_graph
 from fanin.ir.rules import EdgeType
+from fanin.protocol import drawing
 from fanin.protocol.commands import BIPARTITE, EDGE_ARRAYS, HOMOGENEOUS, MAX_COUNT
 from fanin.torch_hooks.dynamo import opaque
 
@@ -108,7 +109,7 @@ def create_block(
 
 @opaque
 def rand_graph(num_nodes: int, num_edges: int, idtype: Any = None, device: Any = None) -> Graph:
-    """Like `fanin.graph`, with random edges. It follows `torch.manual_seed`.
+    """Like `fanin.graph`, with random edges. It follows `fanin.seed`, or else `torch.manual_seed`.
 
     Args:
         num_nodes: How many nodes it has.
@@ -120,13 +121,52 @@ def rand_graph(num_nodes: int, num_edges: int, idtype: Any = None, device: Any =
         >>> fanin.rand_graph(10, 30).num_edges()
         30
     """
-    import torch
+    count = arrays.as_count(num_nodes, "'num_nodes'")
+    return graph(_drawn("rand_graph", count, count, num_edges), num_nodes=count, idtype=idtype, device=device)
 
-    num_nodes, num_edges = arrays.as_count(num_nodes, "'num_nodes'"), arrays.as_count(num_edges, "'num_edges'")
-    if num_nodes > MAX_COUNT or num_edges > min(num_nodes**2, MAX_COUNT):
-        raise InvalidArgument(f"rand_graph: cannot draw {num_edges:,} distinct edges among {num_nodes:,} nodes")
-    codes = np.random.default_rng(int(torch.randint(2**62, ()))).choice(num_nodes**2, num_edges, replace=False)
-    return graph(divmod(codes, max(num_nodes, 1)), num_nodes=num_nodes, idtype=idtype, device=device)
+
+@opaque
+def rand_bipartite(
+    utype: str,
+    etype: str,
+    vtype: str,
+    num_src_nodes: int,
+    num_dst_nodes: int,
+    num_edges: int,
+    idtype: Any = None,
+    device: Any = None,
+) -> Graph:
+    """Like `rand_graph`, with the one relation `(utype, etype, vtype)` between two node types.
+
+    Args:
+        num_src_nodes: How many nodes `utype` has.
+        num_dst_nodes: How many nodes `vtype` has.
+        num_edges: With `idtype` and `device`, as for `rand_graph`.
+
+    Examples:
+        >>> fanin.rand_bipartite("user", "buys", "item", 10, 5, 30).num_edges()
+        30
+    """
+    counts = arrays.as_count(num_src_nodes, "'num_src_nodes'"), arrays.as_count(num_dst_nodes, "'num_dst_nodes'")
+    edges = {(utype, etype, vtype): _drawn("rand_bipartite", *counts, num_edges)}
+    return heterograph(edges, counts_of("rand_bipartite", utype, vtype, counts), idtype, device)
+
+
+def counts_of(name: str, utype: str, vtype: str, counts: tuple[int, ...]) -> dict[str, int]:
+    if utype == vtype and counts[0] != counts[1]:
+        raise InvalidArgument(
+            f"{name}: {quote(utype)} cannot have both {counts[0]} and {counts[1]} nodes; use two types"
+        )
+    return {utype: counts[0], vtype: counts[1]}
+
+
+def _drawn(name: str, rows: int, columns: int, num_edges: int) -> tuple[np.ndarray, np.ndarray]:
+    count = arrays.as_count(num_edges, "'num_edges'")
+    if max(rows, columns) > MAX_COUNT or count > min(rows * columns, MAX_COUNT):
+        nodes = f"{rows:,}" if name == "rand_graph" else f"{rows:,} and {columns:,}"
+        raise InvalidArgument(f"{name}: cannot draw {count:,} distinct edges among {nodes} nodes")
+    codes = np.random.default_rng(drawing.seed_of(None)).choice(rows * columns, count, replace=False)
+    return np.divmod(codes, max(columns, 1))
 
 
 def _by_relation(name: str, given: Any) -> Mapping[EdgeType, Any]:

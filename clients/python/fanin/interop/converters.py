@@ -18,6 +18,7 @@ from fanin.graphs import host_graph
 from fanin.graphs.graph_types import block_relation, block_type
 from fanin.graphs.host_graph import HostGraph
 from fanin.handles import Graph
+from fanin.interop import constructors
 from fanin.interop.dgl_rules import as_dgl_graph
 from fanin.protocol.commands import BIPARTITE, HOMOGENEOUS, Frame
 from fanin.torch_hooks.dynamo import opaque
@@ -248,16 +249,51 @@ def from_scipy(
         >>> g.edges(), g.edata["weight"]
         ((tensor([0, 1]), tensor([1, 0])), tensor([5, 7]))
     """
-    _require("from_scipy", sp_mat, "scipy.sparse", "spmatrix", "sparray")
-    if sp_mat.ndim != 2:
-        raise InvalidArgument(f"from_scipy: 'sp_mat' has shape {sp_mat.shape}; pass a matrix")
-    entries, (rows, columns) = sp_mat.tocoo(), map(int, sp_mat.shape)
+    entries, (rows, columns) = _entries("from_scipy", sp_mat), map(int, sp_mat.shape)
     etype = HOMOGENEOUS if rows == columns else BIPARTITE
     counts = {etype[0]: rows, etype[2]: columns}
     found = HostGraph({etype: (entries.row, entries.col)}, counts, arrays.id_dtype(idtype or "int64"))
     if eweight_name is not None:
         found.fields[etype, eweight_name] = arrays.as_array(entries.data.copy(), "from_scipy: 'sp_mat'")
     return _placed(found, device, client, name, replace)
+
+
+@opaque
+def bipartite_from_scipy(
+    sp_mat: Any,
+    utype: str,
+    etype: str,
+    vtype: str,
+    eweight_name: str | None = None,
+    idtype: Any = None,
+    device: Any = None,
+) -> Graph:
+    """Convert a SciPy sparse matrix to an embedded graph of the one relation `(utype, etype, vtype)`.
+
+    Args:
+        sp_mat: A sparse matrix or array, with a row for each node of `utype` and a column for each of `vtype`.
+        eweight_name: The edge field that gets the values. By default they are left out.
+        idtype: With `device`, as for `from_scipy`.
+
+    Examples:
+        >>> import scipy.sparse
+        >>> fanin.bipartite_from_scipy(scipy.sparse.csr_array([[0, 5, 7]]), "user", "buys", "item").num_nodes("item")
+        3
+    """
+    entries = _entries("bipartite_from_scipy", sp_mat)
+    counts = constructors.counts_of("bipartite_from_scipy", utype, vtype, entries.shape)
+    g = constructors.heterograph({(utype, etype, vtype): (entries.row, entries.col)}, counts, idtype, device)
+    if eweight_name is not None:
+        weights = arrays.as_array(entries.data.copy(), "bipartite_from_scipy: 'sp_mat'")
+        g.edata[eweight_name] = arrays.to_device(weights, g.device)
+    return g
+
+
+def _entries(function: str, sp_mat: Any) -> Any:
+    _require(function, sp_mat, "scipy.sparse", "spmatrix", "sparray")
+    if sp_mat.ndim != 2:
+        raise InvalidArgument(f"{function}: 'sp_mat' has shape {sp_mat.shape}; pass a matrix")
+    return sp_mat.tocoo()
 
 
 def _require(function: str, given: Any, library: str, *classes: str) -> Any:

@@ -1,6 +1,5 @@
 """How a graph from DGL's constructors differs from any other. It is embedded, and these are all its special rules."""
 
-import functools
 from collections.abc import Container, Mapping
 from types import MappingProxyType
 from typing import Any
@@ -12,7 +11,6 @@ from fanin.arrays import Array
 from fanin.client import Client
 from fanin.errors import quote
 from fanin.graphs import field_views, host_graph
-from fanin.graphs.drafts import Draft
 from fanin.graphs.homes import Private, PrivateFields, StoredFields
 from fanin.graphs.host_graph import HostGraph
 from fanin.handles import Graph
@@ -21,13 +19,13 @@ from fanin.lazy import evaluation
 from fanin.lazy.builder import Builder
 from fanin.lazy.values import Value
 from fanin.protocol import descriptions
-from fanin.protocol.commands import Frame, GraphRef, check_name
+from fanin.protocol.commands import GraphRef
 
 
 class TorchFields(PrivateFields):
     """Its fields are torch tensors in the handle, with autograd, and none is ever stored."""
 
-    grows_for_edges = True
+    grows_for_edges = starts_as_draft = True
     _shared: GraphRef | None = None  # edges that another handle has too
     _shown: Mapping[tuple[GraphRef, str], Any] = MappingProxyType({})
 
@@ -84,7 +82,10 @@ class TorchFields(PrivateFields):
                     g.add_nodes(missing, ntype=ntype)
 
     def copied_to(self, g: Graph, device: Any) -> Graph:
-        return as_dgl_graph(host_graph.read(g), device)
+        moved = as_dgl_graph(host_graph.read(g), device)
+        moved.__class__ = type(g)
+        vars(moved).update(g._extras())
+        return moved
 
     def pickled(self, g: Graph) -> Any:
         return as_dgl_graph, (host_graph.read(g), g.made_on)
@@ -92,20 +93,7 @@ class TorchFields(PrivateFields):
 
 def as_dgl_graph(host: HostGraph, device: Any) -> Graph:
     """Pickles name this function."""
-    client, home = Client.nearest(device), TorchFields({})
-    may_wait = device.type == "cpu" and not host.keys
-    if draft := may_wait and Draft.checked(host.edges, host.num_nodes, host.batch_sizes, host.is_block):
-        _check_names(tuple(draft.counts))
-        graph = Graph.drafted(client, draft, host.id_dtype, device, home)
-    else:
-        graph = host_graph.upload(host, Graph, client, {})
-        graph.made_on, graph.home = device, home
+    graph = host_graph.at_home(host, Graph, Client.nearest(device), device, TorchFields({}))
     if host.fields:
         field_views.assign(graph, {key: arrays.to_device(x, device) for key, x in host.fields.items()})
     return graph
-
-
-@functools.lru_cache(64)
-def _check_names(frames: tuple[Frame, ...]) -> None:
-    for frame in frames:
-        check_name(*((frame, "node type") if isinstance(frame, str) else (frame[1], "relation")))

@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
-from fanin.base import is_all
+from fanin.base import also_named, is_all
 from fanin.errors import InvalidArgument, quote, require_choice
 from fanin.fn import ARITHMETIC, TARGETS, combine
 from fanin.graphs import bundles
@@ -119,6 +119,7 @@ def gsddmm(
 
 
 @opaque
+@also_named(graph="g")
 @remembered
 def edge_softmax(g: Graph, logits: Any, eids: Any = None, norm_by: str = "dst") -> Any:
     """Normalise edge scores among the edges that share an endpoint.
@@ -126,6 +127,7 @@ def edge_softmax(g: Graph, logits: Any, eids: Any = None, norm_by: str = "dst") 
         out[e] = exp(logits[e]) / sum(exp(logits[f]) for f with the same endpoint as e)
 
     Args:
+        g: The graph. DGL's name for it, `graph`, works too.
         logits: One row per edge, in upload order. Each trailing position is its own softmax. On a heterograph, a dict
             by relation, and the relations that meet at a node are normalised together.
         eids: Only these edges take part, and `logits` has one row for each of them. On a heterograph, a dict too.

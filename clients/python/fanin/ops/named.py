@@ -42,7 +42,7 @@ def _help_on_reduction(reducer: str) -> str:
 
 
 def _add_aggregation(op: str, reducer: str) -> None:
-    def form(g: Graph, x: Any, w: Any = None, *, y: Any = None, empty: float = 0, return_arg: bool = False) -> Any:
+    def form(g: Graph, x: Any, y: Any = None, *, w: Any = None, empty: float = 0, return_arg: bool = False) -> Any:
         if w is not None and y is not None:
             raise InvalidArgument(f"{form.__name__}: 'y' is DGL's name for 'w'; pass one of them")
         return gspmm(g, op, reducer, x, y if w is None else w, empty=empty, return_arg=return_arg)
@@ -56,8 +56,8 @@ def _add_aggregation(op: str, reducer: str) -> None:
 
     Args:
         x: One row per source node.
-        w: One row per edge, in upload order. The rows broadcast as in NumPy.
-        y: DGL's name for `w`.
+        y: The weights `w`, with one row per edge, in upload order. The rows broadcast as in NumPy.
+        w: Another name for `y`.
         {_help_on_reduction(reducer)}
 
     Examples:

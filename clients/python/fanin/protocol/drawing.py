@@ -1,11 +1,15 @@
 """A caller's arguments about a sample, in the forms that commands carry. The engine checks what they mean."""
 
 import contextvars
+import numbers
 import operator
+import random
 import secrets
 import sys
 from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from fanin import arrays
 from fanin.errors import InvalidArgument, quote
@@ -14,6 +18,8 @@ from fanin.protocol.commands import Document
 
 # A loader gives each batch a generator of its own, so that a batch is the same whichever worker draws it.
 generator: contextvars.ContextVar[Any] = contextvars.ContextVar("generator", default=None)
+
+seeded: random.Random | None = None  # once `fanin.seed` has been called
 
 
 def integers(given: Any, label: str) -> Any:
@@ -24,11 +30,29 @@ def integers(given: Any, label: str) -> Any:
 
 
 def seed_of(seed: Any) -> int:
-    """None stands for a new one, from torch's generator if the caller uses torch."""
+    """None stands for a new one, from `fanin.seed`'s generator, or else torch's if the caller uses torch."""
     if seed is not None:
         return integers(seed, "'seed'")
     torch = sys.modules.get("torch")
+    # Forked workers would all repeat one stream, whereas torch seeds each anew.
+    if seeded and generator.get() is None and not (torch and torch.utils.data.get_worker_info()):
+        return seeded.getrandbits(62)
     return int(torch.randint(2**62, (), generator=generator.get(), device="cpu")) if torch else secrets.randbits(62)
+
+
+def chance(given: Any, label: str) -> float:
+    if not isinstance(given, numbers.Real) or not 0 <= float(given) <= 1:
+        raise InvalidArgument(f"{label} is {quote(given)}; pass a number from 0 to 1")
+    return float(given)
+
+
+def coins(p: float, count: int) -> np.ndarray:
+    """Each is true with the chance `p`. With torch, they are those that DGL's transforms draw under the same seed."""
+    if p == 0:
+        return np.zeros(count, bool)
+    if not (torch := sys.modules.get("torch")):
+        return np.random.default_rng(seed_of(None)).random(count) < p
+    return torch.bernoulli(torch.full((count,), p, device="cpu")).bool().numpy()
 
 
 def fanout_of(fanout: Any) -> Any:

@@ -62,4 +62,6 @@ def sample_neighbors(
         ids = g.as_ids(arrays.to_numpy(block["edge_ids"]))
         host.edges[etype] = src, dst
         host.set_fields(etype, sample.fields(etype, ids, block.get("edata", {})) | {EID: ids})
-    return made_of(g, g.client, host, g.home.derived(host.fields, g.torch_device)).to(output_device)
+    sampled = made_of(g, g.client, host, g.home.derived(host.fields, g.torch_device))
+    sampled.types = sampled.types.in_order(g.types.nodes)
+    return sampled.to(output_device)

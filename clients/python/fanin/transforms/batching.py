@@ -43,6 +43,8 @@ def batch(graphs: Sequence[G], ndata: Any = ALL, edata: Any = ALL) -> G:
     command = DeriveGraph("batch", ndata=nodes, edata=edges)
     is_whole = are_alike and not first.types.is_view
     result = (is_whole and _of_drafts(graphs)) or derive(command, graphs)
+    if any(g._sizes for g in graphs):
+        result._sizes = {frame: [n for g in graphs for n in g.batch_sizes(frame)] for frame in first.types.frames}
     fields = _like_tensors(graphs, command) if is_whole else None
     return holding(result, first, _any_fields(graphs, command) if fields is None else fields)
 

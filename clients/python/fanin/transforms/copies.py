@@ -33,7 +33,7 @@ def device_of(g: GraphCore) -> Any:
     return g.torch_device or arrays.host_device()
 
 
-def to(g: G, device: Any, non_blocking: bool = False) -> G:
+def to(g: G, device: Any, non_blocking: bool = False, **kwargs: Any) -> G:
     """A handle whose edges and private fields come back as torch tensors on a device.
 
     A graph from `fanin.graph` is copied there, and computes there. A stored one stays on its engine.
@@ -41,6 +41,7 @@ def to(g: G, device: Any, non_blocking: bool = False) -> G:
     Args:
         device: A torch device, or its name. None changes nothing.
         non_blocking: Has no effect. It is there for code written for DGL.
+        **kwargs: Have no effect either.
 
     Examples:
         >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
@@ -51,7 +52,7 @@ def to(g: G, device: Any, non_blocking: bool = False) -> G:
         return g
     if (moved := g.home.copied_to(g, device)) is not None:
         return moved
-    twin = _another_handle(g)
+    twin = another_handle(g)
     twin.made_on, private = device, twin.home.own or {}
     private.update({key: arrays.to_torch(x).to(device) for key, x in private.items() if arrays.is_array(x)})
     return twin
@@ -76,7 +77,7 @@ def astype(g: G, idtype: Any) -> G:
     """
     if idtype is None or (name := arrays.id_dtype(idtype)) == g.id_dtype:
         return g
-    twin = _another_handle(g)
+    twin = another_handle(g)
     twin.id_dtype = name
     return twin
 
@@ -102,11 +103,12 @@ def as_int64(g: G) -> G:
 
 
 def deep_copy(g: G, memo: dict[Any, Any]) -> G:
-    twin = clone(g)
+    twin = memo[id(g)] = clone(g)  # an attribute may lead back to the graph
     private = twin.home.own or {}
     private.update({key: copy.deepcopy(x, memo) for key, x in private.items() if arrays.is_array(x)})
+    vars(twin).update(copy.deepcopy(g._extras(), memo))
     return twin
 
 
-def _another_handle(g: G) -> G:
+def another_handle(g: G) -> G:
     return copy.copy(g) if g.home.private is None else local_var(g)

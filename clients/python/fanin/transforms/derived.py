@@ -9,10 +9,7 @@ import numbers
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from fanin import arrays
-from fanin.base import EID
 from fanin.errors import FaninError, InvalidArgument, quote, require_choice
 from fanin.graphs import editing, host_graph
 from fanin.graphs.core import G, GraphCore, require_graph
@@ -25,7 +22,7 @@ from fanin.ir.reducers import REDUCERS
 from fanin.ir.rules import EdgeType
 from fanin.lazy import values
 from fanin.lazy.builder import Builder
-from fanin.protocol.commands import BIPARTITE, DeriveGraph, GraphPart
+from fanin.protocol.commands import BIPARTITE, DeriveGraph, Frame, GraphPart
 from fanin.torch_hooks.dynamo import opaque
 
 
@@ -56,12 +53,21 @@ def deleted_on_failure(graph: G) -> Iterator[G]:
 
 
 @opaque
-def reverse(g: G, copy_ndata: bool = True, copy_edata: bool = False) -> G:
+def reverse(
+    g: G,
+    copy_ndata: bool = True,
+    copy_edata: bool = False,
+    *,
+    share_ndata: bool | None = None,
+    share_edata: bool | None = None,
+) -> G:
     """A new graph with each edge turned round, under the same id. It shares the original's memory.
 
     Args:
         copy_ndata: Whether to keep the node fields.
         copy_edata: Whether to keep the edge fields.
+        share_ndata: DGL's older name for `copy_ndata`, which it overrides.
+        share_edata: Likewise for `copy_edata`.
 
     Examples:
         >>> g = fanin.graph(([0, 0, 1], [1, 2, 2]))
@@ -69,11 +75,12 @@ def reverse(g: G, copy_ndata: bool = True, copy_edata: bool = False) -> G:
         (tensor([1, 2, 2]), tensor([0, 0, 1]))
     """
     refuse_typed_block("reverse", g)
-    return turned_round(g, copy_ndata, copy_edata)
+    copy_ndata = copy_ndata if share_ndata is None else share_ndata
+    return turned_round(g, copy_ndata, copy_edata if share_edata is None else share_edata)
 
 
 def clone(g: G) -> G:
-    """A new, unnamed graph with the same edges and fields. They share memory until one of the two changes.
+    """A new, unnamed graph with the same edges, fields and attributes. They share memory until one of them changes.
 
     Examples:
         >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))
@@ -84,13 +91,20 @@ def clone(g: G) -> G:
     """
     twin = turned_round(turned_round(g))
     twin.types = g.types.as_whole()
+    vars(twin).update(g._extras())
     return twin
 
 
 def turned_round(g: G, copy_ndata: bool = True, copy_edata: bool = True) -> G:
     command = DeriveGraph("reverse", ndata=None if copy_ndata else [], edata=None if copy_edata else [])
     result, held = derive(command, [g]), hidden_fields(g) | held_fields(g, command)
-    return holding(result, g, {(f if isinstance(f, str) else f[::-1], name): x for (f, name), x in held.items()})
+    if g._sizes:
+        result._sizes = {_turned(frame): sizes for frame, sizes in g._sizes.items()}
+    return holding(result, g, {(_turned(frame), name): x for (frame, name), x in held.items()})
+
+
+def _turned(frame: Frame) -> Frame:
+    return frame if isinstance(frame, str) else frame[::-1]
 
 
 @opaque
@@ -189,9 +203,7 @@ def remove_edges(g: G, eids: Any, etype: Relation = None, store_ids: bool = Fals
         (tensor([0, 1]), tensor([2, 2]))
     """
     result = clone(require_graph("remove_edges", "g", g))
-    for each in g.canonical_etypes if store_ids else ():
-        Fields(result, [g.types.relation(each)])[EID] = g.as_ids(np.arange(g.num_edges(each)))
-    editing.remove_edges(result, eids, etype)
+    editing.remove_edges(result, eids, etype, store_ids)
     return result
 
 
@@ -234,4 +246,7 @@ def holding(result: G, source: G, fields: dict[Any, Any]) -> G:
     result.home = source.home.derived(fields, source.torch_device)
     if result.home.own is not None:
         result.made_on = source.torch_device
+    result.types = result.types.in_order(source.types.nodes)
+    if source._initializers:
+        result._initializers = source._initializers
     return result

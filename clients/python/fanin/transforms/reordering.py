@@ -7,11 +7,12 @@ import numpy as np
 
 from fanin import arrays, optional
 from fanin.errors import InvalidArgument, require_choice
-from fanin.graphs import host_graph
+from fanin.graphs import host_graph, structure
 from fanin.graphs.core import G, GraphCore, require_graph
+from fanin.graphs.field_views import FieldReader
 from fanin.graphs.partitions.methods import partition
 from fanin.torch_hooks.dynamo import opaque
-from fanin.transforms.subgraphs import cut
+from fanin.transforms.cutting import cut
 
 
 @opaque
@@ -47,15 +48,14 @@ def reorder_graph(
     if node_permute_algo is not None:
         require_choice("reorder_graph: 'node_permute_algo'", node_permute_algo, ["rcmk", "metis", "custom"])
     require_choice("reorder_graph: 'edge_permute_algo'", edge_permute_algo, ["src", "dst", "custom"])
-    found, config = host_graph.read(g), permute_config or {}
-    found.batch_sizes = {}
-    ((etype, (src, dst)),), ((ntype, count),) = found.edges.items(), found.num_nodes.items()
-    nodes = _node_order(g, src, dst, count, node_permute_algo, config)
+    (src, dst), config = structure.endpoints(g), permute_config or {}
+    nodes = _node_order(g, src, dst, g.num_nodes(), node_permute_algo, config)
     if edge_permute_algo == "custom":
         edges = _permutation(config, "edges_perm", len(src))
     else:
         edges = np.argsort(np.argsort(nodes)[src if edge_permute_algo == "src" else dst], kind="stable")
-    return cut(g, found, {etype: edges}, {ntype: nodes}, store_ids)
+    found = {types.relation(): [src[edges], dst[edges], edges]}
+    return host_graph.like(g, cut(FieldReader(g), found, {types.node(): nodes}, store_ids))
 
 
 def _node_order(g: GraphCore, src: Any, dst: Any, count: int, algo: str | None, config: Mapping[str, Any]) -> Any:

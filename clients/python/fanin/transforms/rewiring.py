@@ -3,22 +3,27 @@
 These run in this process: a stored graph is fetched, with the fields that are kept, and the result is stored beside it.
 """
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from fanin import arrays
-from fanin.base import EID, ETYPE, NID, NTYPE
-from fanin.errors import InvalidArgument, NotFound, quote
+from fanin import arrays, moved
+from fanin.base import EID
+from fanin.errors import InvalidArgument, quote, require_choice
 from fanin.graphs import host_graph
 from fanin.graphs.core import G, GraphCore, require_graph
 from fanin.graphs.graph_types import Relation
 from fanin.graphs.host_graph import HostGraph
 from fanin.graphs.structure import pair_codes
+from fanin.ir import build, dtypes, make
 from fanin.ir.rules import EdgeType
-from fanin.protocol.commands import HOMOGENEOUS, Frame
+from fanin.lazy import values
+from fanin.lazy.builder import Builder
 from fanin.torch_hooks.dynamo import opaque
+
+__getattr__ = functools.partial(moved.attribute, "transforms.rewiring")
 
 
 @opaque
@@ -73,11 +78,12 @@ def add_reverse_edges(
 
 
 @opaque
-def to_bidirected(g: G, copy_ndata: bool = False) -> G:
+def to_bidirected(g: G, copy_ndata: bool = False, readonly: None = None) -> G:
     """A new graph with one edge each way between neighbours, sorted by source and destination.
 
     Args:
         copy_ndata: Whether to keep the node fields. Edge fields are never kept.
+        readonly: Has no effect, as in DGL.
 
     Examples:
         >>> fanin.to_bidirected(fanin.graph(([0, 1, 1], [1, 0, 2]))).edges()
@@ -97,6 +103,7 @@ def to_simple(
     writeback_mapping: bool = False,
     copy_ndata: bool = True,
     copy_edata: bool = False,
+    aggregator: str = "arbitrary",
 ) -> Any:
     """A new graph with parallel edges merged, sorted by source and destination.
 
@@ -104,7 +111,9 @@ def to_simple(
         return_counts: The edge field that says how many each edge stands for, or None.
         writeback_mapping: Also return the new id of each old edge; with several relations, as a dict.
         copy_ndata: Whether to keep the node fields.
-        copy_edata: Whether to keep the edge fields. A merged edge gets the row of its lowest id.
+        copy_edata: Whether to keep the edge fields.
+        aggregator: What a merged edge gets of its rows: `arbitrary` is that of the lowest id, or else `sum` or `mean`.
+            Sums of integers are exact, and their means are floats.
 
     Returns:
         The graph, or `(graph, new_ids)`.
@@ -115,9 +124,13 @@ def to_simple(
         ((tensor([0, 1]), tensor([1, 2])), tensor([1, 2]))
     """
     found = host_graph.read(require_graph("to_simple", "g", g), ndata=copy_ndata, edata=copy_edata)
-    new_ids = {}
+    require_choice("to_simple: 'aggregator'", aggregator, ["arbitrary", "sum", "mean"])
+    new_ids, old_fields = {}, dict(found.fields)
     for etype in found.edges:
         merged = _merge_parallel(found, etype)
+        for key, x in old_fields.items() if aggregator != "arbitrary" else ():
+            if key[0] == etype:
+                found.fields[key] = _aggregated(g, x, merged, len(found.edges[etype][0]), aggregator)
         new_ids[g.types.name(etype)] = g.as_ids(merged)
         if return_counts is not None:
             found.fields[etype, return_counts] = np.bincount(merged).astype(g.id_dtype)
@@ -125,52 +138,6 @@ def to_simple(
     if not writeback_mapping:
         return simple
     return simple, new_ids if len(new_ids) > 1 else new_ids.popitem()[1]
-
-
-@opaque
-def to_homogeneous(
-    G: GraphCore,
-    ndata: Sequence[str] | None = None,
-    edata: Sequence[str] | None = None,
-    store_type: bool = True,
-    return_count: bool = False,
-) -> Any:
-    """A new graph of one type, which holds all the node types and relations end to end.
-
-    Its fields `fanin.NID` and `fanin.EID` hold each row's id within its old type.
-
-    Args:
-        ndata: The node fields to take along, which every type must have. By default, none.
-        edata: The edge fields to take along, likewise.
-        store_type: Whether the fields `fanin.NTYPE` and `fanin.ETYPE` hold each row's old type, as a position in
-            `ntypes` or `canonical_etypes`.
-        return_count: Also return the lists of how many nodes and edges each type has.
-
-    Returns:
-        The graph, or `(graph, node_counts, edge_counts)`.
-
-    Examples:
-        >>> g = fanin.to_homogeneous(fanin.heterograph({("user", "buys", "item"): ([0, 1], [0, 0])}))
-        >>> g.edges(), g.ndata[fanin.NTYPE]
-        ((tensor([1, 2]), tensor([0, 0])), tensor([0, 1, 1]))
-    """
-    old = host_graph.read(require_graph("to_homogeneous", "G", G), ndata=bool(ndata), edata=bool(edata))
-    nodes, edges = list(old.num_nodes.values()), [len(src) for src, _ in old.edges.values()]
-    starts = dict(zip(old.num_nodes, np.cumsum([0, *nodes]), strict=False))
-    src, dst = (np.concatenate([ends[i] + starts[etype[2 * i]] for etype, ends in old.edges.items()]) for i in (0, 1))
-    new = HostGraph({HOMOGENEOUS: (src, dst)}, {HOMOGENEOUS[0]: sum(nodes)}, old.id_dtype)
-    kinds: list[tuple[Frame, list[Any], list[int], Any, str, str]] = [
-        (HOMOGENEOUS[0], list(old.num_nodes), nodes, ndata, NID, NTYPE),
-        (HOMOGENEOUS, list(old.edges), edges, edata, EID, ETYPE),
-    ]
-    for whole, frames, counts, names, id_field, type_field in kinds:
-        filled = [frame for frame, count in zip(frames, counts, strict=True) if count] or frames
-        new.set_fields(whole, {name: _joined_field(old, filled, name) for name in names or ()})
-        new.fields[whole, id_field] = np.concatenate([np.arange(count, dtype=old.id_dtype) for count in counts])
-        if store_type:
-            new.fields[whole, type_field] = np.arange(len(counts)).repeat(counts)
-    result = host_graph.like(G, new)
-    return (result, nodes, edges) if return_count else result
 
 
 @opaque
@@ -208,7 +175,9 @@ def unbatch(g: G, node_split: Any = None, edge_split: Any = None) -> list[G]:
         }
         fields = {(frame, name): x[spans[frame]] for (frame, name), x in whole.fields.items()}
         num_nodes = {ntype: sizes[ntype][i] for ntype in types.nodes}
-        return host_graph.like(g, HostGraph(edges, num_nodes, whole.id_dtype, fields, is_block=whole.is_block))
+        return host_graph.like(
+            g, HostGraph(edges, num_nodes, whole.id_dtype, fields, is_block=whole.is_block, node_order=whole.node_order)
+        )
 
     return list(map(part, range(count)))
 
@@ -234,10 +203,15 @@ def _merge_parallel(found: HostGraph, etype: EdgeType) -> np.ndarray:
     return new_ids
 
 
-def _joined_field(old: HostGraph, frames: list[Frame], name: str) -> arrays.Array:
-    if missing := [frame for frame in frames if (frame, name) not in old.fields]:
-        raise NotFound(f"to_homogeneous: {quote(missing[0])} has no field {quote(name)}; every type needs it")
-    parts = [old.fields[frame, name] for frame in frames]
-    if len(kinds := {arrays.row_type(x) for x in parts}) > 1:
-        raise InvalidArgument(f"to_homogeneous: the field {quote(name)} has rows of {quote(sorted(kinds))}; use one")
-    return arrays.join(parts)
+def _aggregated(g: GraphCore, x: arrays.Array, owners: np.ndarray, count: int, reducer: str) -> arrays.Array:
+    if arrays.dtype_of(x) not in dtypes.FLOATS and reducer == "sum":  # the engine would add them as floats
+        rows = arrays.to_numpy(x)
+        totals = np.zeros((count, *rows.shape[1:]), np.int64 if rows.dtype == bool else rows.dtype)
+        np.add.at(totals, owners, rows)
+        return totals
+    builder = Builder(g.client)
+    edges = build.as_float(builder.operand(x, "an edge field"))
+    ids = builder.ids(owners, "the new ids", edges.domain)
+    into = make("index", ids, builder.rows(count, "the new edges"), label="the new ids")
+    (result,) = host_graph.computed(g, {None: values.lazy(builder, build.reduce(edges, into, reducer))}).values()
+    return result

@@ -1,37 +1,43 @@
-"""Parts of a graph as graphs of their own, with DGL's arguments. Like `rewiring`, these run in this process.
+"""Parts of a graph as graphs of their own, with DGL's arguments. They are put together in this process.
 
 Nodes and edges are ids or a boolean mask; with several types, a dict by type, in which a type left out has none.
 The fields `NID` and `EID` of a result hold the positions that its rows had.
 """
 
-from collections.abc import Mapping
+import copy
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from fanin import arrays
-from fanin.base import EID, NID
+from fanin import arrays, moved
+from fanin.base import NID
 from fanin.errors import InvalidArgument, quote
-from fanin.graphs import host_graph, selections
+from fanin.graphs import host_graph, selections, structure
 from fanin.graphs.core import G, GraphCore, require_graph
 from fanin.graphs.field_views import FieldReader
-from fanin.graphs.graph_types import block_relation, block_type
-from fanin.graphs.host_graph import HostGraph
-from fanin.ir.rules import EdgeType
+from fanin.graphs.graph_types import Relation
 from fanin.protocol.commands import Frame
 from fanin.torch_hooks.dynamo import opaque
+from fanin.transforms import cutting
+from fanin.transforms.copies import to
+from fanin.transforms.cutting import NONE
 
-_NONE = np.empty(0, np.int64)
+__getattr__ = functools.partial(moved.attribute, "transforms.subgraphs")
 
 
 @opaque
-def node_subgraph(graph: G, nodes: Any, *, relabel_nodes: bool = True, store_ids: bool = True) -> G:
+def node_subgraph(
+    graph: G, nodes: Any, *, relabel_nodes: bool = True, store_ids: bool = True, output_device: Any = None
+) -> G:
     """A new graph of some nodes and the edges among them, with their fields. The edges keep their order.
 
     Args:
         nodes: The nodes, or a boolean mask. With several types, a dict by type, in which a type left out has none.
         relabel_nodes: Whether to number the nodes from 0, in the order given. Otherwise every node stays.
         store_ids: Whether the fields `fanin.NID` and `fanin.EID` hold the positions that its rows had.
+        output_device: The torch device that the result is moved to, as by `Graph.to`.
 
     Examples:
         >>> g = fanin.graph(([0, 0, 1], [1, 2, 2]))
@@ -39,9 +45,10 @@ def node_subgraph(graph: G, nodes: Any, *, relabel_nodes: bool = True, store_ids
         >>> part.edges(), part.ndata[fanin.NID]
         ((tensor([0]), tensor([1])), tensor([1, 2]))
     """
-    found = _read("node_subgraph", graph)
-    chosen = _nodes(graph, nodes, "node_subgraph: 'nodes'")
-    return cut(graph, found, _among(found, chosen), chosen if relabel_nodes else {}, store_ids)
+    reader = cutting.reader_of("node_subgraph", graph)
+    chosen = cutting.chosen_nodes(reader, nodes, "node_subgraph: 'nodes'")
+    part = cutting.cut(reader, cutting.edges_among(reader, chosen), chosen if relabel_nodes else {}, store_ids)
+    return to(host_graph.like(graph, part), output_device)
 
 
 @opaque
@@ -58,18 +65,26 @@ def remove_nodes(g: G, nids: Any, ntype: str | None = None, store_ids: bool = Fa
         >>> fanin.remove_nodes(g, [0]).edges()
         (tensor([0]), tensor([1]))
     """
-    found, own = _read("remove_nodes", g, as_batch=True), g.types.node(ntype)
-    nodes = {each: np.arange(count) for each, count in found.num_nodes.items()}
-    nodes[own] = np.delete(nodes[own], selections.nodes(FieldReader(g), own, nids, "remove_nodes: 'nids'"))
-    edges = _among(found, nodes)
-    rows: list[tuple[Frame, np.ndarray]] = [*nodes.items(), *edges.items()]
-    for frame, kept in rows:
-        found.shrink_batch(frame, kept)
-    return cut(g, found, edges, nodes, store_ids)
+    reader, own = cutting.reader_of("remove_nodes", g), g.types.node(ntype)
+    nodes = {each: np.arange(reader.count(each)) for each in g.types.nodes}
+    nodes[own] = np.delete(nodes[own], selections.nodes(reader, own, nids, "remove_nodes: 'nids'"))
+    return with_only(reader, nodes, store_ids)
+
+
+def with_only(reader: FieldReader, nodes: cutting.Nodes, store_ids: bool) -> Any:
+    """The graph of some nodes, which are sorted, so that a batch stays one."""
+    g, edges = reader.graph, cutting.edges_among(reader, nodes)
+    part = cutting.cut(reader, edges, nodes, store_ids)
+    if g._sizes or g.batch_size > 1:
+        rows: list[tuple[Frame, np.ndarray]] = [*nodes.items(), *((etype, each[2]) for etype, each in edges.items())]
+        part.batch_sizes = {frame: arrays.sizes_after(g.batch_sizes(frame), kept) for frame, kept in rows}
+    return host_graph.like(g, part)
 
 
 @opaque
-def edge_subgraph(graph: G, edges: Any, *, relabel_nodes: bool = True, store_ids: bool = True) -> G:
+def edge_subgraph(
+    graph: G, edges: Any, *, relabel_nodes: bool = True, store_ids: bool = True, output_device: Any = None
+) -> G:
     """A new graph of some edges, in the order given, and the nodes at their ends, with their fields.
 
     Args:
@@ -77,6 +92,7 @@ def edge_subgraph(graph: G, edges: Any, *, relabel_nodes: bool = True, store_ids
         relabel_nodes: Whether to keep only the ends, numbered as they first appear among the sources and then the
             destinations. Otherwise every node stays.
         store_ids: Whether the fields `fanin.NID` and `fanin.EID` hold the positions that its rows had.
+        output_device: The torch device that the result is moved to, as by `Graph.to`.
 
     Examples:
         >>> g = fanin.graph(([0, 0, 1], [1, 2, 2]))
@@ -84,122 +100,223 @@ def edge_subgraph(graph: G, edges: Any, *, relabel_nodes: bool = True, store_ids
         >>> part.edges(), part.ndata[fanin.NID]
         ((tensor([0]), tensor([1])), tensor([0, 2]))
     """
-    found, reader, label = _read("edge_subgraph", graph), FieldReader(graph), "edge_subgraph: 'edges'"
-    chosen = dict.fromkeys(found.edges, _NONE)
-    ends = {ntype: [_NONE] for ntype in found.num_nodes}
-    for etype, given in sorted(_by_type(edges, graph.types.relation).items()):
-        src, dst, chosen[etype] = selections.edges(reader, etype, _unmasked(reader, etype, given, label), label)
-        ends[etype[0]].append(src)
-        ends[etype[2]].append(dst)
-    nodes = {ntype: _distinct(parts) for ntype, parts in ends.items()}
-    return cut(graph, found, chosen, nodes if relabel_nodes else {}, store_ids)
+    reader, label = cutting.reader_of("edge_subgraph", graph), "edge_subgraph: 'edges'"
+    chosen = dict.fromkeys(graph.types.relations, [NONE] * 3)
+    for etype, given in cutting.by_type(edges, graph.types.relation).items():
+        chosen[etype] = selections.edges(reader, etype, cutting.unmasked(reader, etype, given, label), label)
+    nodes = cutting.ends_of(graph.types.nodes, chosen) if relabel_nodes else {}
+    return to(host_graph.like(graph, cutting.cut(reader, chosen, nodes, store_ids)), output_device)
 
 
 @opaque
-def to_block(g: G, dst_nodes: Any = None, include_dst_in_src: bool = True) -> G:
-    """The edges as a block, whose sources are its destinations and then the other nodes that send to them.
+def in_subgraph(
+    graph: G, nodes: Any, *, relabel_nodes: bool = False, store_ids: bool = True, output_device: Any = None
+) -> G:
+    """A new graph of the edges into some nodes, node by node, with their fields.
 
     Args:
-        dst_nodes: They must include every node that has an in-edge. By default, just those. With several types, a dict
-            by type.
-        include_dst_in_src: Whether the destinations come first among the sources, as layers expect.
-
-    Returns:
-        A block with the graph's fields. `fanin.NID` and `fanin.EID` hold the positions that its rows had.
+        nodes: The nodes, or a boolean mask. With several types, a dict by type, in which a type left out has none.
+        relabel_nodes: Whether to keep only the edges' ends, numbered as by `edge_subgraph`. Otherwise all stay.
+        store_ids: Whether the fields `fanin.NID` and `fanin.EID` hold the positions that its rows had.
+        output_device: The torch device that the result is moved to, as by `Graph.to`.
 
     Examples:
-        >>> block = fanin.to_block(fanin.graph(([0, 1], [2, 2])))
-        >>> block.srcdata[fanin.NID], block.dstdata[fanin.NID]
-        (tensor([2, 0, 1]), tensor([2]))
+        >>> fanin.in_subgraph(fanin.graph(([0, 0, 1], [1, 2, 2])), [2]).edges()
+        (tensor([0, 1]), tensor([2, 2]))
     """
-    old = _read("to_block", g)
-    given = None if dst_nodes is None else _nodes(g, dst_nodes, "to_block: 'dst_nodes'")
-    block = HostGraph({}, {}, old.id_dtype, is_block=True)
-    for etype, ends in old.edges.items():
-        block.edges[block_relation(etype)] = ends
-        ids = np.arange(len(ends[0]), dtype=old.id_dtype)
-        block.set_fields(block_relation(etype), old.rows(etype, slice(None)) | {EID: ids})
-    for ntype, count in old.num_nodes.items():
-        reached = np.unique(np.concatenate([_NONE, *(dst for e, (_, dst) in old.edges.items() if e[2] == ntype)]))
-        receivers = reached if given is None else given[ntype]
-        if len(missing := np.setdiff1d(reached, receivers)):
-            raise InvalidArgument(f"to_block: node {missing[0]} has an in-edge, but is not in 'dst_nodes'")
-        sources = (np.asarray(src) for etype, (src, _) in old.edges.items() if etype[0] == ntype)
-        senders = _distinct([receivers if include_dst_in_src else _NONE, *sources])
-        for side, ids in (("src", senders), ("dst", receivers)):
-            block.num_nodes[own := block_type(ntype, side)] = count
-            block.keep_nodes(own, ids)
-            block.set_fields(own, old.rows(ntype, ids) | {NID: ids.astype(old.id_dtype)})
-    return host_graph.like(g, block)
+    return to(_one_hop("in_subgraph", graph, "dst", nodes, relabel_nodes, store_ids), output_device)
 
 
 @opaque
-def block_to_graph(block: G) -> G:
-    """A `block` as an ordinary graph with the same fields, whose node types end in `_src` and `_dst`.
+def out_subgraph(
+    graph: G, nodes: Any, *, relabel_nodes: bool = False, store_ids: bool = True, output_device: Any = None
+) -> G:
+    """A new graph of the edges out of some nodes, node by node, with their fields.
+
+    Args:
+        nodes: The nodes, or a boolean mask. With several types, a dict by type, in which a type left out has none.
+        relabel_nodes: Whether to keep only the edges' ends, numbered as by `edge_subgraph`. Otherwise all stay.
+        store_ids: Whether the fields `fanin.NID` and `fanin.EID` hold the positions that its rows had.
+        output_device: The torch device that the result is moved to, as by `Graph.to`.
 
     Examples:
-        >>> fanin.block_to_graph(fanin.create_block(([0, 1], [0, 0]))).canonical_etypes
-        [('_N_src', '_E', '_N_dst')]
+        >>> fanin.out_subgraph(fanin.graph(([0, 0, 1], [1, 2, 2])), [0]).edges()
+        (tensor([0, 0]), tensor([1, 2]))
     """
-    if not require_graph("block_to_graph", "block", block).is_block:
-        raise InvalidArgument("block_to_graph: the graph is no block; use it as it is")
-    old, types = host_graph.read(block), block.types
-    names: dict[Any, Any] = {own: f"{types.name(own)}_{side}" for side, each in types.sides.items() for own in each}
-    names |= {(src, name, dst): (names[src], name, names[dst]) for src, name, dst in types.relations}
-    edges = {names[etype]: ends for etype, ends in old.edges.items()}
-    num_nodes = {names[ntype]: count for ntype, count in old.num_nodes.items()}
-    fields = {(names[frame], name): x for (frame, name), x in old.fields.items()}
-    return host_graph.like(block, HostGraph(edges, num_nodes, old.id_dtype, fields))
+    return to(_one_hop("out_subgraph", graph, "src", nodes, relabel_nodes, store_ids), output_device)
 
 
-def _among(found: HostGraph, nodes: Mapping[str, np.ndarray]) -> dict[EdgeType, np.ndarray]:
-    return {
-        etype: np.flatnonzero(np.isin(src, nodes[etype[0]]) & np.isin(dst, nodes[etype[2]]))
-        for etype, (src, dst) in found.edges.items()
-    }
+@opaque
+def khop_in_subgraph(
+    graph: GraphCore,
+    nodes: Any,
+    k: int,
+    *,
+    relabel_nodes: bool = True,
+    store_ids: bool = True,
+    output_device: Any = None,
+) -> Any:
+    """The `node_subgraph` of the nodes that reach `nodes` by `k` edges or fewer.
+
+    Args:
+        nodes: The nodes, or a boolean mask. With several types, a dict by type, in which a type left out has none.
+        k: The number of hops.
+        relabel_nodes: Whether to number the nodes from 0, in the order of their old ids. Otherwise every node stays.
+        store_ids: Whether the fields `fanin.NID` and `fanin.EID` hold the positions that its rows had.
+        output_device: The torch device that the result is moved to, as by `Graph.to`.
+
+    Returns:
+        `(graph, new_ids)`, with the new ids of `nodes` as a dict if they came as one. Without `relabel_nodes`, only
+        the graph.
+
+    Examples:
+        >>> part, new_ids = fanin.khop_in_subgraph(fanin.graph(([0, 1, 2], [1, 2, 3])), [3], k=2)
+        >>> part.ndata[fanin.NID], new_ids
+        (tensor([1, 2, 3]), tensor([2]))
+    """
+    return _hops("khop_in_subgraph", graph, "dst", nodes, k, relabel_nodes, store_ids, output_device)
 
 
-def _read(name: str, graph: GraphCore, as_batch: bool = False) -> HostGraph:
-    if require_graph(name, "graph", graph).is_block:
-        raise InvalidArgument(f"{name}: the graph is a block; pass the graph that it came from")
-    found = host_graph.read(graph)
-    found.batch_sizes = found.batch_sizes if as_batch else {}
-    return found
+@opaque
+def khop_out_subgraph(
+    graph: GraphCore,
+    nodes: Any,
+    k: int,
+    *,
+    relabel_nodes: bool = True,
+    store_ids: bool = True,
+    output_device: Any = None,
+) -> Any:
+    """The `node_subgraph` of the nodes that `nodes` reach by `k` edges or fewer.
+
+    Args:
+        nodes: The nodes, or a boolean mask. With several types, a dict by type, in which a type left out has none.
+        k: The number of hops.
+        relabel_nodes: Whether to number the nodes from 0, in the order of their old ids. Otherwise every node stays.
+        store_ids: Whether the fields `fanin.NID` and `fanin.EID` hold the positions that its rows had.
+        output_device: The torch device that the result is moved to, as by `Graph.to`.
+
+    Returns:
+        `(graph, new_ids)`, with the new ids of `nodes` as a dict if they came as one. Without `relabel_nodes`, only
+        the graph.
+
+    Examples:
+        >>> part, new_ids = fanin.khop_out_subgraph(fanin.graph(([0, 1, 2], [1, 2, 3])), [0], k=2)
+        >>> part.ndata[fanin.NID], new_ids
+        (tensor([0, 1, 2]), tensor([0]))
+    """
+    return _hops("khop_out_subgraph", graph, "src", nodes, k, relabel_nodes, store_ids, output_device)
 
 
-def cut(graph: G, found: HostGraph, edges: Mapping[Any, Any], nodes: Mapping[str, Any], store_ids: bool) -> G:
-    for etype, ids in edges.items():
-        found.keep_edges(etype, ids.astype(np.int64))
-    for ntype, ids in nodes.items():
-        found.keep_nodes(ntype, ids.astype(np.int64))
-    if store_ids:
-        found.fields |= {(etype, EID): ids.astype(found.id_dtype) for etype, ids in edges.items()}
-        found.fields |= {(ntype, NID): ids.astype(found.id_dtype) for ntype, ids in nodes.items()}
-    return host_graph.like(graph, found)
+@opaque
+def compact_graphs(graphs: Any, always_preserve: Any = None, copy_ndata: bool = True, copy_edata: bool = True) -> Any:
+    """New graphs without the nodes that have no edge in any of them. The others get the same new ids in each.
+
+    Args:
+        graphs: A graph, which gives a graph, or a list of graphs with the same nodes, which gives a list.
+        always_preserve: Nodes that stay, and come first. With several types, a dict by type. The other nodes follow as
+            they first appear among each relation's sources and then its destinations.
+        copy_ndata: Whether to keep the node fields, and to put the old ids in `fanin.NID`.
+        copy_edata: Whether to keep the edge fields.
+
+    Examples:
+        >>> a, b = fanin.compact_graphs([fanin.graph(([5], [9])), fanin.graph(([9], [2]))])
+        >>> a.ndata[fanin.NID], b.edges()
+        (tensor([5, 9, 2]), (tensor([1]), tensor([2])))
+    """
+    is_one = not isinstance(graphs, list | tuple)
+    readers = [cutting.reader_of("compact_graphs", g) for g in ([graphs] if is_one else graphs)]
+    if not readers:
+        return []
+    counts = [{ntype: reader.count(ntype) for ntype in reader.graph.types.nodes} for reader in readers]
+    for i, each in enumerate(counts):
+        if each != counts[0]:
+            raise InvalidArgument(
+                f"compact_graphs: graph 0 has the nodes {quote(counts[0])} and graph {i} {quote(each)}; "
+                "give them the same, as with 'num_nodes'"
+            )
+    given = {} if always_preserve is None else always_preserve
+    first = cutting.chosen_nodes(readers[0], given, "compact_graphs: 'always_preserve'", may_repeat=True)
+    edges = [
+        {e: [*structure.endpoints(reader.graph, e), np.arange(reader.count(e))] for e in reader.graph.types.relations}
+        for reader in readers
+    ]
+    nodes, results = cutting.ends_of(list(counts[0]), *edges, first=first), []
+    for reader, own in zip(readers, edges, strict=True):
+        part = cutting.cut(reader, own, nodes, False, copy_ndata, copy_edata)
+        part.fields |= {(ntype, NID): ids.astype(part.id_dtype) for ntype, ids in nodes.items() if copy_ndata}
+        results.append(host_graph.like(reader.graph, part))
+    return results[0] if is_one else results
 
 
-def _nodes(graph: GraphCore, given: Any, label: str) -> dict[str, np.ndarray]:
-    reader, chosen = FieldReader(graph), dict.fromkeys(graph.types.nodes, _NONE)
-    for ntype, nodes in _by_type(given, graph.types.node).items():
-        ids = _unmasked(reader, ntype, nodes, label)
-        chosen[ntype] = selections.nodes(reader, ntype, ids, label) if ids is nodes else ids
-        if len(np.unique(chosen[ntype])) < len(chosen[ntype]):
-            raise InvalidArgument(f"{label} names a node twice, in {quote(chosen[ntype].tolist())}; pass each once")
-    return chosen
+@opaque
+def edge_type_subgraph(graph: G, etypes: Sequence[Relation], output_device: Any = None) -> G:
+    """A view of some relations, and their node types. It shares the graph's fields.
+
+    Args:
+        etypes: A list of relations.
+        output_device: The torch device that the result is moved to, as by `Graph.to`.
+
+    Examples:
+        >>> edges = {("user", "buys", "item"): ([0, 1], [0, 0]), ("user", "follows", "user"): ([0], [1])}
+        >>> g = fanin.connect().create_graph(edges)
+        >>> g.edge_type_subgraph(["follows"]).ntypes
+        ['user']
+    """
+    view = copy.copy(require_graph("edge_type_subgraph", "graph", graph))
+    if not isinstance(etypes, list | tuple) or not etypes:
+        raise InvalidArgument(f"edge_type_subgraph: 'etypes' is {quote(etypes)}; pass a list of relations")
+    view.types = graph.types.of_relations(sorted(set(map(graph.types.relation, etypes))))
+    return to(view, output_device)
 
 
-def _by_type(given: Any, resolve: Any) -> dict[Any, Any]:
-    return {resolve(key): ids for key, ids in (given if isinstance(given, Mapping) else {None: given}).items()}
+@opaque
+def node_type_subgraph(graph: G, ntypes: Sequence[str], output_device: Any = None) -> G:
+    """A view of the relations among some node types. It shares the graph's fields.
+
+    Args:
+        ntypes: A list of node types.
+        output_device: The torch device that the result is moved to, as by `Graph.to`.
+
+    Examples:
+        >>> edges = {("user", "buys", "item"): ([0, 1], [0, 0]), ("user", "follows", "user"): ([0], [1])}
+        >>> g = fanin.connect().create_graph(edges)
+        >>> g.node_type_subgraph(["user"]).etypes
+        ['follows']
+    """
+    types = require_graph("node_type_subgraph", "graph", graph).types
+    chosen = set(types.names([types.node(ntype) for ntype in ntypes]))
+    if not (among := [etype for etype in graph.canonical_etypes if chosen.issuperset(etype[::2])]):
+        raise InvalidArgument(f"node_type_subgraph: there is no relation among {quote(ntypes)}")
+    return edge_type_subgraph(graph, among, output_device)
 
 
-def _unmasked(reader: FieldReader, frame: Frame, given: Any, label: str) -> Any:
-    if not arrays.is_array(given) or arrays.dtype_of(given) != "bool":
-        return given
-    if tuple(given.shape) != (count := reader.count(frame),):
-        raise InvalidArgument(f"{label} is a mask of shape {tuple(given.shape)}, but there are {count} rows")
-    return np.flatnonzero(arrays.to_numpy(given))
+def _one_hop(name: str, graph: G, side: str, nodes: Any, relabel_nodes: bool, store_ids: bool) -> G:
+    reader = cutting.reader_of(name, graph)
+    edges = cutting.edges_at(reader, side, cutting.chosen_nodes(reader, nodes, f"{name}: 'nodes'", may_repeat=True))
+    ends = cutting.ends_of(graph.types.nodes, edges) if relabel_nodes else {}
+    return host_graph.like(graph, cutting.cut(reader, edges, ends, store_ids))
 
 
-def _distinct(parts: list[np.ndarray]) -> np.ndarray:
-    ids = np.concatenate(parts)
-    return ids[selections.firsts(ids)]
+def _hops(
+    name: str, graph: GraphCore, side: str, nodes: Any, k: int, relabel_nodes: bool, store_ids: bool, device: Any
+) -> Any:
+    reader, far = cutting.reader_of(name, graph), int(side == "src")
+    seeds = cutting.chosen_nodes(reader, nodes, f"{name}: 'nodes'", may_repeat=True)
+    reached = newest = {ntype: np.unique(ids) for ntype, ids in seeds.items()}
+    for _ in range(arrays.as_count(k, f"{name}: 'k'")):
+        met = {ntype: [NONE] for ntype in seeds}
+        for etype, edges in cutting.edges_at(reader, side, newest).items():
+            met[etype[2 * far]].append(edges[far])
+        newest = {ntype: np.setdiff1d(np.concatenate(parts), reached[ntype]) for ntype, parts in met.items()}
+        if not any(map(len, newest.values())):
+            break
+        reached = {ntype: np.sort(np.r_[ids, newest[ntype]]) for ntype, ids in reached.items()}
+    part = cutting.cut(reader, cutting.edges_among(reader, reached), reached if relabel_nodes else {}, store_ids)
+    result = to(host_graph.like(graph, part), device)
+    if not relabel_nodes:
+        return result
+    new_ids = {ntype: result.as_ids(np.searchsorted(reached[ntype], ids)) for ntype, ids in seeds.items()}
+    if isinstance(nodes, Mapping):
+        return result, {key: new_ids[graph.types.node(key)] for key in nodes}
+    return result, new_ids[graph.types.node()]

@@ -53,7 +53,7 @@ def on_graph(client: Client, ref: GraphRef, work: Callable[[Graph], Document]) -
 def _handle(client: Client, description: Document) -> Graph:
     """A graph's types never change, and with many relations it takes longer to list them than to append an edge."""
     if (g := _handles.get(description["id"])) is None or g.client is not client:
-        g = Graph(client, description)
+        g = Graph.described(client, description)
         if len(description["relations"]) > _FEW_RELATIONS:
             if len(_handles) >= _MOST_HANDLES:
                 _handles.clear()
@@ -64,7 +64,7 @@ def _handle(client: Client, description: Document) -> Graph:
 
 def triple(client: Client, ref: GraphRef, etype: str | EdgeType) -> EdgeType:
     return (
-        Graph(client, client.send(commands.DescribeGraph(ref))).to_canonical_etype(etype)
+        Graph.described(client, client.send(commands.DescribeGraph(ref))).to_canonical_etype(etype)
         if isinstance(etype, str)
         else etype
     )

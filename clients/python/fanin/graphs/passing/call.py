@@ -5,6 +5,7 @@ from typing import Any
 
 from fanin import arrays
 from fanin.errors import InvalidArgument, NotFound, quote
+from fanin.graphs import schemes
 from fanin.graphs.core import GraphCore
 from fanin.graphs.field_views import FieldReader, assign
 from fanin.ir import Node, build, integers, make
@@ -96,12 +97,20 @@ class Call:
         return LazyFields(lambda: self.reader.names(frame), read)
 
     def write(self, frame: Frame, results: Mapping[str, Value], ids: Value | None = None) -> None:
-        """Set whole fields, or the rows `ids` of them. The other rows keep their data, or are 0 in a new field."""
+        """Set whole fields, or the rows `ids` of them. The other rows keep their data, or start as a new field's do."""
         fields = self.fields(frame)
         for name, rows in results.items():
             if ids is not None:
-                rows = placed(name, rows, ids, self.domain(frame), fields.get(name))
+                old = fields[name] if name in fields else self.initial(frame, name, rows, self.domain(frame))
+                rows = placed(name, rows, ids, self.domain(frame), old)
             self.writes[frame, name] = rows
+
+    def initial(self, frame: Frame, name: str, like: Value, domain: Expression) -> Value | None:
+        """What the field's initialiser gives the members of `domain`, or None for zeros."""
+        if not schemes.initializer_of(self.graph, frame, name):
+            return None
+        rows = schemes.initial_rows(self.graph, frame, name, like, 0, domain.count())
+        return self.rows(rows, f"the initial rows of {quote(name)}", domain)
 
     def commit(self) -> None:
         if self.graph.home.private is None:

@@ -64,7 +64,7 @@ def send(call: Call, block: Block, function: Any) -> dict[str, Value]:
 
 
 def receive(call: Call, block: Block, messages: Fields, function: Any) -> dict[str, Value]:
-    """A value for each destination, by name. One with no messages gets 0."""
+    """A value for each destination, by name. One with no messages gets 0, or from a Python function its initial row."""
     messages, nodes = existing(messages, "message"), block.domain("dst")
     ids, ntype = node_ids(nodes, block.receivers), call.graph.types.name(block.etype[2])
     if builtins := _builtins(function, fn.Reduce, "reduce"):
@@ -77,10 +77,19 @@ def receive(call: Call, block: Block, messages: Fields, function: Any) -> dict[s
         def batch(count: int, by_node: Any, by_edge: Any) -> NodeBatch:
             return NodeBatch(by_node(block.dst), by_edge(messages), by_node(ids), ntype, lambda: count)
 
-        return bucketing.by_degree(call, block, "dst", lambda *parts: _named(function, function(batch(*parts))), False)
-    mailbox = mapped(messages, lambda x: block.walked(x, "dst", is_mailbox=True))
-    results = _run(call, function, NodeBatch(block.dst, mailbox, ids, ntype, nodes.count), nodes)
-    return {name: _zero_if_no_messages(block, x) for name, x in results.items()}
+        found = bucketing.by_degree(call, block, "dst", lambda *parts: _named(function, function(batch(*parts))), False)
+    else:
+        mailbox = mapped(messages, lambda x: block.walked(x, "dst", is_mailbox=True))
+        results = _run(call, function, NodeBatch(block.dst, mailbox, ids, ntype, nodes.count), nodes)
+        found = {name: _zero_if_no_messages(block, x) for name, x in results.items()}
+    for name, x in found.items():
+        if (initial := call.initial(block.etype[2], name, x, nodes)) is not None:
+            found[name] = values.combine("where", [block.has_edges(), x, initial], _where)
+    return found
+
+
+def _where(*operands: Node) -> Node:
+    return make("where", *build.with_rank(operands))
 
 
 def _zero_if_no_messages(block: Block, x: Value) -> Value:

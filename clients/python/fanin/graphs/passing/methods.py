@@ -83,7 +83,8 @@ def multi_update_all(
 
     Args:
         etype_dict: By relation, `(message_func, reduce_func)` as for `update_all`, or those and an apply function.
-        cross_reducer: `sum`, `mean`, `max`, `min`, `stack`, or a function of the list of results.
+        cross_reducer: `sum`, `mean`, `max`, `min`, `stack`, or a function of the list of results. A built-in such as
+            `fn.sum` stands for its name.
         apply_node_func: A function of `nodes` that runs last, and sees the combined values among `nodes.data`.
 
     Examples:
@@ -97,6 +98,8 @@ def multi_update_all(
     """
     if not isinstance(etype_dict, Mapping):
         raise InvalidArgument(f"multi_update_all: 'etype_dict' is {quote(etype_dict)}; pass a dict by relation")
+    if getattr(cross_reducer, "__module__", None) == fn.__name__:
+        cross_reducer = cross_reducer.__name__
     if not callable(cross_reducer):
         require_choice("multi_update_all: 'cross_reducer'", cross_reducer, functions.CROSS_REDUCERS)
     call = Call(g)
