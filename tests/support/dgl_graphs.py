@@ -37,6 +37,29 @@ def names_for(lib):
     } | {"copy": copy, "np": np, "pickle": pickle, "torch": torch}
 
 
+def random_names_for(lib, seed):
+    """With loops, parallel edges and lone nodes. Odd seeds have int32 ids, and `bare` has no edges."""
+    random, idtype = np.random.default_rng(seed), torch.int32 if seed % 2 else torch.int64
+
+    def edges(rows, columns, count):
+        return tuple(torch.from_numpy(random.integers(n - 1, size=count)).to(idtype) for n in (rows, columns))
+
+    def graph(nodes, count):
+        return numbered(lib.graph(edges(nodes, nodes, count), num_nodes=nodes))
+
+    counts = {"user": 7, "item": 9, "shop": 4}
+    etypes = [*TYPED, ("item", "sold", "user")]
+    return names_for(lib) | {
+        "g": graph(12, 30),
+        "sparse": graph(400, 30),
+        "bare": graph(12, 0),
+        "both": lib.batch([graph(5, 9), graph(3, 0), graph(6, 11)]),
+        "h": numbered(lib.heterograph({e: edges(counts[e[0]], counts[e[2]], 25) for e in etypes}, counts)),
+        "t": lambda ids: torch.tensor(ids, dtype=idtype),
+        "points": torch.from_numpy(random.normal(size=(3, 20, 3))),
+    }
+
+
 def plain(x):
     """Anything that a call returns, as values that compare with ==."""
     if hasattr(x, "canonical_etypes"):

@@ -89,7 +89,7 @@ def are_alike(theirs, ours):
 
 def test_every_kind_of_name_is_found(shared):
     kinds = {"graph", "DGLGraph", "DGLGraph.update_all", "AddSelfLoop", "sampling.random_walk", "function.u_mul_e"}
-    kinds |= {"dataloading.NeighborSampler.sample", "ops.copy_u_sum", "utils.expand_as_pair", "nn.GATConv.forward"}
+    kinds |= {"dataloading.DataLoader", "ops.copy_u_sum", "utils.expand_as_pair", "nn.GATConv.forward"}
 
     assert kinds - shared.keys() == set()
 

@@ -365,7 +365,7 @@ def _remove(
     for frame in dict.fromkeys([*(frame for frame, _ in g.home.private or ()), *g.home.pending, *sizes, *numbered]):
         if not len(ids := doomed(frame)) and frame not in numbered:
             continue
-        kept = ~np.isin(np.arange(count_of(g.describe(), frame)), arrays.to_numpy(ids))
+        kept = ~np.isin(np.arange(count_of(g.describe(), frame)), arrays.to_numpy(ids) if len(ids) else [])
         if len(ids):
             left |= {(frame, name): x[kept] for name, x in _held(g, frame).items()}
             shrunk.add(frame)

@@ -39,7 +39,7 @@ def random_walk(
         metapath: The relation of each step. A graph of several types needs it.
         length: The number of steps, in place of `metapath`.
         prob: The edge field to draw by. A weight of 0 is never drawn, and a relation that lacks it is uniform.
-        restart_prob: The chance that a walk ends after a step, or an array with one for each step.
+        restart_prob: The chance that a walk ends before a step, or an array with one for each step.
         return_eids: Whether to return the edges too.
 
     Returns:
@@ -58,10 +58,10 @@ def random_walk(
     traces, eids = (np.full((len(starts), len(steps) + more), -1, g.id_dtype) for more in (1, 0))
     traces[:, 0], walking = starts, np.arange(len(starts))
     for i, etype in enumerate(steps):
-        if not len(walking):
+        if not len(walking := walking[random.random(len(walking)) >= chances[i]]):
             break
         traces[walking, i + 1], eids[walking, i] = _step(g, etype, traces[walking, i], prob, random)
-        walking = walking[(eids[walking, i] >= 0) & (random.random(len(walking)) >= chances[i])]
+        walking = walking[eids[walking, i] >= 0]
     types = np.array([g.types.nodes.index(ntype) for ntype in ntypes])
     return tuple(map(g.as_ids, (traces, eids, types) if return_eids else (traces, types)))
 
@@ -85,8 +85,8 @@ def pack_traces(traces: Any, types: Any) -> tuple[Array, ...]:
     if rows.shape[1:] != columns.shape:
         raise InvalidArgument(f"pack_traces: 'traces' has shape {rows.shape}; it needs (walks, {len(columns)})")
     is_real = rows >= 0
-    lengths = is_real.sum(1, dtype=rows.dtype)
-    packed = rows[is_real], columns[is_real.nonzero()[1]], lengths, lengths.cumsum(dtype=rows.dtype) - lengths
+    lengths = is_real.sum(1)
+    packed = rows[is_real], columns[is_real.nonzero()[1]], lengths, lengths.cumsum() - lengths
     return tuple(arrays.to_device(x, traces.device) for x in packed) if arrays.is_torch(traces) else packed
 
 

@@ -23,8 +23,8 @@ def to_block(g: G, dst_nodes: Any = None, include_dst_in_src: bool = True, src_n
         dst_nodes: They must include every node that has an in-edge. By default, just those. With several types, a dict
             by type.
         include_dst_in_src: Whether the destinations come first among the sources, as layers expect.
-        src_nodes: The sources, in order, whatever `include_dst_in_src` is. They must include every node that has an
-            out-edge. With several types, a dict by type.
+        src_nodes: The sources, in order. They must include every node that has an out-edge, and with
+            `include_dst_in_src` must start with the destinations. With several types, a dict by type.
 
     Returns:
         A block with the graph's fields. `fanin.NID` and `fanin.EID` hold the positions that its rows had.
@@ -48,8 +48,10 @@ def to_block(g: G, dst_nodes: Any = None, include_dst_in_src: bool = True, src_n
         if len(missing := np.setdiff1d(reached, receivers)):
             raise InvalidArgument(f"to_block: node {missing[0]} has an in-edge, but is not in 'dst_nodes'")
         sources = (np.asarray(src) for etype, (src, _) in old.edges.items() if etype[0] == ntype)
-        senders = cutting.distinct([receivers if include_dst_in_src and not given_sources else NONE, *sources])
+        senders = cutting.distinct([receivers if include_dst_in_src else NONE, *sources])
         if given_sources:
+            if include_dst_in_src and not np.array_equal(given_sources[ntype][: len(receivers)], receivers):
+                raise InvalidArgument("to_block: 'src_nodes' must start with the destinations, in their order")
             if len(missing := np.setdiff1d(senders, given_sources[ntype])):
                 raise InvalidArgument(f"to_block: node {missing[0]} has an out-edge, but is not in 'src_nodes'")
             senders = given_sources[ntype]

@@ -316,7 +316,7 @@ def _hops(
     result = to(host_graph.like(graph, part), device)
     if not relabel_nodes:
         return result
-    new_ids = {ntype: result.as_ids(np.searchsorted(reached[ntype], ids)) for ntype, ids in seeds.items()}
+    new_ids = {ntype: result.as_ours(np.searchsorted(reached[ntype], ids)) for ntype, ids in seeds.items()}
     if isinstance(nodes, Mapping):
         return result, {key: new_ids[graph.types.node(key)] for key in nodes}
     return result, new_ids[graph.types.node()]
