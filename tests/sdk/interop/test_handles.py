@@ -184,6 +184,9 @@ client = connect(sys.argv[1])
 g = client.create_graph(pyarrow.table({"src": ["a", "b"], "dst": ["b", "b"], "w": [2.0, 3.0]}))
 print(g.device, remove_self_loop(g).edata["w"].numpy(), to_bidirected(g).in_edges("a", "eid"))
 print(from_scipy(scipy.sparse.eye(2), client=client).edata["weight"].numpy())
+seed(1)
+print(g.line_graph().num_edges(), sampling.random_walk(g, "a", length=2)[0], DropEdge(1)(g).num_edges())
+print(adj_product_graph(g, g, "w").edata["w"].numpy(), ToSimple(aggregator="sum")(AddReverse()(g)).edata["w"].numpy())
 try:
     graph(([0], [1]))
 except Unavailable as error:
@@ -194,4 +197,4 @@ except Unavailable as error:
 def test_the_sdk_does_these_without_torch(http, url):
     printed = subprocess.check_output([sys.executable, "-c", WITHOUT_TORCH, url], text=True)
 
-    assert printed.splitlines() == ["cpu [2.] [1]", "[1. 1.]", "True"]
+    assert printed.splitlines() == ["cpu [2.] [1]", "[1. 1.]", "1 [[0 1 1]] 0", "[6. 9.] [2. 0. 3.]", "True"]

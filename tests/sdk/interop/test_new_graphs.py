@@ -239,6 +239,17 @@ def test_sizes_for_only_the_nodes_go_through_transforms():
     assert results[0].in_degrees().sum() == results[0].num_edges()
 
 
+def test_sizes_reach_a_function_that_is_compiled_whole():
+    g, readout = fanin.graph(([0], [3])), torch.compile(lambda *x: fanin.sum_nodes(*x), fullgraph=True, backend="eager")
+
+    assert [readout(sized(g, sizes), torch.ones(4)).tolist() for sizes in ([1, 3], [2, 2])] == [[1, 3], [2, 2]]
+
+
+def test_functions_that_were_pickled_under_another_module_load():
+    assert pickle.loads(b"cfanin.transforms.subgraphs\nto_block\n.") is fanin.to_block
+    assert pickle.loads(b"cfanin.transforms.rewiring\nto_homogeneous\n.") is fanin.to_homogeneous
+
+
 def test_integers_of_parallel_edges_add_up_exactly():
     g = fanin.graph(([1, 0, 1], [0, 1, 0]))
     g.edata["n"] = torch.tensor([2**60, 5, 1])

@@ -10,7 +10,7 @@ import torch
 import fanin
 
 PACKAGES = ["", ".sampling", ".dataloading", ".dataloading.negative_sampler", ".transforms", ".function", ".ops"]
-PACKAGES += [".utils", ".nn", ".nn.functional", ".data", ".data.utils"]
+PACKAGES += [".utils", ".init", ".nn", ".nn.functional", ".data", ".data.utils"]
 BY_POSITION = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 

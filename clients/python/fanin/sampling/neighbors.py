@@ -28,7 +28,9 @@ def sample_neighbors(
     exclude_edges: Any = None,
     output_device: Any = None,
 ) -> Any:
-    """A graph with all the nodes, and some of the edges of each of `nodes`. It follows `torch.manual_seed`.
+    """A graph with all the nodes, and some of the edges of each of `nodes`.
+
+    It follows `fanin.seed`, or else `torch.manual_seed`.
 
     Args:
         nodes: Some nodes, or a boolean mask. With several types, a dict by type.

@@ -11,7 +11,7 @@ import numpy as np
 from fanin import arrays
 from fanin.base import EID, NID
 from fanin.errors import InvalidArgument, quote
-from fanin.graphs import host_graph, selections
+from fanin.graphs import host_graph, selections, structure
 from fanin.graphs.core import GraphCore, require_graph
 from fanin.graphs.field_views import FieldReader
 from fanin.graphs.host_graph import HostGraph
@@ -23,6 +23,7 @@ Nodes = Mapping[str, np.ndarray]
 Edges = Mapping[EdgeType, Found]
 
 NONE = np.empty(0, np.int64)
+_SCANNED_FROM = 4  # with a quarter of the nodes, a pass over all the edges is quicker than a search and a sort
 _TABLE_PER_LOOKUP = 32  # entries that can be cleared in the time of one binary search
 
 
@@ -57,21 +58,29 @@ def unmasked(reader: FieldReader, frame: Frame, given: Any, label: str) -> Any:
 
 def edges_at(reader: FieldReader, side: str, nodes: Nodes) -> dict[EdgeType, Found]:
     """The edges that have one of the nodes at that side, node by node."""
-    found = dict.fromkeys(reader.graph.types.relations, [NONE] * 3)
-    for etype in found:
-        if len(own := nodes[etype[0 if side == "src" else 2]]):
-            found[etype] = selections.find(reader, etype, "'nodes'", **{side: own})
-    return found
+    end = 0 if side == "src" else 2
+    return {etype: _edges_at(reader, etype, side, nodes[etype[end]]) for etype in reader.graph.types.relations}
 
 
 def edges_among(reader: FieldReader, nodes: Nodes) -> dict[EdgeType, Found]:
     """The edges that have one of the nodes at each end, in order of id."""
-    found = edges_at(reader, "dst", nodes)
-    for etype, edges in found.items():
-        inside = np.flatnonzero(places(nodes[etype[0]], edges[0], reader.count(etype[0])) >= 0)
+    found = {}
+    for etype in reader.graph.types.relations:
+        (sources, num_src), (destinations, num_dst) = ((nodes[ntype], reader.count(ntype)) for ntype in etype[::2])
+        if len(destinations) * _SCANNED_FROM >= num_dst:
+            src, dst = structure.endpoints(reader.graph, etype)
+            ids = np.flatnonzero((places(sources, src, num_src) >= 0) & (places(destinations, dst, num_dst) >= 0))
+            found[etype] = [src[ids], dst[ids], ids]
+            continue
+        edges = _edges_at(reader, etype, "dst", destinations)
+        inside = np.flatnonzero(places(sources, edges[0], num_src) >= 0)
         inside = inside[np.argsort(edges[2][inside])]
         found[etype] = [part[inside] for part in edges]
     return found
+
+
+def _edges_at(reader: FieldReader, etype: EdgeType, side: str, nodes: np.ndarray) -> Found:
+    return selections.find(reader, etype, "'nodes'", **{side: nodes}) if len(nodes) else [NONE] * 3
 
 
 def ends_of(ntypes: list[str], *graphs: Edges, first: Nodes | None = None) -> dict[str, np.ndarray]:
