@@ -10,31 +10,62 @@ from fanin.optional import require_torch
 
 require_torch("fanin.nn")
 
-from fanin.nn.attention import GATConv, GATv2Conv
+from fanin.nn.attention import EdgeGATConv, GATConv, GATv2Conv
 from fanin.nn.convolution import EdgeWeightNorm, GINConv, GraphConv, SAGEConv
-from fanin.nn.hetero import HeteroGraphConv
-from fanin.nn.pooling import AvgPooling, MaxPooling, SumPooling
-from fanin.nn.relational import RelGraphConv, TypedLinear
+from fanin.nn.edgewise import CFConv, EdgeConv, GINEConv, NNConv
+from fanin.nn.hetero import HeteroEmbedding, HeteroGraphConv, HeteroLinear
+from fanin.nn.pooling import (
+    AvgPooling,
+    GlobalAttentionPooling,
+    MaxPooling,
+    Set2Set,
+    SortPooling,
+    SumPooling,
+    WeightAndSum,
+)
+from fanin.nn.propagation import APPNPConv, ChebConv, SGConv, TAGConv
+from fanin.nn.relational import GatedGraphConv, HGTConv, RelGraphConv, TypedLinear, WeightBasis
+from fanin.nn.sequential import Sequential
 
 __all__ = [
+    "APPNPConv",
     "AvgPooling",
+    "CFConv",
+    "ChebConv",
+    "EdgeConv",
+    "EdgeGATConv",
     "EdgeWeightNorm",
     "GATConv",
     "GATv2Conv",
     "GINConv",
+    "GINEConv",
+    "GatedGraphConv",
+    "GlobalAttentionPooling",
     "GraphConv",
+    "HGTConv",
+    "HeteroEmbedding",
     "HeteroGraphConv",
+    "HeteroLinear",
     "MaxPooling",
+    "NNConv",
     "RelGraphConv",
     "SAGEConv",
+    "SGConv",
+    "Sequential",
+    "Set2Set",
+    "SortPooling",
     "SumPooling",
+    "TAGConv",
     "TypedLinear",
+    "WeightAndSum",
+    "WeightBasis",
 ]
+
+# Last, since it reads the names above. Importing it makes DGL's paths importable, such as `fanin.nn.conv`.
+_paths = importlib.import_module(f"{__name__}.pytorch")
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("conv", "glob", "edge_softmax", "Identity"):
-        return getattr(importlib.import_module(f"{__name__}.pytorch"), name)
-    if name not in ("functional", "pytorch"):
-        raise AttributeError(f"fanin.nn has no {name!r}; a DGL layer's own source runs once its imports change")
-    return importlib.import_module(f"{__name__}.{name}")
+    if name in ("conv", "glob", "linear", "softmax", "utils", "edge_softmax", "Identity"):
+        return getattr(_paths, name)
+    raise AttributeError(f"fanin.nn has no {name!r}; a DGL layer's own source runs once its imports change")

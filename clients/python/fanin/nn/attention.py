@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from fanin import functional as F
+from fanin import ops
 from fanin.graphs.passing.vertex import VertexProgram
 from fanin.handles import Graph
 from fanin.nn import fusing
@@ -55,10 +56,7 @@ class _Attention(NeedsInEdges):
         sources, own = ends(graph, feat, self.feat_drop)
         self.check_in_edges(graph, own)
         scale = None if edge_weight is None else edge_weight.reshape(-1, 1, 1)
-        if self.training and self.attn_drop.p > 0:
-            # One number per edge and head, from torch's own generator.
-            template = next(self.parameters())
-            mask = self.attn_drop(template.new_ones(graph.num_edges(), *own.shape[1:-1], self._heads, 1))
+        if (mask := self._dropout_mask(graph, own)) is not None:
             scale = mask if scale is None else scale * mask
         for_sources, for_own, *others = weights
         linears = fusing.linear(for_sources), None if for_own is for_sources else fusing.linear(for_own)
@@ -66,6 +64,12 @@ class _Attention(NeedsInEdges):
         out, *attention = _layer(graph, sources, own, scale, *linears, fusing.linear(self.res_fc), *others, *settings)
         out = self.activation(out) if self.activation else out
         return (out, *attention) if get_attention else out
+
+    def _dropout_mask(self, graph: Graph, own: Any) -> torch.Tensor | None:
+        """One number per edge and head, from torch's own generator."""
+        if not self.training or self.attn_drop.p == 0:
+            return None
+        return self.attn_drop(next(self.parameters()).new_ones(graph.num_edges(), *own.shape[1:-1], self._heads, 1))
 
 
 @fusing.one_program(feat="u", own="v", edge_weight="e")
@@ -240,3 +244,125 @@ class GATv2Conv(_Attention):
             <fanin.Value float32[3 edges, 2, 1], lazy>
         """
         return self.attend(graph, feat, None, get_attention, self.fc_src, self.fc_dst, (self.attn,), None)
+
+
+class EdgeGATConv(_Attention):
+    """Graph attention in which the edges have features too (Monninger and others, 2023). For each head:
+
+        score[e] = leaky_relu(attn_l . fc(feat[u]) + attn_r . fc(feat[v]) + attn_edge . fc_edge(edge_feat[e]))
+        out[v] = sum(edge_softmax(score)[e] * (fc(feat[u]) + fc_edge(edge_feat[e])) for each edge e from u to v)
+
+    Args:
+        in_feats: The width of the input, or a pair of the sources' and the destinations' widths.
+        edge_feats: The width of the edges' features.
+        out_feats: The width of each head's output.
+        num_heads: How many heads it has.
+        feat_drop: The rate of dropout on the nodes' features.
+        attn_drop: The rate of dropout on the attention weights.
+        negative_slope: The slope of `leaky_relu` below 0.
+        residual: Whether to add each node's own input, through a linear layer.
+        activation: A function to apply to the result.
+        allow_zero_in_degree: Whether to accept nodes with no in-edges, which otherwise raise `InvalidArgument`.
+        bias: Whether it has a bias.
+
+    Examples:
+        >>> g = fanin.graph(([0, 1, 2], [1, 2, 0]))
+        >>> fanin.nn.EdgeGATConv(2, 5, 4, num_heads=2)(g, torch.ones(3, 2), torch.ones(3, 5)).shape
+        torch.Size([3, 2, 4])
+    """
+
+    def __init__(
+        self,
+        in_feats: int | tuple[int, int],
+        edge_feats: int,
+        out_feats: int,
+        num_heads: int,
+        feat_drop: float = 0.0,
+        attn_drop: float = 0.0,
+        negative_slope: float = 0.2,
+        residual: bool = True,
+        activation: Activation = None,
+        allow_zero_in_degree: bool = False,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(num_heads, out_feats, (feat_drop, attn_drop), negative_slope, allow_zero_in_degree)
+        width = num_heads * out_feats
+        if isinstance(in_feats, tuple):
+            self.fc_src, self.fc_dst = (nn.Linear(each, width, bias=False) for each in in_feats)
+        else:
+            self.fc = nn.Linear(in_feats, width, bias=False)
+        self.attn_l, self.attn_r = (nn.Parameter(torch.empty(1, num_heads, out_feats)) for _ in range(2))
+        self.bias = nn.Parameter(torch.empty(width)) if bias else None
+        self.res_fc = nn.Linear(expand_as_pair(in_feats)[1], width, bias=False) if residual else None
+        self.fc_edge = nn.Linear(edge_feats, width, bias=False)
+        self.attn_edge = nn.Parameter(torch.empty(1, num_heads, out_feats))
+        self.activation = activation
+        self.reset_parameters()
+
+    def forward(self, graph: Graph, feat: Any, edge_feat: Any, get_attention: bool = False) -> Any:
+        """Attend to each node's in-edges, on a graph or a block.
+
+        Args:
+            feat: `(num_src_nodes, in_feats)`, as a tensor or a Value; or a `(source, destination)` pair of them.
+            edge_feat: `(num_edges, edge_feats)`, likewise.
+            get_attention: Also return the attention, as `(num_edges, num_heads, 1)`.
+
+        Returns:
+            `(num_dst_nodes, num_heads, out_feats)`, or that and the attention. They are lazy if `feat` is a Value.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 1, 2], [1, 2, 0]))
+            >>> g.ndata["x"], g.edata["bond"] = torch.ones(3, 2), torch.ones(3, 5)
+            >>> fanin.nn.EdgeGATConv(2, 5, 4, 2)(g, g.ndata["x"], g.edata["bond"]).shape
+            (3, 2, 4)
+        """
+        sources, own = ends(graph, feat, self.feat_drop)
+        self.check_in_edges(graph, own)
+        for_sources, for_own = expand_as_pair(self.fc) if hasattr(self, "fc") else (self.fc_src, self.fc_dst)
+        value = self._by_head(for_sources(sources))
+        query = value if own is sources and for_own is for_sources else self._by_head(for_own(own))
+
+        # A matrix commutes with the dot product and with the weighted sum, so no edge's row has to go through it.
+        commutes = fusing.is_plain(self.fc_edge, nn.Linear) and self.fc_edge.bias is None
+        if commutes:
+            matrices = self.fc_edge.weight.view(self._heads, self._width, -1)
+            edge_score = edge_feat @ (matrices * self.attn_edge[0, :, :, None]).sum(1).T
+            edge_rows = edge_feat.unsqueeze(-2)
+        else:
+            edge_rows = self._by_head(self.fc_edge(edge_feat))
+            edge_score = (edge_rows * self.attn_edge).sum(-1)
+        on_edges = edge_rows, edge_score.unsqueeze(-1), self._dropout_mask(graph, own)
+        vectors = self.attn_l[0], self.attn_r[0]
+        out, of_edges, *attention = _with_edges(graph, value, query, *on_edges, *vectors, self._slope, get_attention)
+        if commutes:
+            of_edges = self._by_head(of_edges.flatten(-2) @ torch.block_diag(*matrices).T)
+
+        out = out + of_edges
+        out = out if self.res_fc is None else out + self._by_head(self.res_fc(own))
+        out = out if self.bias is None else out + self._by_head(self.bias)
+        out = self.activation(out) if self.activation else out
+        return (out, *attention) if get_attention else out
+
+    def _by_head(self, x: Any) -> Any:
+        return torch.unflatten(x, -1, (self._heads, self._width))
+
+
+@fusing.one_program(always=True, feat="u", own="v", edge_feat="e", edge_score="e", mask="e")
+def _with_edges(
+    graph: Graph,
+    value: Any,
+    query: Any,
+    edge_rows: Any,
+    edge_score: Any,
+    mask: Any,
+    attn_l: Any,
+    attn_r: Any,
+    slope: float,
+    get_attention: bool,
+) -> tuple[Any, ...]:
+    """The weighted sums of the sources' rows and of the edges' rows, and then the weights if they are wanted."""
+    left, right = (value * attn_l).sum(-1, keepdims=True), (query * attn_r).sum(-1, keepdims=True)
+    weights = ops.edge_softmax(graph, F.leaky_relu(ops.u_add_v(graph, left, right) + edge_score, slope))
+    weights = weights if mask is None else weights * mask
+    sums = ops.u_mul_e_sum(graph, value, weights), ops.copy_e_sum(graph, weights * edge_rows)
+    return (*sums, weights) if get_attention else sums

@@ -1,5 +1,6 @@
 """What the layers share."""
 
+import numbers
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import torch
 
 from fanin import ops
-from fanin.errors import InvalidArgument
+from fanin.errors import InvalidArgument, quote
 from fanin.fn import combine
 from fanin.graphs.core import require_graph
 from fanin.handles import Graph
@@ -36,6 +37,23 @@ def ends(graph: Graph, feat: Any, dropout: Callable[[Any], Any] = lambda x: x) -
     return dropout(feat[0]), dropout(own)
 
 
+def require_homogeneous(layer: torch.nn.Module, graph: Graph, feat: Any) -> None:
+    """For a layer that sends what it has received, and so needs the same nodes at both ends."""
+    name = type(layer).__name__
+    if not require_graph(name, "graph", graph).is_homogeneous:
+        raise InvalidArgument(
+            f"{name} takes several steps over one set of nodes, but the graph is a block or has several types; "
+            "pass a homogeneous graph"
+        )
+    if isinstance(feat, tuple):
+        raise InvalidArgument(f"{name}: 'feat' is a pair; pass one array with a row per node")
+
+
+def require_at_least(label: str, count: Any, least: int) -> None:
+    if not isinstance(count, numbers.Integral) or int(count) < least:
+        raise InvalidArgument(f"{label} is {quote(count)}; pass an integer from {least} up")
+
+
 def degrees(count: Callable[..., Any], like: Any) -> Any:
     """`g.in_degrees` or `g.out_degrees`, shaped to scale the rows of `like`."""
     found = count(lazy=True).astype(like.dtype) if isinstance(like, Value) else torch.as_tensor(count()).to(like)
@@ -47,14 +65,21 @@ def aggregate(graph: Graph, reducer: str, x: Any, edge_weight: Any) -> Any:
     return like(x, out)
 
 
-def normalised_sum(graph: Graph, x: Any, edge_weight: Any, source_power: float, destination_power: float) -> Any:
-    """The weighted sum, with the rows at each end scaled by a power of their degree, as one program."""
-    return like(x, _normalised_sum(graph, x, edge_weight, source_power, destination_power))
+def normalised_sum(
+    graph: Graph, x: Any, edge_weight: Any, source_power: float, destination_power: float, source_side: str = "src"
+) -> Any:
+    """The weighted sum, with the rows at each end scaled by a power of their degree, as one program.
+
+    A source's degree counts its out-edges, or if `source_side` is `dst`, its in-edges.
+    """
+    return like(x, _normalised_sum(graph, x, edge_weight, source_power, destination_power, source_side))
 
 
 @opaque
 @remembered
-def _normalised_sum(graph: Graph, x: Any, edge_weight: Any, source_power: float, destination_power: float) -> Any:
+def _normalised_sum(
+    graph: Graph, x: Any, edge_weight: Any, source_power: float, destination_power: float, source_side: str
+) -> Any:
     builder = Builder()
     relation = graph.relation(builder)
 
@@ -63,14 +88,14 @@ def _normalised_sum(graph: Graph, x: Any, edge_weight: Any, source_power: float,
         degree = build.cast(degree, dtypes.computed_in([like.dtype]))
         return build.apply("pow", build.apply("maximum", degree, 1.0), float(power))
 
-    sent = build.as_float(builder.operand(x, "GraphConv: 'feat'", relation.end("src")))
+    sent = build.as_float(builder.operand(x, "the layer's 'feat'", relation.end("src")))
     messages = build.gather(sent, relation, "src")
     if source_power:
-        messages = build.apply("mul", messages, build.gather(scale(sent, "src", source_power), relation, "src"))
+        messages = build.apply("mul", messages, build.gather(scale(sent, source_side, source_power), relation, "src"))
     if edge_weight is not None:
-        label = "GraphConv: 'edge_weight'"
+        label = "the layer's 'edge_weight'"
         messages = combine(
-            "mul", ("GraphConv: 'feat'", messages), (label, builder.operand(edge_weight, label, relation.domain))
+            "mul", ("the layer's 'feat'", messages), (label, builder.operand(edge_weight, label, relation.domain))
         )
     total = build.reduce(messages, relation)
     total = build.apply("mul", total, scale(total, "dst", destination_power)) if destination_power else total

@@ -344,7 +344,4 @@ class GINConv(nn.Module):
 
 @fusing.one_program(feat="u", own="v", edge_weight="e")
 def _gin(graph: Graph, sources: Any, own: Any, edge_weight: Any, share: Any, reducer: str, *layers: Any) -> Any:
-    h = own * share + aggregate(graph, reducer, sources, edge_weight)
-    for layer in layers:
-        h = h.relu() if layer == "relu" else through(layer, h)
-    return h
+    return fusing.through_leading(layers, own * share + aggregate(graph, reducer, sources, edge_weight))

@@ -55,6 +55,13 @@ def leading_layers(module: Any) -> tuple[tuple[Any, ...], list[Any]]:
     return tuple(leading), parts
 
 
+def through_leading(layers: tuple[Any, ...], x: Any) -> Any:
+    """Through the first result of `leading_layers`."""
+    for layer in layers:
+        x = x.relu() if layer == "relu" else through(layer, x)
+    return x
+
+
 def is_relu(activation: Any) -> bool:
     """The one activation that joins the program. Torch has the quicker forms of most others."""
     return activation is torch.relu or activation is nn.functional.relu or is_plain(activation, nn.ReLU)

@@ -1,4 +1,4 @@
-"""A layer for each relation of a heterograph."""
+"""Layers that hold a module for each relation or node type of a heterograph."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from fanin import NotFound
-from fanin.errors import quote, require_choice
+from fanin.errors import InvalidArgument, quote, require_choice
 from fanin.handles import Graph
 from fanin.utils import expand_as_pair
 
@@ -79,3 +79,87 @@ class HeteroGraphConv(nn.Module):
         if callable(self._aggregate):
             return self._aggregate(parts, ntype)
         return _ACROSS_RELATIONS[self._aggregate](torch.stack(parts, 1))
+
+
+class HeteroLinear(nn.Module):
+    """A linear layer for each type, all with one width of output.
+
+    Args:
+        in_size: The width of the input, by node type or relation.
+        out_size: The width of the output.
+        bias: Whether each has a bias.
+
+    Examples:
+        >>> layer = fanin.nn.HeteroLinear({"user": 2, "item": 3}, 4)
+        >>> layer({"item": torch.ones(5, 3)})["item"].shape
+        torch.Size([5, 4])
+    """
+
+    def __init__(self, in_size: Mapping[Any, int], out_size: int, bias: bool = True) -> None:
+        super().__init__()
+        self.linears = nn.ModuleDict({str(key): nn.Linear(width, out_size, bias) for key, width in in_size.items()})
+
+    def forward(self, feat: Mapping[Any, Any]) -> dict[Any, Any]:
+        """Pass each entry of `feat`, a dict of tensors or Values by type, through the layer of its type.
+
+        Examples:
+            >>> fanin.nn.HeteroLinear({"user": 2}, 4)({"user": fanin.value(torch.ones(5, 2))})
+            {'user': <fanin.Value float32[5 rows, 4], lazy>}
+        """
+        return _each_type("HeteroLinear: 'feat'", self.linears, feat)
+
+
+class HeteroEmbedding(nn.Module):
+    """A table of embeddings for each type, all of one width.
+
+    Args:
+        num_embeddings: How many rows each table has, by node type or relation.
+        embedding_dim: The width of a row.
+
+    Examples:
+        >>> tables = fanin.nn.HeteroEmbedding({"user": 10, "item": 20}, 4)
+        >>> tables({"item": torch.tensor([7, 19])})["item"].shape
+        torch.Size([2, 4])
+    """
+
+    def __init__(self, num_embeddings: Mapping[Any, int], embedding_dim: int) -> None:
+        super().__init__()
+        self.raw_keys = {str(key): key for key in num_embeddings}
+        self.embeds = nn.ModuleDict({str(key): nn.Embedding(n, embedding_dim) for key, n in num_embeddings.items()})
+
+    @property
+    def weight(self) -> dict[Any, torch.Tensor]:
+        """The whole tables, by type.
+
+        Examples:
+            >>> fanin.nn.HeteroEmbedding({"user": 10}, 4).weight["user"].shape
+            torch.Size([10, 4])
+        """
+        return {key: self.embeds[name].get_parameter("weight") for name, key in self.raw_keys.items()}
+
+    def reset_parameters(self) -> None:
+        """Draw the tables again, by Glorot's uniform rule. Until then they are standard normal, as torch's are.
+
+        Examples:
+            >>> fanin.nn.HeteroEmbedding({"user": 10}, 4).reset_parameters()
+        """
+        for table in self.weight.values():
+            nn.init.xavier_uniform_(table)
+
+    def forward(self, input_ids: Mapping[Any, Any]) -> dict[Any, Any]:
+        """Look up each entry of `input_ids`, a dict of integer tensors or Values by type, in the table of its type.
+
+        Examples:
+            >>> fanin.nn.HeteroEmbedding({"user": 10}, 4)({"user": fanin.value(torch.tensor([3, 3, 9]))})
+            {'user': <fanin.Value float32[3 rows, 4], lazy>}
+        """
+        return _each_type("HeteroEmbedding: 'input_ids'", self.embeds, input_ids)
+
+
+def _each_type(label: str, modules: nn.ModuleDict, inputs: Mapping[Any, Any]) -> dict[Any, Any]:
+    if not isinstance(inputs, Mapping):
+        raise InvalidArgument(f"{label} is a {type(inputs).__name__}; pass a dict by type")
+    for key in inputs:
+        if str(key) not in modules:
+            raise NotFound(f"{label} has {quote(key)}, but the layer has only {quote(list(modules))}")
+    return {key: modules[str(key)](x) for key, x in inputs.items()}

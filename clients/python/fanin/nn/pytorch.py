@@ -1,12 +1,29 @@
-"""DGL's longer paths to the same layers: `nn.pytorch`, `nn.pytorch.conv`, `nn.pytorch.glob` and so on."""
+"""DGL's longer paths to the same layers, such as `nn.pytorch.glob` and `nn.pytorch.conv.graphconv`.
+
+They are all names of this one module, so a layer is found under any of them.
+"""
 
 import sys
+from typing import Any
 
 from torch.nn import Identity as Identity
 
-from fanin.nn import *  # noqa: F403
+from fanin.nn.edgewise import ShiftedSoftplus as ShiftedSoftplus
 from fanin.nn.functional import edge_softmax as edge_softmax
 
-conv = glob = hetero = linear = softmax = utils = sys.modules[__name__]
-for _name in ("conv", "glob", "hetero", "linear", "softmax", "utils"):
-    sys.modules[f"{__name__}.{_name}"] = conv
+_nn, _itself = sys.modules["fanin.nn"], sys.modules[__name__]
+_GROUPS = ("conv", "glob", "hetero", "linear", "softmax", "utils")
+_FILES = tuple(name.lower() for name in _nn.__all__ if name.endswith("Conv") and name != "HeteroGraphConv")
+
+__all__ = [*_nn.__all__, "edge_softmax", "Identity"]
+
+globals().update({name: getattr(_nn, name) for name in _nn.__all__}, **dict.fromkeys(_GROUPS + _FILES, _itself))
+for _package in ("fanin.nn", __name__):
+    for _path in (*_GROUPS, *(f"conv.{name}" for name in _FILES)):
+        sys.modules.setdefault(f"{_package}.{_path}", _itself)  # `fanin.nn.hetero` is a module of its own
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return getattr(_nn, name)

@@ -1,16 +1,18 @@
-"""R-GCN, and the linear map by type under it."""
+"""Layers whose weights depend on the types of the edges or nodes, and the linear maps by type under them."""
 
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
 from fanin import ops
-from fanin.errors import InvalidArgument, require_choice
+from fanin.errors import FaninWarning, InvalidArgument, require_choice
 from fanin.graphs.core import require_graph
 from fanin.handles import Graph
 from fanin.nn import fusing
-from fanin.nn.common import Activation
+from fanin.nn.common import Activation, aggregate, ends, like, require_at_least, require_homogeneous
 
 
 class TypedLinear(nn.Module):
@@ -38,6 +40,7 @@ class TypedLinear(nn.Module):
             require_choice("'regularizer'", regularizer, ("basis", "bdd"))
             if not num_bases:
                 raise InvalidArgument(f"the regularizer {regularizer!r} needs 'num_bases'")
+        self.in_size, self.out_size, self.num_types = in_size, out_size, num_types
         self.regularizer, self._blocks = regularizer, num_bases if regularizer == "bdd" and num_bases else 1
         if in_size % self._blocks or out_size % self._blocks:
             raise InvalidArgument(f"'num_bases' is {num_bases}, which must divide the sizes {in_size} and {out_size}")
@@ -78,12 +81,30 @@ class TypedLinear(nn.Module):
         """
         return _by_type(self._matrices(), x, x_type)
 
+    def get_weight(self) -> torch.Tensor:
+        """The matrices, as `(num_types, in_size, out_size)`. With `bdd`, each type has one row of its blocks instead.
+
+        Examples:
+            >>> fanin.nn.TypedLinear(2, 4, 5, "basis", num_bases=3).get_weight().shape
+            torch.Size([5, 2, 4])
+        """
+        return torch.tensordot(self.coeff, self.W, 1) if self.regularizer == "basis" else self.W
+
     def _matrices(self) -> tuple[torch.Tensor, ...]:
         """For each block on the diagonal, `(num_types, in, out)`."""
-        weights = torch.tensordot(self.coeff, self.W, 1) if self.regularizer == "basis" else self.W
+        weights = self.get_weight()
         if self.regularizer != "bdd":
             return (weights,)
         return weights.view(len(weights), self._blocks, *self._block_shape).unbind(1)
+
+
+def _as_setting(linear: Any) -> Any:
+    """For a program: the matrices of a `TypedLinear`, or a module that must be called."""
+    return linear._matrices() if fusing.is_plain(linear, TypedLinear) else linear
+
+
+def _through(linear: Any, x: Any, types: Any) -> Any:
+    return _by_type(linear, x, types) if isinstance(linear, tuple) else linear(x, types)
 
 
 def _by_type(blocks: tuple[Any, ...], x: Any, types: Any) -> Any:
@@ -91,6 +112,42 @@ def _by_type(blocks: tuple[Any, ...], x: Any, types: Any) -> Any:
         return ops.gather_mm(x, blocks[0], idx_b=types)
     pairs = zip(x.chunk(len(blocks), 1), blocks, strict=True)
     return torch.cat([ops.gather_mm(part, block, idx_b=types) for part, block in pairs], 1)
+
+
+class WeightBasis(nn.Module):
+    """Many weights of one shape, each a mixture of a few shared ones, as in R-GCN.
+
+        out[i] = sum(w_comp[i, b] * weight[b] for each basis b)
+
+    Args:
+        shape: The shape of one weight.
+        num_bases: How many shared weights there are. It warns if they are no fewer than the outputs.
+        num_outputs: How many weights it gives.
+
+    Examples:
+        >>> fanin.nn.WeightBasis((2, 4), num_bases=3, num_outputs=10)().shape
+        torch.Size([10, 2, 4])
+    """
+
+    def __init__(self, shape: Sequence[int], num_bases: int, num_outputs: int) -> None:
+        super().__init__()
+        if num_bases >= num_outputs:
+            message = f"WeightBasis: {num_bases} bases for {num_outputs} outputs save no parameters; pass fewer bases"
+            warnings.warn(message, FaninWarning, stacklevel=2)
+        self.shape, self.num_bases, self.num_outputs = shape, num_bases, num_outputs
+        self.weight = nn.Parameter(torch.empty(num_bases, *shape))
+        self.w_comp = nn.Parameter(torch.empty(num_outputs, num_bases))
+        for parameter in self.parameters():
+            nn.init.xavier_uniform_(parameter, nn.init.calculate_gain("relu"))
+
+    def forward(self) -> torch.Tensor:
+        """The weights, as `(num_outputs, *shape)`.
+
+        Examples:
+            >>> len(fanin.nn.WeightBasis((2, 4), 3, 10)())
+            10
+        """
+        return torch.tensordot(self.w_comp, self.weight, 1)
 
 
 class RelGraphConv(nn.Module):
@@ -158,7 +215,7 @@ class RelGraphConv(nn.Module):
         """
         require_graph("RelGraphConv", "g", g)
         own = None if self.loop_weight is None else feat if len(g.ntypes) == 1 else feat[: g.num_dst_nodes()]
-        linear = self.linear_r._matrices() if fusing.is_plain(self.linear_r, TypedLinear) else self.linear_r
+        linear = _as_setting(self.linear_r)
         if self.layer_norm_weight is None and fusing.fuses(g, feat, (self.loop_weight, self.h_bias)):
             h = _convolve(g, feat, own, etypes, norm, linear, self.h_bias, self.loop_weight)
         else:
@@ -170,11 +227,213 @@ class RelGraphConv(nn.Module):
 
 @fusing.one_program(always=True, feat="u", own="v", etypes="e", norm="e")
 def _convolve(g: Graph, feat: Any, own: Any, etypes: Any, norm: Any, linear: Any, bias: Any, loop_weight: Any) -> Any:
-    sent = ops.copy_u(g, feat)
-    sent = _by_type(linear, sent, etypes) if isinstance(linear, tuple) else linear(sent, etypes)
+    sent = _through(linear, ops.copy_u(g, feat), etypes)
     return _with_own(ops.copy_e_sum(g, sent if norm is None else sent * norm), own, bias, loop_weight)
 
 
 def _with_own(h: Any, own: Any, bias: Any, loop_weight: Any) -> Any:
     h = h if bias is None else h + bias
     return h if loop_weight is None else h + own @ loop_weight
+
+
+class GatedGraphConv(nn.Module):
+    """The layer of the gated graph network, GGNN (Li and others, 2016). It pads `feat` with zeros, and then repeats:
+
+        h[v] = gru(sum(linears[etypes[e]](h[u]) for each edge e from u to v), h[v])
+
+    Args:
+        in_feats: The width of the input, which is at most `out_feats`.
+        out_feats: The width of the output.
+        n_steps: How many times it repeats.
+        n_etypes: How many types of edge there are.
+        bias: Whether the GRU has biases. The linear layers always do.
+
+    Examples:
+        >>> g = fanin.graph(([0, 1, 2], [1, 2, 0]))
+        >>> fanin.nn.GatedGraphConv(2, 4, n_steps=3, n_etypes=2)(g, torch.ones(3, 2), torch.tensor([0, 1, 1])).shape
+        torch.Size([3, 4])
+    """
+
+    def __init__(self, in_feats: int, out_feats: int, n_steps: int, n_etypes: int, bias: bool = True) -> None:
+        super().__init__()
+        require_at_least("GatedGraphConv: 'out_feats'", out_feats, in_feats)
+        require_at_least("GatedGraphConv: 'n_steps'", n_steps, 0)
+        require_at_least("GatedGraphConv: 'n_etypes'", n_etypes, 1)
+        self._width, self._steps = out_feats, n_steps
+        self.linears = nn.ModuleList(nn.Linear(out_feats, out_feats) for _ in range(n_etypes))
+        self.gru = nn.GRUCell(out_feats, out_feats, bias)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Reset the GRU, draw the linear weights again by Glorot's normal rule, and set their biases to 0.
+
+        Examples:
+            >>> fanin.nn.GatedGraphConv(2, 4, 3, 2).reset_parameters()
+        """
+        self.gru.reset_parameters()
+        for linear in self.linears:
+            nn.init.xavier_normal_(linear.get_parameter("weight"), nn.init.calculate_gain("relu"))
+            nn.init.zeros_(linear.get_parameter("bias"))
+
+    def set_allow_zero_in_degree(self, set_value: bool) -> None:
+        """`set_value` has no effect, here or in DGL, since this layer always accepts nodes with no in-edges.
+
+        Examples:
+            >>> fanin.nn.GatedGraphConv(2, 4, 3, 2).set_allow_zero_in_degree(True)
+        """
+
+    def forward(self, graph: Graph, feat: Any, etypes: Any = None) -> Any:
+        """Take `n_steps` steps over a homogeneous graph.
+
+        Args:
+            feat: `(num_nodes, in_feats)`, as a tensor or a Value.
+            etypes: Each edge's type, from 0 to `n_etypes - 1`. It may be left out if there is one type.
+
+        Returns:
+            `(num_nodes, out_feats)`. It is lazy if `feat` is a Value.
+
+        Examples:
+            >>> g = fanin.graph(([0, 1, 2], [1, 2, 0]))
+            >>> fanin.nn.GatedGraphConv(2, 4, 3, n_etypes=1)(g, fanin.value(torch.ones(3, 2)))
+            <fanin.Value float32[3 nodes, 4], lazy>
+        """
+        require_homogeneous(self, graph, feat)
+        if feat.ndim != 2 or feat.shape[1] > self._width:
+            raise InvalidArgument(
+                f"GatedGraphConv: 'feat' has shape {tuple(feat.shape)}; pass rows of at most {self._width} numbers"
+            )
+        send, h = self._sender(graph, etypes), _padded(feat, self._width, 0)
+        for _ in range(self._steps):
+            h = self.gru(send(h), h)
+        return h
+
+    def _sender(self, graph: Graph, etypes: Any) -> Callable[[Any], Any]:
+        """From the nodes' states to the sums of their messages."""
+        if etypes is None:
+            if len(self.linears) > 1:
+                raise InvalidArgument(f"GatedGraphConv has {len(self.linears)} types of edge; pass 'etypes'")
+            return lambda h: ops.copy_u_sum(graph, self.linears[0](h))
+        if etypes.dtype not in (torch.int32, torch.int64):  # DGL only compares them, so they come in any dtype
+            etypes = etypes.long()
+        if all(fusing.is_plain(linear, nn.Linear) for linear in self.linears):
+            # Each bias is a last row of its matrix, which a column of ones meets.
+            weights, biases = map(torch.stack, zip(*((each.weight, each.bias) for each in self.linears), strict=True))
+            matrices = torch.cat([weights.mT, biases[:, None]], 1)
+            return lambda h: _convolve(
+                graph, _padded(h, self._width + 1, 1), None, etypes, None, (matrices,), None, None
+            )
+        return lambda h: sum(
+            aggregate(graph, "sum", linear(h), etypes == etype) for etype, linear in enumerate(self.linears)
+        )
+
+
+def _padded(x: Any, width: int, number: float) -> Any:
+    missing = width - x.shape[1]
+    return torch.cat([x, torch.full_like(x[:, :1], number).expand(-1, missing)], 1) if missing else x
+
+
+class HGTConv(nn.Module):
+    """The layer of the heterogeneous graph transformer, HGT (Hu and others, 2020), on a homogeneous graph with types.
+
+    Each node's key, query and value come from matrices of its type. For each head, with `t = etype[e]`:
+
+        score[e] = (key[u] @ relation_att[t]) . query[v] * relation_pri[t] / sqrt(head_size)
+        h[v] = sum(edge_softmax(score)[e] * value[u] @ relation_msg[t] for each edge e from u to v)
+
+    The heads are joined, pass through one more matrix of the node's type, and are mixed with the node's own input.
+
+    Args:
+        in_size: The width of the input.
+        head_size: The width of each head's output.
+        num_heads: How many heads it has.
+        num_ntypes: How many types of node there are.
+        num_etypes: How many types of edge there are.
+        dropout: The rate of dropout, before the node's own input is mixed in.
+        use_norm: Whether to end with a layer norm.
+
+    Examples:
+        >>> g = fanin.graph(([0, 1, 2], [1, 2, 0]))
+        >>> layer = fanin.nn.HGTConv(2, 4, num_heads=2, num_ntypes=2, num_etypes=3)
+        >>> layer(g, torch.ones(3, 2), torch.tensor([0, 0, 1]), torch.tensor([0, 1, 2])).shape
+        torch.Size([3, 8])
+    """
+
+    def __init__(
+        self,
+        in_size: int,
+        head_size: int,
+        num_heads: int,
+        num_ntypes: int,
+        num_etypes: int,
+        dropout: float = 0.2,
+        use_norm: bool = False,
+    ) -> None:
+        super().__init__()
+        self.in_size, self.head_size, self.num_heads = in_size, head_size, num_heads
+        self.use_norm = use_norm
+        width = head_size * num_heads
+        self.linear_k, self.linear_q, self.linear_v, self.linear_a = (
+            TypedLinear(each, width, num_ntypes) for each in (in_size, in_size, in_size, width)
+        )
+        self.relation_pri = nn.ParameterList(torch.ones(num_etypes) for _ in range(num_heads))
+        self.relation_att, self.relation_msg = (
+            nn.ModuleList(TypedLinear(head_size, head_size, num_etypes) for _ in range(num_heads)) for _ in range(2)
+        )
+        self.skip = nn.Parameter(torch.ones(num_ntypes))
+        self.drop = nn.Dropout(dropout)
+        self.norm = nn.LayerNorm(width) if use_norm else None
+        self.residual_w = None
+        if in_size != width:
+            self.residual_w = nn.Parameter(nn.init.xavier_uniform_(torch.empty(in_size, width)))
+
+    def forward(self, g: Graph, x: Any, ntype: Any, etype: Any, *, presorted: bool = False) -> Any:
+        """Attend to each node's in-edges, on a graph or a block. `fanin.to_homogeneous` gives the graph and the types.
+
+        Args:
+            x: `(num_src_nodes, in_size)`, as a tensor or a Value.
+            ntype: Each of those nodes' type, from 0 to `num_ntypes - 1`.
+            etype: Each edge's type, from 0 to `num_etypes - 1`.
+            presorted: Has no effect, since sorted types are noticed.
+
+        Returns:
+            `(num_dst_nodes, num_heads * head_size)`. It is lazy if `x` is a Value.
+
+        Examples:
+            >>> g = fanin.connect().create_graph(([0, 1, 2], [1, 2, 0]))
+            >>> g.ndata.update(x=torch.ones(3, 2), kind=torch.tensor([0, 0, 1]))
+            >>> g.edata["kind"] = torch.tensor([0, 1, 2])
+            >>> fanin.nn.HGTConv(2, 4, 2, 2, 3).eval()(g, g.ndata["x"], g.ndata["kind"], g.edata["kind"]).shape
+            (3, 8)
+        """
+        ntype = like(x, ntype)
+        (x, own), (ntype, own_type) = ends(g, x), ends(g, ntype)
+        keys, queries, values = (
+            each.chunk(self.num_heads, 1)
+            for each in (self.linear_k(x, ntype), self.linear_q(own, own_type), self.linear_v(x, ntype))
+        )
+        # Scores, softmax and sums are separate programs, so that a large graph multiplies by node and type in each.
+        scores = [
+            _typed_score(g, key, query, etype, _scaled(linear, prior / self.head_size**0.5))
+            for key, query, linear, prior in zip(keys, queries, self.relation_att, self.relation_pri, strict=True)
+        ]
+        weights = ops.edge_softmax(g, torch.cat(scores, 1)).chunk(self.num_heads, 1)
+        heads = [
+            _convolve(g, value, None, etype, weight, _as_setting(linear), None, None)
+            for value, weight, linear in zip(values, weights, self.relation_msg, strict=True)
+        ]
+        h = self.drop(self.linear_a(torch.cat(heads, 1), own_type))
+        share = self.skip.sigmoid()[:, None][own_type]
+        h = h * share + (own if self.residual_w is None else own @ self.residual_w) * (1 - share)
+        return h if self.norm is None else self.norm(h)
+
+
+def _scaled(linear: Any, scales: torch.Tensor) -> Any:
+    """As `_as_setting`, with each type's result multiplied by a number."""
+    if isinstance(setting := _as_setting(linear), tuple):
+        return tuple(block * scales[:, None, None] for block in setting)
+    return lambda x, types: linear(x, types) * scales[:, None][types]
+
+
+@fusing.one_program(always=True, x="u", own="v", etype="e")
+def _typed_score(g: Graph, key: Any, query: Any, etype: Any, linear: Any) -> Any:
+    return (_through(linear, ops.copy_u(g, key), etype) * ops.copy_v(g, query)).sum(-1, keepdims=True)

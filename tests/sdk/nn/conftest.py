@@ -1,0 +1,8 @@
+import importlib
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def dgl_nn(dgl):
+    return importlib.import_module("dgl.nn")
