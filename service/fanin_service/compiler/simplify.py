@@ -16,6 +16,8 @@ from fanin_service.compiler.rewriting import Facts, Rules, normalise
 algebra, hoisting, lowering = Rules(), Rules(), Rules()
 
 _WIDE = 32  # numbers in a row
+_VECTOR = 8  # numbers, from which a row repays vector instructions
+_FEW_SLICES = 8  # that one kernel can add up
 _FREE_STEPS = 2  # on one gathered row. They hide behind its load, and hoisting them would add a pass.
 
 
@@ -127,6 +129,41 @@ def _outer_by_node(facts: Facts, node: Node) -> Node | None:
 
 def _adds_node_work(facts: Facts, x: Node) -> bool:
     return x.op in ("add", "sub") and all(term in facts.node_work and term.shape == x.shape for term in x.args)
+
+
+# A kernel vectorises along the axes that it sums. If a later axis follows them, it reads number by number instead.
+
+
+@hoisting("sum")
+def _add_a_few_slices(facts: Facts, node: Node) -> Node | None:
+    (x,), axes = node.args, node.attrs["axes"]
+    if not _is_strided_sum(facts, node) or len(axes) > 1 or (size := x.shape[axes[0]]) > _FEW_SLICES:
+        return None
+    return build.add_all([build.slice_axis(x, axes[0], at, at + 1) for at in range(size)])
+
+
+@hoisting("reduce")
+def _sum_the_edges_first(facts: Facts, node: Node) -> Node | None:
+    message, relation = node.args
+    is_linear = reducers.BY_NAME[node.attrs["reducer"]].is_linear and node.attrs["empty"] == "0.0"
+    if not is_linear or not _is_strided_sum(facts, message):
+        return None
+    # Each node then holds a whole row, which is affordable only if rows of that shape are in memory already.
+    (x,) = message.args
+    if not any(arg.domain and arg.shape == x.shape and _is_loaded(arg) for arg in tensor_args(x)):
+        return None
+    return message.with_args([node.with_args([x, relation])])
+
+
+def _is_strided_sum(facts: Facts, node: Node) -> bool:
+    if node.op != "sum" or node.dtype in dtypes.HALVES:
+        return False
+    is_edge_work = node.args[0] in facts.walked and node.args[0] not in facts.node_work
+    return is_edge_work and math.prod(node.shape[min(node.attrs["axes"]) :]) >= _VECTOR
+
+
+def _is_loaded(x: Node) -> bool:
+    return x.op == "gather" or not can_inline(x)
 
 
 @hoisting(*TYPE_RULES)

@@ -209,8 +209,8 @@ def _forward(outputs: tuple[Node, ...], wanted: tuple[bool, ...]) -> _Forward:
             return node.args[0] in computed
         if node.op not in _WORTH_SAVING or node not in computed or integers.is_integer(node):
             return False
-        # A product on edges may never be stored at all, once it is hoisted.
-        return not (node.op == "matmul" and node.domain in walked)
+        # A product on edges may never be stored at all, once it is hoisted or grouped.
+        return not (node.op in ("matmul", "typed_matmul") and node.domain in walked)
 
     _, backward = _backward(outputs, inputs, (True,) * len(outputs), len(wanted))
     read = postorder(backward, lambda node: () if is_saved(node) else node.args)

@@ -323,18 +323,19 @@ class EdgeGATConv(_Attention):
         query = value if own is sources and for_own is for_sources else self._by_head(for_own(own))
 
         # A matrix commutes with the dot product and with the weighted sum, so no edge's row has to go through it.
+        # It does only if the nodes would hold more than the edges, as with wide features on a very sparse graph.
         commutes = fusing.is_plain(self.fc_edge, nn.Linear) and self.fc_edge.bias is None
+        sums_first = commutes and graph.num_dst_nodes() * self.fc_edge.in_features <= graph.num_edges() * self._width
+        edge_rows = edge_feat.unsqueeze(-2) if sums_first else self._by_head(self.fc_edge(edge_feat))
         if commutes:
             matrices = self.fc_edge.weight.view(self._heads, self._width, -1)
             edge_score = edge_feat @ (matrices * self.attn_edge[0, :, :, None]).sum(1).T
-            edge_rows = edge_feat.unsqueeze(-2)
         else:
-            edge_rows = self._by_head(self.fc_edge(edge_feat))
             edge_score = (edge_rows * self.attn_edge).sum(-1)
         on_edges = edge_rows, edge_score.unsqueeze(-1), self._dropout_mask(graph, own)
         vectors = self.attn_l[0], self.attn_r[0]
         out, of_edges, *attention = _with_edges(graph, value, query, *on_edges, *vectors, self._slope, get_attention)
-        if commutes:
+        if sums_first:
             of_edges = self._by_head(of_edges.flatten(-2) @ torch.block_diag(*matrices).T)
 
         out = out + of_edges

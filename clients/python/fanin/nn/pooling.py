@@ -109,7 +109,7 @@ class SortPooling(nn.Module):
             raise InvalidArgument(f"SortPooling: 'feat' has shape {tuple(feat.shape)}; pass ({counts.sum()}, width)")
         sizes = torch.as_tensor(counts, device=feat.device)
         order = feat.detach().amax(1).argsort(descending=True, stable=True)
-        order = order[sizes.repeat_interleave(output_size=len(feat))[order].argsort(stable=True)]
+        order = order[torch.repeat_interleave(sizes, output_size=len(feat))[order].argsort(stable=True)]
         places = torch.arange(self.k, device=feat.device)
         is_real = places < sizes[:, None]
         chosen = order[((sizes.cumsum(0) - sizes)[:, None] + places)[is_real]]
