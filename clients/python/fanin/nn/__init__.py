@@ -24,8 +24,9 @@ from fanin.nn.pooling import (
     WeightAndSum,
 )
 from fanin.nn.propagation import APPNPConv, ChebConv, SGConv, TAGConv
-from fanin.nn.relational import GatedGraphConv, HGTConv, RelGraphConv, TypedLinear, WeightBasis
+from fanin.nn.relational import GatedGraphConv, RelGraphConv, TypedLinear, WeightBasis
 from fanin.nn.sequential import Sequential
+from fanin.nn.transformer import HGTConv
 
 __all__ = [
     "APPNPConv",

@@ -104,9 +104,9 @@ class SortPooling(nn.Module):
         """
         if isinstance(feat, Value):
             raise InvalidArgument("SortPooling: a lazy Value cannot be sorted; pass feat.torch()")
-        counts = _sizes(self, graph)
-        if feat.ndim != 2 or len(feat) != counts.sum():
-            raise InvalidArgument(f"SortPooling: 'feat' has shape {tuple(feat.shape)}; pass ({counts.sum()}, width)")
+        counts = _sizes(self, graph, feat)
+        if feat.ndim != 2:
+            raise InvalidArgument(f"SortPooling: 'feat' has shape {tuple(feat.shape)}; pass ({len(feat)}, width)")
         sizes = torch.as_tensor(counts, device=feat.device)
         order = feat.detach().amax(1).argsort(descending=True, stable=True)
         order = order[torch.repeat_interleave(sizes, output_size=len(feat))[order].argsort(stable=True)]
@@ -144,7 +144,7 @@ class WeightAndSum(nn.Module):
             >>> fanin.nn.WeightAndSum(4)(fanin.graph(([0], [1])), fanin.value(torch.ones(2, 4)))
             <fanin.Value float32[1 rows, 4], lazy>
         """
-        return _weighted_sum(_sizes(self, g), feats, self.atom_weighting(feats), "weights", False, g.client)[0]
+        return _weighted_sum(_sizes(self, g, feats), feats, self.atom_weighting(feats), "weights", False, g.client)[0]
 
 
 class GlobalAttentionPooling(nn.Module):
@@ -181,7 +181,7 @@ class GlobalAttentionPooling(nn.Module):
             >>> pool(fanin.graph(([0], [1])), torch.ones(2, 4), get_attention=True)[1].tolist()
             [[0.5], [0.5]]
         """
-        sizes, gate = _sizes(self, graph), self.gate_nn(feat)
+        sizes, gate = _sizes(self, graph, feat), self.gate_nn(feat)
         if gate.shape[-1] != 1:
             raise InvalidArgument(
                 f"GlobalAttentionPooling: 'gate_nn' gave the shape {tuple(gate.shape)}; its last axis must have size 1"
@@ -230,7 +230,7 @@ class Set2Set(nn.Module):
             >>> fanin.nn.Set2Set(4, 3, 1)(fanin.graph(([0], [1])), fanin.value(torch.ones(2, 4)))
             <fanin.Value float32[1 rows, 8], lazy>
         """
-        sizes = _sizes(self, graph)
+        sizes = _sizes(self, graph, feat)
         out = self.lstm.all_weights[0][0].new_zeros(len(sizes), self.output_dim)
         state: Any = (out.new_zeros(self.n_layers, len(sizes), self.input_dim),) * 2
         for _ in range(self.n_iters):
@@ -254,9 +254,13 @@ class Set2Set(nn.Module):
 
 
 @opaque
-def _sizes(layer: nn.Module, graph: Graph) -> np.ndarray:
-    require_graph(type(layer).__name__, "graph", graph)
-    return np.array(graph.batch_sizes(graph.types.node(None)), np.int64)
+def _sizes(layer: nn.Module, graph: Graph, feat: Any) -> np.ndarray:
+    """How many nodes each graph of the batch has."""
+    name = type(layer).__name__
+    sizes = np.array(require_graph(name, "graph", graph).batch_sizes(graph.types.node(None)), np.int64)
+    if len(feat) != sizes.sum():
+        raise InvalidArgument(f"{name}: the features have {len(feat)} rows, but there are {sizes.sum()} nodes")
+    return sizes
 
 
 @opaque

@@ -11,8 +11,9 @@ from fanin import ops
 from fanin.errors import FaninWarning, InvalidArgument, require_choice
 from fanin.graphs.core import require_graph
 from fanin.handles import Graph
+from fanin.lazy.values import Value
 from fanin.nn import fusing
-from fanin.nn.common import Activation, aggregate, ends, like, require_at_least, require_homogeneous
+from fanin.nn.common import Activation, aggregate, require_at_least, require_homogeneous
 
 
 class TypedLinear(nn.Module):
@@ -98,12 +99,12 @@ class TypedLinear(nn.Module):
         return weights.view(len(weights), self._blocks, *self._block_shape).unbind(1)
 
 
-def _as_setting(linear: Any) -> Any:
+def as_setting(linear: Any) -> Any:
     """For a program: the matrices of a `TypedLinear`, or a module that must be called."""
     return linear._matrices() if fusing.is_plain(linear, TypedLinear) else linear
 
 
-def _through(linear: Any, x: Any, types: Any) -> Any:
+def through_typed(linear: Any, x: Any, types: Any) -> Any:
     return _by_type(linear, x, types) if isinstance(linear, tuple) else linear(x, types)
 
 
@@ -215,7 +216,7 @@ class RelGraphConv(nn.Module):
         """
         require_graph("RelGraphConv", "g", g)
         own = None if self.loop_weight is None else feat if len(g.ntypes) == 1 else feat[: g.num_dst_nodes()]
-        linear = _as_setting(self.linear_r)
+        linear = as_setting(self.linear_r)
         if self.layer_norm_weight is None and fusing.fuses(g, feat, (self.loop_weight, self.h_bias)):
             h = _convolve(g, feat, own, etypes, norm, linear, self.h_bias, self.loop_weight)
         else:
@@ -227,7 +228,7 @@ class RelGraphConv(nn.Module):
 
 @fusing.one_program(always=True, feat="u", own="v", etypes="e", norm="e")
 def _convolve(g: Graph, feat: Any, own: Any, etypes: Any, norm: Any, linear: Any, bias: Any, loop_weight: Any) -> Any:
-    sent = _through(linear, ops.copy_u(g, feat), etypes)
+    sent = through_typed(linear, ops.copy_u(g, feat), etypes)
     return _with_own(ops.copy_e_sum(g, sent if norm is None else sent * norm), own, bias, loop_weight)
 
 
@@ -313,6 +314,7 @@ class GatedGraphConv(nn.Module):
             if len(self.linears) > 1:
                 raise InvalidArgument(f"GatedGraphConv has {len(self.linears)} types of edge; pass 'etypes'")
             return lambda h: ops.copy_u_sum(graph, self.linears[0](h))
+        etypes = etypes if isinstance(etypes, Value) else torch.as_tensor(etypes)
         if etypes.dtype not in (torch.int32, torch.int64):  # DGL only compares them, so they come in any dtype
             etypes = etypes.long()
         if all(fusing.is_plain(linear, nn.Linear) for linear in self.linears):
@@ -330,110 +332,3 @@ class GatedGraphConv(nn.Module):
 def _padded(x: Any, width: int, number: float) -> Any:
     missing = width - x.shape[1]
     return torch.cat([x, torch.full_like(x[:, :1], number).expand(-1, missing)], 1) if missing else x
-
-
-class HGTConv(nn.Module):
-    """The layer of the heterogeneous graph transformer, HGT (Hu and others, 2020), on a homogeneous graph with types.
-
-    Each node's key, query and value come from matrices of its type. For each head, with `t = etype[e]`:
-
-        score[e] = (key[u] @ relation_att[t]) . query[v] * relation_pri[t] / sqrt(head_size)
-        h[v] = sum(edge_softmax(score)[e] * value[u] @ relation_msg[t] for each edge e from u to v)
-
-    The heads are joined, pass through one more matrix of the node's type, and are mixed with the node's own input.
-
-    Args:
-        in_size: The width of the input.
-        head_size: The width of each head's output.
-        num_heads: How many heads it has.
-        num_ntypes: How many types of node there are.
-        num_etypes: How many types of edge there are.
-        dropout: The rate of dropout, before the node's own input is mixed in.
-        use_norm: Whether to end with a layer norm.
-
-    Examples:
-        >>> g = fanin.graph(([0, 1, 2], [1, 2, 0]))
-        >>> layer = fanin.nn.HGTConv(2, 4, num_heads=2, num_ntypes=2, num_etypes=3)
-        >>> layer(g, torch.ones(3, 2), torch.tensor([0, 0, 1]), torch.tensor([0, 1, 2])).shape
-        torch.Size([3, 8])
-    """
-
-    def __init__(
-        self,
-        in_size: int,
-        head_size: int,
-        num_heads: int,
-        num_ntypes: int,
-        num_etypes: int,
-        dropout: float = 0.2,
-        use_norm: bool = False,
-    ) -> None:
-        super().__init__()
-        self.in_size, self.head_size, self.num_heads = in_size, head_size, num_heads
-        self.use_norm = use_norm
-        width = head_size * num_heads
-        self.linear_k, self.linear_q, self.linear_v, self.linear_a = (
-            TypedLinear(each, width, num_ntypes) for each in (in_size, in_size, in_size, width)
-        )
-        self.relation_pri = nn.ParameterList(torch.ones(num_etypes) for _ in range(num_heads))
-        self.relation_att, self.relation_msg = (
-            nn.ModuleList(TypedLinear(head_size, head_size, num_etypes) for _ in range(num_heads)) for _ in range(2)
-        )
-        self.skip = nn.Parameter(torch.ones(num_ntypes))
-        self.drop = nn.Dropout(dropout)
-        self.norm = nn.LayerNorm(width) if use_norm else None
-        self.residual_w = None
-        if in_size != width:
-            self.residual_w = nn.Parameter(nn.init.xavier_uniform_(torch.empty(in_size, width)))
-
-    def forward(self, g: Graph, x: Any, ntype: Any, etype: Any, *, presorted: bool = False) -> Any:
-        """Attend to each node's in-edges, on a graph or a block. `fanin.to_homogeneous` gives the graph and the types.
-
-        Args:
-            x: `(num_src_nodes, in_size)`, as a tensor or a Value.
-            ntype: Each of those nodes' type, from 0 to `num_ntypes - 1`.
-            etype: Each edge's type, from 0 to `num_etypes - 1`.
-            presorted: Has no effect, since sorted types are noticed.
-
-        Returns:
-            `(num_dst_nodes, num_heads * head_size)`. It is lazy if `x` is a Value.
-
-        Examples:
-            >>> g = fanin.connect().create_graph(([0, 1, 2], [1, 2, 0]))
-            >>> g.ndata.update(x=torch.ones(3, 2), kind=torch.tensor([0, 0, 1]))
-            >>> g.edata["kind"] = torch.tensor([0, 1, 2])
-            >>> fanin.nn.HGTConv(2, 4, 2, 2, 3).eval()(g, g.ndata["x"], g.ndata["kind"], g.edata["kind"]).shape
-            (3, 8)
-        """
-        ntype = like(x, ntype)
-        (x, own), (ntype, own_type) = ends(g, x), ends(g, ntype)
-        keys, queries, values = (
-            each.chunk(self.num_heads, 1)
-            for each in (self.linear_k(x, ntype), self.linear_q(own, own_type), self.linear_v(x, ntype))
-        )
-        # Scores, softmax and sums are separate programs, so that a large graph multiplies by node and type in each.
-        scores = [
-            _typed_score(g, key, query, etype, _scaled(linear, prior / self.head_size**0.5))
-            for key, query, linear, prior in zip(keys, queries, self.relation_att, self.relation_pri, strict=True)
-        ]
-        weights = ops.edge_softmax(g, torch.cat(scores, 1)).chunk(self.num_heads, 1)
-        heads = [
-            _convolve(g, value, None, etype, weight, _as_setting(linear), None, None)
-            for value, weight, linear in zip(values, weights, self.relation_msg, strict=True)
-        ]
-        h = self.drop(self.linear_a(torch.cat(heads, 1), own_type))
-        share = self.skip.sigmoid()[:, None][own_type]
-        h = h * share + (own if self.residual_w is None else own @ self.residual_w) * (1 - share)
-        return h if self.norm is None else self.norm(h)
-
-
-def _scaled(linear: Any, scales: torch.Tensor) -> Any:
-    """As `_as_setting`, with each type's result multiplied by a number."""
-    if isinstance(setting := _as_setting(linear), tuple):
-        return tuple(block * scales[:, None, None] for block in setting)
-    return lambda x, types: linear(x, types) * scales[:, None][types]
-
-
-@fusing.one_program(always=True, x="u", own="v", etype="e")
-def _typed_score(g: Graph, key: Any, query: Any, etype: Any, linear: Any) -> Any:
-    return (_through(linear, ops.copy_u(g, key), etype) * ops.copy_v(g, query)).sum(-1, keepdims=True)
