@@ -77,6 +77,40 @@ def test_messages_of_one_node_and_type_are_summed_before_they_are_multiplied(tar
     torch.testing.assert_close(by_group, by_edge)
 
 
+@pytest.mark.parametrize("target", [CpuTarget, EmulatedGpu])
+@pytest.mark.parametrize("near", [0, 1])
+def test_a_typed_score_multiplies_once_for_each_node_and_type(target, near):
+    x, y, matrices = given = leaves((NODES, 6), (NODES, 5), (4, 6, 5))
+    ends, types, copies = edges(), torch.arange(EDGES) % 3, (ops.copy_u, ops.copy_v)
+    (each := target()).groups_from_edges = 0
+    expected = torch.einsum("ei,eio,eo->e", x[ends[near]], matrices[types], y[ends[1 - near]])
+
+    with Client(Engine(each)) as client:
+        g = client.create_graph(ends, num_nodes=NODES)
+        product = ops.gather_mm(copies[near](g, fanin.value(x)), matrices, idx_b=types)
+        scores = (product * copies[1 - near](g, fanin.value(y))).sum(1)
+
+        torch.testing.assert_close(with_gradients(scores.torch(), given), with_gradients(expected, given))
+        plans = ops.copy_e_max(g, scores).explain(), scores.explain(backward=True)
+    assert [plan for plan in plans if f"[{EDGES}, 5]" in plan or f"[{EDGES}, 6]" in plan] == []
+
+
+@pytest.mark.parametrize("rows", [3, 11])
+@pytest.mark.parametrize("reducer", ["sum", "mean", "max"])
+def test_a_sum_over_a_leading_axis_is_right_however_it_is_moved(device, rows, reducer):
+    x, w = given = leaves((NODES, rows, 8), (EDGES, rows, 1))
+    src, dst = edges()
+    g, how = device.create_graph((src, dst), num_nodes=NODES), {"max": "amax"}.get(reducer, reducer)
+    messages = (x[src] * w).sum(1)
+    expected = x.new_zeros(NODES, 8).scatter_reduce(0, dst[:, None].expand(-1, 8), messages, how, include_self=False)
+
+    out = ops.gspmm(g, "copy_rhs", reducer, None, ops.u_mul_e(g, fanin.value(x), w).sum(1))
+
+    torch.testing.assert_close(with_gradients(out.torch().cpu(), given), with_gradients(expected, given))
+    sums_edges_first = any("writes" in line and f"[{NODES}, {rows}, 8]" in line for line in out.explain().split("\n"))
+    assert sums_edges_first == (rows > 8 and reducer != "max")
+
+
 @has_fma
 @pytest.mark.parametrize("instructions", ["avx2", host_instruction_set()])
 @pytest.mark.parametrize(

@@ -179,8 +179,8 @@ class NNConv(nn.Module):
         sources, own = ends(graph, feat)
         if sources.shape[1:] != self._shape[:1]:
             raise InvalidArgument(f"NNConv: 'feat' has shape {tuple(sources.shape)}; pass rows of {self._shape[0]}")
-        is_sequence = fusing.is_plain(self.edge_func, nn.Sequential) and len(self.edge_func)  # type: ignore[arg-type]
-        *first, last = self.edge_func if is_sequence else [self.edge_func]  # type: ignore[misc]
+        network: Any = self.edge_func
+        *first, last = network if fusing.is_plain(network, nn.Sequential) and len(network) else [network]
         for part in first:
             efeat = part(efeat)
         if self._sums_first(graph, efeat, last):

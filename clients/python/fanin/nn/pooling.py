@@ -239,7 +239,7 @@ class Set2Set(nn.Module):
         return out
 
     def _step(self, x: Any, state: Any) -> tuple[Any, Any]:
-        if not isinstance(x, Value):
+        if isinstance(x, torch.Tensor):
             out, state = self.lstm(x[None], state)
             return out[0], state
         # A Value has no axis of time before its rows, so it goes through the LSTM's cells.

@@ -100,7 +100,9 @@ class HGTConv(nn.Module):
         priors = torch.stack(list(self.relation_pri)) / self.head_size**0.5
         for_keys: list[Any]
         if self._joins_heads(g, keys):
-            att, msg = (torch.stack([each.W for each in part]) for part in (self.relation_att, self.relation_msg))
+            att, msg = (
+                torch.stack([as_setting(each)[0] for each in part]) for part in (self.relation_att, self.relation_msg)
+            )
             for_keys, for_values = [(_block_diagonal(att * priors[..., None, None]),)], [(_block_diagonal(msg),)]
         else:
             for_keys = list(map(_scaled, self.relation_att, priors))
