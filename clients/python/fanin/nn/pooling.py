@@ -250,6 +250,12 @@ class Set2Set(nn.Module):
         return x, tuple(zip(*layers, strict=True))
 
     def extra_repr(self) -> str:
+        """What printing the layer shows beside its LSTM.
+
+        Examples:
+            >>> fanin.nn.Set2Set(4, 3, 1).extra_repr()
+            'n_iters=3'
+        """
         return f"n_iters={self.n_iters}"
 
 
