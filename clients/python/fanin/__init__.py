@@ -19,9 +19,10 @@ Examples:
 import importlib
 from typing import Any
 
-from fanin import fn, function, functional, init, moved, ops, sampling, transforms, utils
+from fanin import data, dgl_names, fn, function, functional, init, moved, ops, sampling, transforms, utils
 from fanin.base import ALL, EID, ETYPE, NID, NTYPE, DGLError
 from fanin.client import Client, connect
+from fanin.data import load_graphs, save_graphs
 from fanin.errors import (
     Conflict,
     DeadlineExceeded,
@@ -42,7 +43,7 @@ from fanin.graphs.transactions import Transaction
 from fanin.handles import Graph
 from fanin.interop import graph_class as graph_class
 from fanin.interop import torch_calls as torch_calls
-from fanin.interop.adjacency import adj_product_graph, adj_sum_graph, metapath_reachable_graph
+from fanin.interop.adjacency import adj_product_graph, adj_sum_graph, laplacian_lambda_max, metapath_reachable_graph
 from fanin.interop.constructors import create_block, graph, heterograph, rand_bipartite, rand_graph
 from fanin.interop.converters import bipartite_from_scipy, from_dgl, from_networkx, from_pyg, from_scipy
 from fanin.interop.points import knn_graph, radius_graph, segmented_knn_graph
@@ -189,6 +190,11 @@ __all__ = [  # noqa: RUF022
     "metapath_reachable_graph",
     "adj_product_graph",
     "adj_sum_graph",
+    "laplacian_lambda_max",
+    # DGL's files
+    "data",
+    "load_graphs",
+    "save_graphs",
     # DGL's transforms as objects
     "transforms",
     "AddReverse",
@@ -233,6 +239,8 @@ __all__ = [  # noqa: RUF022
     "NTYPE",
     "ETYPE",
 ]
+
+dgl_names.also_at(__name__, "batch", "convert", "generators", "heterograph", "random", "subgraph")
 
 
 def __getattr__(name: str) -> Any:

@@ -6,9 +6,10 @@ from typing import Any, TypeVar, cast
 from warnings import warn as dgl_warning
 
 from fanin.errors import FaninError as DGLError
+from fanin.errors import FaninWarning as DGLWarning
 from fanin.errors import InvalidArgument
 
-__all__ = ["ALL", "EID", "ETYPE", "NID", "NTYPE", "DGLError", "dgl_warning", "is_all"]
+__all__ = ["ALL", "EID", "ETYPE", "NID", "NTYPE", "DGLError", "DGLWarning", "dgl_warning", "is_all"]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from fanin.dgl_names import AbsentMethods
 from fanin.errors import InvalidArgument
 from fanin.graphs import (
     batches,
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 
 @opaque_methods
-class Graph(GraphCore):
+class Graph(GraphCore, AbsentMethods):
     """A handle on a graph that an engine holds. `Client.create_graph`, `Client.load_graph` and `fanin.graph` make one.
 
     Counts and stored fields are read from the engine as they are now. A handle belongs to one graph: if another

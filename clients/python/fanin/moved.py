@@ -9,6 +9,8 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
+from fanin import dgl_names
+
 _MODULES = {
     "autograd": "lazy.autograd",
     "builder": "lazy.builder",
@@ -83,11 +85,11 @@ def attribute(old: str, name: str) -> Any:
         return importlib.import_module(f"fanin.{name}")
     if (new := _successor(old)) and not name.startswith("__"):
         return getattr(importlib.import_module(f"fanin.{new}"), name)
-    raise AttributeError(f"module {f'fanin.{old}'.rstrip('.')!r} has no attribute {name!r}")
+    return dgl_names.attribute(f"fanin.{old}".rstrip("."), name)
 
 
 class _Finder:
-    """It comes last, so it is asked only for modules that do not exist."""
+    """It comes after Python's own, so it is asked only for modules that do not exist."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:
         package, _, old = name.partition(".")
@@ -103,4 +105,4 @@ class _Finder:
         vars(module)["__getattr__"] = lambda name: attribute(module.__name__.removeprefix("fanin."), name)
 
 
-sys.meta_path.append(_Finder())
+sys.meta_path.insert(-1, _Finder())  # before that of `dgl_names`, which raises

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from fanin import dgl_names
 from fanin.errors import InvalidArgument
 from fanin.handles import Graph
+
+__getattr__ = dgl_names.also_at(__name__, "checks", "internal")
 
 
 def expand_as_pair(input_: Any, g: Graph | None = None) -> tuple[Any, Any]:

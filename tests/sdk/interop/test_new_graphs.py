@@ -323,3 +323,18 @@ def test_paths_cost_only_those_that_are_kept():
 def test_a_bad_call_is_a_dgl_error_that_names_its_cause(expression, message):
     with pytest.raises(fanin.DGLError, match=message):
         eval(expression, names_for(fanin) | HELPERS)
+
+
+def test_the_largest_eigenvalue_of_each_laplacian(dgl):
+    dgl.seed(0)
+    theirs = dgl.batch([dgl.add_reverse_edges(dgl.rand_graph(n, 3 * n)) for n in (5, 30, 200)])
+    loops = fanin.add_self_loop(fanin.graph([], num_nodes=100))
+
+    assert fanin.laplacian_lambda_max(fanin.from_dgl(theirs)) == pytest.approx(dgl.laplacian_lambda_max(theirs))
+    assert fanin.laplacian_lambda_max(fanin.batch([loops, fanin.graph([], num_nodes=1)])) == [0, 1]
+
+
+def test_a_handle_is_still_made_from_a_description():
+    g = fanin.connect().create_graph(([0], [1]))
+
+    assert fanin.Graph(g.client, g.describe()).num_edges() == 1

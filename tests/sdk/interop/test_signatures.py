@@ -20,10 +20,7 @@ EXCEPTIONS = {"from_scipy(eweight_name)": "the values are kept by default, as th
 
 def modules(dgl):
     for package in PACKAGES:
-        try:
-            yield package, importlib.import_module(dgl.__name__ + package), importlib.import_module("fanin" + package)
-        except ImportError:
-            assert package.startswith(".data.") or package == ".data", package  # DGL's needs more libraries
+        yield package, importlib.import_module(dgl.__name__ + package), importlib.import_module("fanin" + package)
 
 
 def members(theirs, ours, dunders=()):

@@ -1,5 +1,6 @@
 """What `dgl.data` offers for data sets of your own: a base class, DGL's files, and splits. Fanin ships no data sets."""
 
+from fanin import dgl_names
 from fanin.data import utils
 from fanin.data.dgl_dataset import DGLDataset
 from fanin.data.utils import (
@@ -31,3 +32,4 @@ __all__ = [
     "split_dataset",
     "utils",
 ]
+__getattr__ = dgl_names.also_at(__name__, "heterograph_serialize", "tensor_serialize")

@@ -45,8 +45,8 @@ def save_graphs(
 
     Examples:
         >>> graphs = [fanin.graph(([0], [1])), fanin.graph(([0, 1], [1, 2]))]
-        >>> fanin.data.save_graphs("graphs.bin", graphs, {"y": torch.tensor([0.5, 1.5])})
-        >>> len(fanin.data.load_graphs("graphs.bin")[0])
+        >>> fanin.save_graphs("graphs.bin", graphs, {"y": torch.tensor([0.5, 1.5])})
+        >>> len(fanin.load_graphs("graphs.bin")[0])
         2
     """
     graphs = [g_list] if isinstance(g_list, Graph) else g_list
@@ -78,8 +78,8 @@ def load_graphs(filename: Path, idx_list: Sequence[int] | None = None) -> tuple[
 
     Examples:
         >>> graphs = [fanin.graph(([0], [1])), fanin.graph(([0, 1], [1, 2]))]
-        >>> fanin.data.save_graphs("graphs.bin", graphs, {"y": torch.tensor([0.5, 1.5])})
-        >>> (g,), labels = fanin.data.load_graphs("graphs.bin", [1])
+        >>> fanin.save_graphs("graphs.bin", graphs, {"y": torch.tensor([0.5, 1.5])})
+        >>> (g,), labels = fanin.load_graphs("graphs.bin", [1])
         >>> g.edges(), labels
         ((tensor([0, 1]), tensor([1, 2])), {'y': tensor([0.5000, 1.5000])})
     """
@@ -98,7 +98,7 @@ def load_labels(filename: Path) -> dict[str, "torch.Tensor"]:
     """The labels that `save_graphs` wrote to `filename`. No graph is read.
 
     Examples:
-        >>> fanin.data.save_graphs("graphs.bin", fanin.graph(([0], [1])), {"y": torch.tensor([7])})
+        >>> fanin.save_graphs("graphs.bin", fanin.graph(([0], [1])), {"y": torch.tensor([7])})
         >>> fanin.data.load_labels("graphs.bin")
         {'y': tensor([7])}
     """

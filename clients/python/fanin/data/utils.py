@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fanin import arrays
+from fanin import arrays, dgl_names
 from fanin.data.downloads import check_sha1, download, extract_archive, get_download_dir
 from fanin.data.graph_serialize import load_graphs, load_labels, load_tensors, save_graphs, save_tensors
 from fanin.errors import InvalidArgument, quote
@@ -36,6 +36,7 @@ __all__ = [
     "save_tensors",
     "split_dataset",
 ]
+__getattr__ = dgl_names.also_at(__name__)
 
 
 class Subset:

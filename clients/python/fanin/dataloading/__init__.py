@@ -1,5 +1,6 @@
 """DGL's loaders, for training on sampled blocks of one large graph, or on batches of many small ones."""
 
+from fanin import dgl_names
 from fanin.optional import require_torch
 
 require_torch("fanin.dataloading")
@@ -22,3 +23,4 @@ __all__ = [
     "as_edge_prediction_sampler",
     "negative_sampler",
 ]
+__getattr__ = dgl_names.also_at(__name__, "base", "dataloader", "neighbor_sampler")

@@ -1,9 +1,12 @@
-"""DGL's products and sums of adjacency matrices. The engine works them out, and the result is given its types here."""
+"""DGL's functions of adjacency matrices. The engine works out products and sums, which are given their types here."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from fanin import ops
+import numpy as np
+
+from fanin import ops, optional
 from fanin.errors import InvalidArgument, quote
 from fanin.graphs import host_graph, structure
 from fanin.graphs.core import require_graph
@@ -15,6 +18,8 @@ from fanin.ir.rules import EdgeType
 from fanin.protocol.commands import HOMOGENEOUS, DeriveGraph
 from fanin.torch_hooks.dynamo import opaque
 from fanin.transforms.derived import derive, refuse_typed_block
+
+_MOST_DENSE = 64  # nodes. ARPACK refuses the smallest matrices
 
 
 @opaque
@@ -111,3 +116,29 @@ def _typed(like: Graph, etype: EdgeType, keys: dict[str, Any], name: str, matrix
     counts = {etype[0]: matrix.num_src_nodes(), etype[2]: matrix.num_dst_nodes()}
     fields = host_graph.computed(like, {(etype, name): weights})
     return HostGraph({etype: (src, dst)}, counts, like.id_dtype, fields, keys=keys)
+
+
+@opaque
+def laplacian_lambda_max(g: Graph) -> list[float]:
+    """The largest eigenvalue of the normalised Laplacian of each graph in a batch, for `nn.ChebConv`. It needs SciPy.
+
+    Examples:
+        >>> [round(x, 3) for x in fanin.laplacian_lambda_max(fanin.graph(([0, 1], [1, 0])))]
+        [2.0]
+    """
+    if not require_graph("laplacian_lambda_max", "g", g).is_homogeneous:
+        raise InvalidArgument("laplacian_lambda_max: the graph has several types; pass it through to_homogeneous")
+    sparse = optional.require("scipy", "laplacian_lambda_max").sparse
+    adjacency = g.adj_external(transpose=True, scipy_fmt="csr").astype(float)
+    norm = sparse.diags(np.asarray(adjacency.sum(1)).ravel().clip(1) ** -0.5)
+    laplacian = (sparse.eye(g.num_nodes()) - norm @ adjacency @ norm).tocsr()
+    found = []
+    for start, stop in itertools.pairwise(np.cumsum([0, *g.batch_num_nodes().tolist()])):
+        if not (own := laplacian[start:stop, start:stop]).count_nonzero():
+            values = np.zeros(1)
+        elif stop - start > _MOST_DENSE:
+            values = sparse.linalg.eigs(own, 1, return_eigenvectors=False)
+        else:
+            values = np.linalg.eigvals(own.toarray())
+        found.append(float(max(values, key=abs).real))
+    return found

@@ -8,9 +8,12 @@ from fanin.graphs import host_graph
 from fanin.graphs.core import GraphCore
 from fanin.handles import Graph
 from fanin.interop import constructors, converters
+from fanin.transport.session import Session
 
 
 def _constructed(data: Any, ntypes: Any, etypes: Any, node_frames: Any, edge_frames: Any) -> Graph:
+    if isinstance(data, Session):  # the released form: `Graph(client, description, torch_device)`
+        return Graph.described(data, ntypes, None if isinstance(etypes, tuple) else etypes)
     g = _untyped(data)
     ntype, etype = _only(ntypes, "ntypes", str), _only(etypes, "etypes", str)
     if g.canonical_etypes != [relation := (ntype, etype, ntype)]:

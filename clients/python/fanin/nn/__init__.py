@@ -6,6 +6,7 @@ Given tensors they return tensors, and given a lazy Value, a lazy Value.
 import importlib
 from typing import Any
 
+from fanin import dgl_names
 from fanin.optional import require_torch
 
 require_torch("fanin.nn")
@@ -67,6 +68,6 @@ _paths = importlib.import_module(f"{__name__}.pytorch")
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("conv", "glob", "linear", "softmax", "utils", "edge_softmax", "Identity"):
+    if name in ("edge_softmax", "expand_as_pair", "Identity"):
         return getattr(_paths, name)
-    raise AttributeError(f"fanin.nn has no {name!r}; a DGL layer's own source runs once its imports change")
+    return dgl_names.attribute(__name__, name)

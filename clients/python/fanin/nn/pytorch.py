@@ -4,12 +4,13 @@ They are all names of this one module, so a layer is found under any of them.
 """
 
 import sys
-from typing import Any
 
 from torch.nn import Identity as Identity
 
+from fanin import dgl_names
 from fanin.nn.edgewise import ShiftedSoftplus as ShiftedSoftplus
 from fanin.nn.functional import edge_softmax as edge_softmax
+from fanin.utils import expand_as_pair as expand_as_pair
 
 _nn, _itself = sys.modules["fanin.nn"], sys.modules[__name__]
 _GROUPS = ("conv", "glob", "hetero", "linear", "softmax", "utils")
@@ -18,12 +19,7 @@ _FILES = tuple(name.lower() for name in _nn.__all__ if name.endswith("Conv") and
 __all__ = [*_nn.__all__, "edge_softmax", "Identity"]
 
 globals().update({name: getattr(_nn, name) for name in _nn.__all__}, **dict.fromkeys(_GROUPS + _FILES, _itself))
-for _package in ("fanin.nn", __name__):
-    for _path in (*_GROUPS, *(f"conv.{name}" for name in _FILES)):
-        sys.modules.setdefault(f"{_package}.{_path}", _itself)  # `fanin.nn.hetero` is a module of its own
-
-
-def __getattr__(name: str) -> Any:
-    if name.startswith("__"):
-        raise AttributeError(name)
-    return getattr(_nn, name)
+_PATHS = (*_GROUPS, *(f"conv.{name}" for name in _FILES))
+__getattr__ = dgl_names.also_at(__name__, *_PATHS)
+for _path in _PATHS:
+    sys.modules.setdefault(f"fanin.nn.{_path}", _itself)  # `fanin.nn.hetero` is a module of its own

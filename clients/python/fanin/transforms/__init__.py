@@ -2,7 +2,7 @@
 
 import functools
 
-from fanin import moved
+from fanin import dgl_names, moved
 from fanin.transforms.callables import (
     AddReverse,
     AddSelfLoop,
@@ -29,4 +29,5 @@ __all__ = [
     "ToSimple",
 ]
 
+dgl_names.also_at(__name__, "functional", "module", "to_block")
 __getattr__ = functools.partial(moved.attribute, "transforms")
