@@ -240,7 +240,7 @@ __all__ = [  # noqa: RUF022
     "ETYPE",
 ]
 
-dgl_names.also_at(__name__, "batch", "convert", "generators", "heterograph", "random", "subgraph")
+dgl_names.also_at(__name__, "_ffi", "_ffi.base", "batch", "convert", "generators", "heterograph", "random", "subgraph")
 
 
 def __getattr__(name: str) -> Any:

@@ -18,6 +18,9 @@ _INSTEAD = {
     "DGLBuiltinDataset": "subclass fanin.data.DGLDataset, and call download and extract_archive in its download",
     "CSVDataset csv_dataset": "read the tables with Client.load_graph or Client.from_tables",
     "As*PredDataset add_node*_split mask_nodes_by_property": "split with fanin.data.split_dataset and idx2mask",
+    "_get_dgl_url": "pass the file's whole URL to fanin.data.download",
+    "GraphCollator": "use fanin.dataloading.GraphDataLoader, or call fanin.batch in a collate_fn of your own",
+    "BuiltinFunction *MessageFunction *ReduceFunction": "test for fanin.fn.Message or fanin.fn.Reduce",
     "loadtxt": "use numpy.loadtxt",
     "sparse adj adjacency_matrix": "use g.adj_external() for a torch or SciPy matrix, and fanin.ops for its products",
     "inc incidence_matrix": "use fanin.ops.copy_e_sum, copy_u and copy_v in place of its products",
@@ -66,9 +69,9 @@ _INSTEAD_IN = {
 }
 
 
-def _complaint(owner: str, name: str) -> str | None:
+def complaint(owner: str, name: str) -> str | None:
     """None if the name is not one that DGL would have."""
-    if name.startswith("_"):
+    if name.startswith("_") and name not in _INSTEAD:
         return None
     matches = (x for each, x in _INSTEAD.items() if any(fnmatch.fnmatchcase(name, part) for part in each.split()))
     within = (x for module, x in _INSTEAD_IN.items() if f"{owner}.".startswith(f"fanin.{module}."))
@@ -83,7 +86,7 @@ def attribute(module: str, name: str) -> Any:
         return top[name]
     if path := sys.modules.get(f"{module}.{name}"):
         return path
-    raise AttributeError(_complaint(module, name) or f"module {module!r} has no attribute {name!r}")
+    raise AttributeError(complaint(module, name) or f"module {module!r} has no attribute {name!r}")
 
 
 def also_at(module: str, *paths: str) -> Callable[[str], Any]:
@@ -98,8 +101,8 @@ class _Finder:
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> None:
         owner, _, last = name.rpartition(".")
-        if owner.partition(".")[0] == "fanin" and (complaint := _complaint(owner, last)):
-            raise ModuleNotFoundError(complaint)  # with a `name`, Python would swap it for its own message
+        if owner.partition(".")[0] == "fanin" and (advice := complaint(owner, last)):
+            raise ModuleNotFoundError(advice)  # with a `name`, Python would swap it for its own message
 
 
 class _Absent:
@@ -109,7 +112,7 @@ class _Absent:
         self._name = name
 
     def __get__(self, instance: Any, owner: type | None = None) -> NoReturn:
-        raise AttributeError(_complaint("fanin.Graph", self._name))
+        raise AttributeError(complaint("fanin.Graph", self._name))
 
 
 # Descriptors, since a `__getattr__` would slow every attribute of a graph, and hide the errors of its properties.

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from fanin import dgl_names
 from fanin.errors import InvalidArgument
 from fanin.ir import Node, build
 from fanin.ir.reducers import REDUCERS
@@ -193,7 +194,7 @@ _BUILTINS |= {
 
 def __getattr__(name: str) -> Callable[..., Any]:
     if name not in _BUILTINS:
-        raise AttributeError(f"fanin.fn has no built-in {name!r}")
+        raise AttributeError(dgl_names.complaint(__name__, name) or f"fanin.fn has no built-in {name!r}")
     return _BUILTINS[name]
 
 

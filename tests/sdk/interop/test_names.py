@@ -76,11 +76,31 @@ def test_what_is_offered_is_in_the_module_that_defines_it_in_dgl(dgl, path):
         "import fanin.random, fanin.batch; fanin.random.seed(0); fanin.batch([fanin.convert.graph(([0], [1]))])",
         "from fanin.transforms.functional import add_self_loop; from fanin.transforms import knn_graph, DropEdge",
         "import fanin.dataloading.dataloader; fanin.dataloading.dataloader.GraphDataLoader",
+        "from fanin.function.message import copy_u, u_mul_e; from fanin.function.reducer import mean",
+        "from fanin.ops.edge_softmax import edge_softmax; import fanin.ops.spmm; assert callable(fanin.ops.gather_mm)",
+        "from fanin._ffi.base import DGLError",
         "import sys; sys.modules['torch'] = None; import fanin; fanin.data.utils.load_graphs, fanin.data.DGLDataset",
     ],
 )
 def test_a_path_may_be_a_programs_first_import(statement):
     subprocess.run([sys.executable, "-c", statement], check=True)
+
+
+@pytest.mark.parametrize(
+    ("path", "name", "advice"),
+    [
+        ("data.utils", "_get_dgl_url", "whole URL"),
+        ("data.dgl_dataset", "DGLBuiltinDataset", "subclass fanin.data.DGLDataset"),
+        ("dataloading", "GraphCollator", "GraphDataLoader"),
+        ("function", "BuiltinFunction", "fanin.fn.Message"),
+        ("function.base", "BuiltinFunction", "fanin.fn.Message"),
+    ],
+)
+def test_the_advice_suits_the_name(path, name, advice):
+    with pytest.raises(ImportError, match=advice):
+        exec(f"from fanin.{path} import {name}")
+    with pytest.raises(AttributeError, match=advice):
+        getattr(importlib.import_module(f"fanin.{path}"), name)
 
 
 def test_the_advice_names_only_what_exists():

@@ -6,7 +6,10 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
+from fanin import dgl_names
 from fanin.data import utils
+
+__getattr__ = dgl_names.also_at(__name__)
 
 
 class DGLDataset:

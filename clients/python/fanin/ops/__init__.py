@@ -7,6 +7,7 @@ is an edge's source, `e` the edge itself and `v` its destination. Torch tensors 
 from collections.abc import Callable
 from typing import Any
 
+from fanin import dgl_names
 from fanin.ops.graph import edge_softmax, gsddmm, gspmm
 from fanin.ops.matmul import gather_mm, segment_mm
 from fanin.ops.named import NAMED_FORMS
@@ -27,6 +28,7 @@ __all__ = [
     "segment_softmax",
 ]
 __all__ += NAMED_FORMS
+dgl_names.also_at(__name__, "edge_softmax", "gather_mm", "sddmm", "spmm")
 
 
 def __getattr__(name: str) -> Callable[..., Any]:
