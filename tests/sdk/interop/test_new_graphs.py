@@ -219,6 +219,48 @@ def test_a_copy_has_its_own_attributes_and_the_same_class(twin_of):
     assert fanin.batch([Tree("C"), Tree("CC")]).ndata["x"].tolist() == [1] * 4
 
 
+@pytest.mark.parametrize(
+    "edit", ["add_self_loop(g)", "remove_self_loop(g)", "remove_nodes(g, [0])", "AddSelfLoop()(g)", "DropNode()(g)"]
+)
+def test_an_edited_copy_keeps_the_attributes_as_in_dgl(dgl, edit):
+    for lib in (dgl, fanin):
+        g = lib.graph(([0, 1], [1, 1]))
+        g.label, g.name = 3, "ethane"
+
+        edited = eval(f"lib.{edit}", {"lib": lib, "g": g})
+
+        assert (edited.label, edited.name, pickle.loads(pickle.dumps(edited)).name) == (3, "ethane", "ethane")
+
+
+def test_a_stored_graph_cannot_be_given_a_name(engine):
+    g = engine.create_graph(([0], [1]), name="kept")
+
+    for handle in (g, g.local_var(), engine.create_graph(([0], [1]))):
+        with pytest.raises(AttributeError, match="keeps its name"):
+            handle.name = "other"
+
+
+def test_a_merged_edge_says_whose_rows_it_has(dgl):
+    ours, theirs = (lib.ToSimple()(lib.graph(([1, 0, 1], [2, 1, 2]))) for lib in (fanin, dgl))
+
+    assert plain(ours) == plain(theirs) and ours.edata[fanin.EID].tolist() == [1, 0]
+
+
+def test_a_cross_reducer_that_cannot_be_traced_runs_eagerly(dgl):
+    def spread(results):
+        return torch.stack(results, 0).std(0)
+
+    def run(lib, reducer):
+        h = lib.heterograph({("u", "a", "u"): ([0, 1], [1, 0]), ("u", "b", "u"): ([0, 1], [0, 1])})
+        h.ndata["x"] = x = torch.tensor([1.0, 3.0], requires_grad=True)
+        h.multi_update_all(dict.fromkeys("ab", (lib.function.copy_u("x", "m"), lib.function.sum("m", "h"))), reducer)
+        return h.ndata["h"], torch.autograd.grad(h.ndata["h"].sum(), x)
+
+    torch.testing.assert_close(run(fanin, fanin.eager(spread)), run(dgl, spread))
+    with pytest.raises(fanin.InvalidArgument, match="Wrap it in fanin.eager"):
+        run(fanin, spread)
+
+
 @pytest.mark.parametrize("name", ["sum", "mean", "max", "min"])
 def test_a_built_in_or_its_name_is_a_cross_reducer(name):
     h, builtin = random_names_for(fanin, 0)["h"], getattr(fn, name)

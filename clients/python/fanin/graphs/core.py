@@ -103,18 +103,29 @@ class GraphCore(Resident):
         """Its settings, and the attributes that the user has given it."""
         return {name: x for name, x in vars(self).items() if name not in _BINDING}
 
+    def _with_attributes_of(self, g: "GraphCore") -> Self:
+        """For an edited copy of `g`, which has batch sizes of its own."""
+        vars(self).update({name: x for name, x in g._extras().items() if name != "_sizes"})
+        return self
+
     def _call_form(self) -> Hashable:
         return self.types.form, self.id_dtype
 
     @property
     def name(self) -> str | None:
-        """The name that it is stored under, or None if it has none.
+        """The name that it is stored under, or None. A graph from `fanin.graph` can be given one, as a mere label.
 
         Examples:
             >>> fanin.connect().create_graph(([0], [1]), name="toy").name
             'toy'
         """
-        return self.ref.name if commands.is_named(self.ref.name) else None
+        return vars(self).get("name", self.ref.name if commands.is_named(self.ref.name) else None)
+
+    @name.setter
+    def name(self, label: str | None) -> None:
+        if self.home.own is None or (not self._draft and commands.is_named(self.ref.name)):
+            raise AttributeError("a stored graph keeps its name; use another attribute for a label")
+        vars(self)["name"] = label
 
     def info(self) -> Document:
         """A dict of its counts, fields, programs, version, device and bytes, as the engine has them now.

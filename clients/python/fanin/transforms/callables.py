@@ -221,7 +221,7 @@ class DropEdge(BaseTransform):
         for etype, (src, _) in found.edges.items():
             found.keep_edges(etype, kept := np.flatnonzero(~drawing.coins(self.p, len(src))))
             found.shrink_batch(etype, kept)
-        return _in_place_of(g, host_graph.like(g, found))
+        return host_graph.like(g, found)._with_attributes_of(g)
 
 
 class DropNode(BaseTransform):
@@ -241,7 +241,7 @@ class DropNode(BaseTransform):
     def __call__(self, g: G) -> G:
         reader = cutting.reader_of("DropNode", g)
         kept = {ntype: np.flatnonzero(~drawing.coins(self.p, reader.count(ntype))) for ntype in g.types.nodes}
-        return _in_place_of(g, subgraphs.with_only(reader, kept, store_ids=False))
+        return subgraphs.with_only(reader, kept, store_ids=False)
 
 
 def _within_one_type(transform: BaseTransform, g: GraphCore) -> list[EdgeType]:
@@ -254,9 +254,3 @@ def _to_extend(transform: BaseTransform, g: GraphCore) -> HostGraph:
     found = host_graph.read(cutting.reader_of(type(transform).__name__, g).graph)
     found.batch_sizes, found.node_order = {}, ()
     return found
-
-
-def _in_place_of(g: GraphCore, result: G) -> G:
-    """With the attributes of `g`, as a clone would have them."""
-    vars(result).update({name: x for name, x in g._extras().items() if name != "_sizes"})
-    return result

@@ -144,7 +144,7 @@ def add_self_loop(
         if isinstance(fill_data, str):
             names = [name for name in fields if command.filled is None or name in command.filled]
             fields.update({name: _with_aggregates(g, etype, name, fill_data) for name in names})
-        return result
+        return result._with_attributes_of(g)
 
 
 @opaque

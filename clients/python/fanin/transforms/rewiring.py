@@ -43,7 +43,7 @@ def remove_self_loop(g: G, etype: Relation = None) -> G:
     kept = np.flatnonzero(np.not_equal(*found.edges[relation]))
     found.keep_edges(relation, kept)
     found.shrink_batch(relation, kept)
-    return host_graph.like(g, found)
+    return host_graph.like(g, found)._with_attributes_of(g)
 
 
 @opaque
@@ -112,8 +112,8 @@ def to_simple(
         writeback_mapping: Also return the new id of each old edge; with several relations, as a dict.
         copy_ndata: Whether to keep the node fields.
         copy_edata: Whether to keep the edge fields.
-        aggregator: What a merged edge gets of its rows: `arbitrary` is that of the lowest id, or else `sum` or `mean`.
-            Sums of integers are exact, and their means are floats.
+        aggregator: What a merged edge gets of its rows: `arbitrary` is that of the lowest id, which `fanin.EID` then
+            holds, or else `sum` or `mean`. Sums of integers are exact, and their means are floats.
 
     Returns:
         The graph, or `(graph, new_ids)`.
@@ -127,6 +127,8 @@ def to_simple(
     require_choice("to_simple: 'aggregator'", aggregator, ["arbitrary", "sum", "mean"])
     new_ids, old_fields = {}, dict(found.fields)
     for etype in found.edges:
+        if copy_edata and aggregator == "arbitrary":
+            found.fields[etype, EID] = np.arange(len(found.edges[etype][0]), dtype=found.id_dtype)
         merged = _merge_parallel(found, etype)
         for key, x in old_fields.items() if aggregator != "arbitrary" else ():
             if key[0] == etype:

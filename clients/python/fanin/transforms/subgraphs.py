@@ -78,7 +78,7 @@ def with_only(reader: FieldReader, nodes: cutting.Nodes, store_ids: bool) -> Any
     if g._sizes or g.batch_size > 1:
         rows: list[tuple[Frame, np.ndarray]] = [*nodes.items(), *((etype, each[2]) for etype, each in edges.items())]
         part.batch_sizes = {frame: arrays.sizes_after(g.batch_sizes(frame), kept) for frame, kept in rows}
-    return host_graph.like(g, part)
+    return host_graph.like(g, part)._with_attributes_of(g)
 
 
 @opaque

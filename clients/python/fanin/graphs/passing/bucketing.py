@@ -21,7 +21,7 @@ class Eager(Traceable):
     function is called once for each in-degree, as in DGL. It also works as a decorator.
 
     Args:
-        function: A function of `edges` or `nodes`, as for `Graph.update_all`.
+        function: A function of `edges` or `nodes`, as for `Graph.update_all`, or a cross reducer.
 
     Examples:
         >>> g = fanin.connect().create_graph(([0, 0, 1], [1, 2, 2]))

@@ -179,11 +179,13 @@ def _message(block: Block, message: fn.Message) -> Value:
 CROSS_REDUCERS = ("sum", "mean", "max", "min", "stack")
 
 
-def across_relations(parts: Sequence[tuple[Block, Value]], reducer: Any) -> Value:
+def across_relations(call: Call, ntype: str, parts: Sequence[tuple[Block, Value]], reducer: Any) -> Value:
     """Combines each relation's result for one node type."""
     rows = [x for _, x in parts]
+    if isinstance(reducer, Eager):
+        return call.rows(reducer(list(call.fetch(rows))), "the result of 'cross_reducer'", call.domain(ntype))
     if callable(reducer):
-        combined = trace(reducer, "Use torch calls that work on lazy Values", rows)
+        combined = trace(reducer, _ADVICE, rows)
         if not isinstance(combined, Value):
             raise InvalidArgument(
                 f"multi_update_all: 'cross_reducer' returned {quote(combined)}; return a value by node"

@@ -111,7 +111,7 @@ def multi_update_all(
         for name, x in _reduce(call, block, functions.send(call, block, given[0]), *given[1:]).items():
             results.setdefault(etype[2], {}).setdefault(name, []).append((block, x))
     for ntype, by_name in results.items():
-        combined = {name: functions.across_relations(parts, cross_reducer) for name, parts in by_name.items()}
+        combined = {name: functions.across_relations(call, ntype, x, cross_reducer) for name, x in by_name.items()}
         if apply_node_func is not None:
             fields = layered(combined, call.fields(ntype))
             combined |= functions.apply(call, ntype, fields, None, apply_node_func)
