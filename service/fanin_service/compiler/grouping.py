@@ -20,7 +20,7 @@ def _sum_each_group_first(facts: Facts, node: Node) -> Node | None:
     (x, weights, types), scales = product.args, [arg for arg in message.args if arg is not product]
     if message is not product:
         scale = scales[0].args[0] if scales[0].op == "expand" else scales[0]  # as the gradient of a dot product is
-        if scale.shape not in ((), (1,)):
+        if scale.shape not in ((), (1,)) or message.shape != product.shape:
             return None
         x = build.apply("mul", x, scale)
     if not (sums := _by_group(x, relation, types, side)):

@@ -18,6 +18,7 @@ algebra, hoisting, lowering = Rules(), Rules(), Rules()
 _WIDE = 32  # numbers in a row
 _VECTOR = 8  # numbers, from which a row repays vector instructions
 _FEW_SLICES = 8  # that one kernel can add up
+_SLICED_STEPS = 128  # in all the slices, each of which repeats the code that leads to it
 _FREE_STEPS = 2  # on one gathered row. They hide behind its load, and hoisting them would add a pass.
 
 
@@ -139,6 +140,8 @@ def _add_a_few_slices(facts: Facts, node: Node) -> Node | None:
     (x,), axes = node.args, node.attrs["axes"]
     if not _is_strided_sum(facts, node) or len(axes) > 1 or (size := x.shape[axes[0]]) > _FEW_SLICES:
         return None
+    if size * len(postorder([x], lambda each: [arg for arg in each.args if arg in facts.walked])) > _SLICED_STEPS:
+        return None
     return build.add_all([build.slice_axis(x, axes[0], at, at + 1) for at in range(size)])
 
 
@@ -156,7 +159,7 @@ def _sum_the_edges_first(facts: Facts, node: Node) -> Node | None:
 
 
 def _is_strided_sum(facts: Facts, node: Node) -> bool:
-    if node.op != "sum" or node.dtype in dtypes.HALVES:
+    if node.op != "sum" or node.dtype not in ("float32", "float64"):
         return False
     is_edge_work = node.args[0] in facts.walked and node.args[0] not in facts.node_work
     return is_edge_work and math.prod(node.shape[min(node.attrs["axes"]) :]) >= _VECTOR

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 
-from fanin.ir import Node, build, functions, make
+from fanin.ir import Node, build, dtypes, functions, make
 from fanin.ir.node import Shape
 from fanin.ir.rules import resize
 from fanin_service.compiler.lowering import tensor_args
@@ -83,6 +83,8 @@ def _split_at_a_join(facts: Facts, node: Node) -> Node | None:
         return None
     axis = join.attrs["axis"]
     if node.op == "sum" and axis in node.attrs["axes"]:
+        if node.dtype not in dtypes.FLOATS:  # `add_all` would promote them, and no later pass undoes that
+            return None
         return build.add_all([build.sum_axes(part, node.attrs["axes"]) for part in join.args])
 
     def piece(begin: int, end: int) -> Node:

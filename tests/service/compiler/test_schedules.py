@@ -111,6 +111,44 @@ def test_a_sum_over_a_leading_axis_is_right_however_it_is_moved(device, rows, re
     assert sums_edges_first == (rows > 8 and reducer != "max")
 
 
+def test_a_typed_product_of_one_column_is_broadcast_before_it_is_summed():
+    x, y, matrices = given = leaves((NODES, 6), (NODES, 5), (3, 6, 1))
+    (src, dst), types = edges(), torch.arange(EDGES) % 3
+    (target := CpuTarget()).groups_from_edges = 0
+    column = torch.einsum("ei,eio->eo", x[src], matrices[types])
+    expected = (column * y[dst]).sum(1), x.new_zeros(NODES, 5).index_add(0, dst, column.expand(-1, 5))
+
+    with Client(Engine(target)) as client:
+        g = client.create_graph((src, dst), num_nodes=NODES)
+        product, own = (
+            ops.gather_mm(ops.copy_u(g, fanin.value(x)), matrices, idx_b=types),
+            ops.copy_v(g, fanin.value(y)),
+        )
+
+        torch.testing.assert_close(ops.copy_e_sum(g, product * torch.ones_like(own)).torch(), expected[1])
+        scores = (product * own).sum(1).torch()
+        torch.testing.assert_close(with_gradients(scores, given), with_gradients(expected[0], given))
+
+
+def test_integers_are_summed_exactly_over_a_leading_axis_and_over_a_join(device):
+    (src, dst), x = edges(), 2**55 + torch.arange(NODES * 3 * 8).view(NODES, 3, 8)
+    g = device.create_graph((src, dst), num_nodes=NODES)
+    sent, own = ops.copy_u(g, fanin.value(x)), ops.copy_v(g, fanin.value(x))
+
+    assert torch.equal((sent + own).long().sum(1).torch().cpu(), (x[src] + x[dst]).sum(1))
+    assert torch.equal(torch.cat([sent, own], 2).sum(2).torch().cpu(), (x[src] + x[dst]).sum(2))
+
+
+def test_nested_sums_over_a_leading_axis_do_not_multiply_the_code():
+    g, (x, w) = fanin.graph(edges(), num_nodes=NODES), leaves((NODES, 8, 8), (EDGES, 8, 1))
+    messages, sizes = ops.u_mul_e(g, fanin.value(x), w), []
+    for _ in range(4):
+        messages = (messages - messages.mean(1, keepdims=True)).tanh()
+        sizes.append(len(ops.copy_e_sum(g, messages).explain("source", backward=True)))
+
+    assert sizes[-1] < 3 * sizes[0], sizes
+
+
 @has_fma
 @pytest.mark.parametrize("instructions", ["avx2", host_instruction_set()])
 @pytest.mark.parametrize(
