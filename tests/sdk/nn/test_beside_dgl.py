@@ -137,6 +137,75 @@ def test_edge_conv_keeps_the_running_statistics_of_any_batch_norm(agree, options
     agree(make, "graph", leaf(9, 6), calls=3)
 
 
+@pytest.mark.parametrize("change", ["train", "eval", "replace"])
+def test_dropout_follows_its_own_module_and_not_the_layer(agree, change):
+    def changed(layer, name):
+        layer.train(change != "train")
+        if change == "replace":
+            setattr(layer, name, torch.nn.Identity())
+        else:
+            getattr(layer, name).train(change == "train")
+        return layer
+
+    x = leaf(9, 6)
+
+    agree(lambda nn: changed(nn.APPNPConv(2, 0.1, 0.5), "edge_drop"), "graph", x)
+    agree(lambda nn: changed(nn.GATConv(6, 4, 2, 0, 0.5, **ALLOW), "attn_drop"), "graph", x)
+    agree(lambda nn: changed(nn.EdgeGATConv(6, 3, 4, 2, 0, 0.5, **ALLOW), "attn_drop"), "graph", x, leaf(30, 3))
+
+
+def test_edge_conv_takes_a_batch_norm_whose_statistics_were_removed(agree):
+    def make(nn):
+        layer = nn.EdgeConv(6, 4, True, True)
+        layer.bn.running_mean = layer.bn.running_var = None
+        return layer
+
+    agree(make, "graph", leaf(9, 6))
+
+
+def test_a_node_with_no_edges_is_left_out_of_edge_convs_statistics(dgl, dgl_nn):
+    layers, x = pair(lambda nn: nn.EdgeConv(6, 4, True, True), dgl_nn), torch.randn(9, 6)
+    x[-1] = torch.nan
+
+    found = [
+        (layer(graph_of(library, "graph"), x), layer.state_dict())
+        for layer, library in zip(layers, (dgl, fanin), strict=True)
+    ]
+
+    torch.testing.assert_close(*found, **CLOSE)
+
+
+def test_a_gated_layer_may_have_no_biases_or_no_input(agree):
+    def without_biases(nn):
+        layer = nn.GatedGraphConv(6, 8, 2, 3)
+        layer.linears[1].bias = None
+        return layer
+
+    agree(without_biases, "graph", leaf(9, 6), torch.arange(30) % 3)
+    agree(lambda nn: nn.GatedGraphConv(0, 8, 2, 3), "graph", leaf(9, 0), torch.arange(30) % 3)
+
+
+@pytest.mark.filterwarnings("ignore:torch.ao.quantization", "ignore:torch.quantize_per_tensor")
+def test_set2set_runs_with_a_quantised_lstm(dgl, dgl_nn):
+    layers, x = pair(lambda nn: nn.Set2Set(6, 2, 1), dgl_nn), torch.randn(15, 6)
+
+    found = [
+        torch.ao.quantization.quantize_dynamic(layer)(graph_of(library, "batch"), x)
+        for layer, library in zip(layers, (dgl, fanin), strict=True)
+    ]
+
+    torch.testing.assert_close(*found, **CLOSE)
+
+
+def test_the_tables_by_type_may_be_parametrised(dgl_nn):
+    layers = pair(lambda nn: nn.HeteroEmbedding({"user": 3}, 4), dgl_nn)
+
+    for layer in layers:
+        torch.nn.utils.parametrize.register_parametrization(layer.embeds["user"], "weight", torch.nn.Tanh())
+
+    torch.testing.assert_close(*(layer.weight for layer in layers))
+
+
 def test_lambda_max_may_be_a_list_and_edge_types_may_be_floats(agree):
     agree(lambda nn: nn.ChebConv(6, 4, 3), "batch", leaf(15, 6), [1.5, 2, 1.2])
     agree(lambda nn: nn.GatedGraphConv(6, 8, 2, 3), "graph", leaf(9, 6), torch.arange(30.0) % 3)

@@ -43,6 +43,23 @@ def test_bad_input_is_refused_with_its_cause(message):
         REFUSED[message](fanin.graph(([0, 1], [1, 2])))
 
 
+@pytest.mark.parametrize(
+    ("layer", "settings", "inputs"),
+    [
+        (nn.GINEConv, (), [ones(2, 2)]),
+        (nn.RelGraphConv, (2, 2, 2), [TYPES]),
+        (nn.HGTConv, (2, 2, 1, 1, 2), [TYPES[[0] * 3], TYPES]),
+    ],
+)
+def test_a_message_method_that_dgl_would_call_is_not_ignored(layer, settings, inputs):
+    class Custom(layer):
+        def message(self, edges):
+            return {"m": edges.src["h"]}
+
+    with pytest.raises(fanin.InvalidArgument, match="Custom has a 'message' method.*override 'forward'"):
+        Custom(*settings)(fanin.graph(([0, 1], [1, 2])), ones(3, 2), *inputs)
+
+
 def test_a_type_with_no_module_is_named():
     with pytest.raises(KeyError, match="'item'.*only.*'user'"):
         nn.HeteroEmbedding({"user": 2}, 2)({"item": TYPES})

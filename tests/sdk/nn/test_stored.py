@@ -5,7 +5,7 @@ import torch
 
 import fanin
 from fanin import nn
-from tests.support.layers import CASES, CONVOLUTIONS, built, graph_of, inputs_for, results_of, run
+from tests.support.layers import ALLOW, CASES, CONVOLUTIONS, Case, built, graph_of, inputs_for, results_of, run
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 ON_NODES, ON_EDGES = ("x", "ntype"), ("weight", "edge", "wide", "etype")
@@ -86,6 +86,29 @@ def test_a_cache_from_training_is_not_deployed():
 
     torch.testing.assert_close(doubled, 2 * cached)
     assert torch.equal(layer(g, 2 * x), cached)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(lambda nn: nn.APPNPConv(2, 0.1, edge_drop=0.5)),
+        Case(lambda nn: nn.GATConv(6, 4, 2, attn_drop=0.5, **ALLOW), "weight"),
+        Case(lambda nn: nn.GATv2Conv(6, 4, 2, attn_drop=0.5, **ALLOW)),
+        Case(lambda nn: nn.EdgeGATConv(6, 3, 4, 2, attn_drop=0.5, **ALLOW), "edge"),
+    ],
+)
+def test_dropout_on_the_edges_is_computed_lazily_but_not_deployed(case):
+    g, layer = graph_of(fanin, "graph"), built(case, nn)
+    inputs = inputs_for(case, g)
+    with fanin.connect(device="cpu") as client:
+        copy, fields = stored(client, g, inputs)
+        torch.manual_seed(0)
+        out = layer(copy, *fields.values())
+
+        with pytest.raises(fanin.InvalidArgument, match=r"call model.eval\(\)"):
+            copy.deploy("model", out)
+        torch.manual_seed(0)
+        torch.testing.assert_close(out.torch(), layer(g, *inputs.values()), **CLOSE)
 
 
 def test_what_cannot_be_lazy_says_what_to_do():

@@ -10,7 +10,7 @@ from fanin import ops
 from fanin.graphs.passing.vertex import VertexProgram
 from fanin.handles import Graph
 from fanin.nn import fusing
-from fanin.nn.common import Activation, NeedsInEdges, ends, like
+from fanin.nn.common import Activation, NeedsInEdges, dropped, drops, ends, like
 from fanin.nn.fusing import through
 from fanin.utils import expand_as_pair
 
@@ -65,11 +65,12 @@ class _Attention(NeedsInEdges):
         out = self.activation(out) if self.activation else out
         return (out, *attention) if get_attention else out
 
-    def _dropout_mask(self, graph: Graph, own: Any) -> torch.Tensor | None:
+    def _dropout_mask(self, graph: Graph, own: Any) -> Any:
         """One number per edge and head, from torch's own generator."""
-        if not self.training or self.attn_drop.p == 0:
+        if not drops(self.attn_drop):
             return None
-        return self.attn_drop(next(self.parameters()).new_ones(graph.num_edges(), *own.shape[1:-1], self._heads, 1))
+        ones = next(self.parameters()).new_ones(graph.num_edges(), *own.shape[1:-1], self._heads, 1)
+        return dropped(self.attn_drop, ones, own)
 
 
 @fusing.one_program(feat="u", own="v", edge_weight="e")

@@ -17,6 +17,7 @@ from fanin.lazy import values
 from fanin.lazy.builder import Builder
 from fanin.lazy.call_cache import remembered
 from fanin.lazy.values import Value
+from fanin.protocol.commands import DROPOUT_MASK
 from fanin.torch_hooks import torch_modes
 from fanin.torch_hooks.dynamo import opaque
 from fanin.utils import expand_as_pair
@@ -52,6 +53,29 @@ def require_homogeneous(layer: torch.nn.Module, graph: Graph, feat: Any) -> None
 def require_at_least(label: str, count: Any, least: int) -> None:
     if not isinstance(count, numbers.Integral) or int(count) < least:
         raise InvalidArgument(f"{label} is {quote(count)}; pass an integer from {least} up")
+
+
+def require_no_message(layer: torch.nn.Module) -> None:
+    """For a layer whose `message` DGL calls. Ignoring a subclass's would quietly give a different model."""
+    if callable(getattr(type(layer), "message", None)):
+        raise InvalidArgument(
+            f"{type(layer).__name__} has a 'message' method, which the fused layer would not call; "
+            "override 'forward' too, and pass the method to update_all there"
+        )
+
+
+def drops(dropout: Any) -> bool:
+    """By its own mode and not the layer's, since Monte Carlo dropout trains it alone. It may have been replaced."""
+    return dropout.training and not isinstance(dropout, torch.nn.Identity) and getattr(dropout, "p", None) != 0
+
+
+def dropped(dropout: Any, on_edges: Any, feat: Any) -> Any:
+    """Beside lazy features the draw is labelled, so that `deploy` refuses it."""
+    out = dropout(on_edges)
+    if isinstance(out, Value) or not isinstance(feat, Value):
+        return out
+    builder = Builder()
+    return values.lazy(builder, builder.operand(out, DROPOUT_MASK))
 
 
 def degrees(count: Callable[..., Any], like: Any) -> Any:

@@ -13,7 +13,7 @@ from fanin.graphs.core import require_graph
 from fanin.handles import Graph
 from fanin.lazy.values import Value
 from fanin.nn import fusing
-from fanin.nn.common import Activation, NeedsInEdges, aggregate, degrees, ends
+from fanin.nn.common import Activation, NeedsInEdges, aggregate, degrees, ends, require_no_message
 from fanin.utils import expand_as_pair
 
 
@@ -78,6 +78,8 @@ class EdgeConv(NeedsInEdges):
             return True
         if not (fusing.is_plain(self.bn, nn.BatchNorm1d) and self.bn.affine and self.bn.track_running_stats):
             return False
+        if self.bn.running_mean is None:  # as test-time adaptation leaves it
+            return False
         return own.ndim == 2 and (not self.bn.training or (not isinstance(own, Value) and g.num_edges() > 1))
 
 
@@ -87,7 +89,7 @@ def _batch_norm(norm: nn.BatchNorm1d, g: Graph, sent: Any, kept: Any) -> tuple[t
     if norm.training:
         running, count = (mean, variance), g.num_edges()
         sent, kept = (x.to(torch.promote_types(x.dtype, torch.float32)) for x in (sent, kept))
-        mean = (degrees(g.in_degrees, kept).T @ kept - degrees(g.out_degrees, sent).T @ sent)[0] / count
+        mean = (_over_edges(g.in_degrees, kept) - _over_edges(g.out_degrees, sent)) / count
         variance = _squares(g, sent, kept, mean).sum(0) / count
         seen += 1
         rate = 1 / int(seen) if norm.momentum is None else norm.momentum
@@ -95,6 +97,12 @@ def _batch_norm(norm: nn.BatchNorm1d, g: Graph, sent: Any, kept: Any) -> tuple[t
             old.lerp_(new.detach().to(old.dtype), rate)
     scale = norm.weight * (variance + norm.eps).rsqrt()
     return scale.to(norm.weight.dtype), (norm.bias - mean * scale).to(norm.weight.dtype)
+
+
+def _over_edges(count: Callable[..., Any], x: torch.Tensor) -> torch.Tensor:
+    """The sum of one end's rows. A node with no edge takes no part, even if it is NaN."""
+    times = degrees(count, x)
+    return (x.where(times > 0, 0) * times).sum(0)
 
 
 @fusing.one_program(always=True, feat="u", own="v")
@@ -252,6 +260,7 @@ class GINEConv(nn.Module):
             >>> fanin.nn.GINEConv()(g, torch.tensor([1.0, 2.0, 4.0]), torch.tensor([10.0, -10.0]))
             tensor([ 1.,  2., 15.])
         """
+        require_no_message(self)
         sources, own = ends(graph, node_feat)
         leading, others = fusing.leading_layers(self.apply_func)
         h = _gine(graph, sources, own, edge_feat, 1 + self.eps, *leading)

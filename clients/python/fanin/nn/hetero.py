@@ -1,7 +1,7 @@
 """Layers that hold a module for each relation or node type of a heterograph."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -135,7 +135,7 @@ class HeteroEmbedding(nn.Module):
             >>> fanin.nn.HeteroEmbedding({"user": 10}, 4).weight["user"].shape
             torch.Size([10, 4])
         """
-        return {key: self.embeds[name].get_parameter("weight") for name, key in self.raw_keys.items()}
+        return {key: cast(nn.Embedding, self.embeds[name]).weight for name, key in self.raw_keys.items()}
 
     def reset_parameters(self) -> None:
         """Draw the tables again, by Glorot's uniform rule. Until then they are standard normal, as torch's are.

@@ -110,12 +110,11 @@ class SortPooling(nn.Module):
         sizes = torch.as_tensor(counts, device=feat.device)
         order = feat.detach().amax(1).argsort(descending=True, stable=True)
         order = order[torch.repeat_interleave(sizes, output_size=len(feat))[order].argsort(stable=True)]
-        places = torch.arange(self.k, device=feat.device)
-        is_real = places < sizes[:, None]
-        chosen = order[((sizes.cumsum(0) - sizes)[:, None] + places)[is_real]]
+        graphs, places = (torch.arange(self.k, device=feat.device) < sizes[:, None]).nonzero(as_tuple=True)
+        chosen = order[(sizes.cumsum(0) - sizes)[graphs] + places]
         # Only the rows that are kept need sorting.
         kept = feat.index_select(0, chosen).sort(1).values
-        return feat.new_zeros(len(sizes), self.k, feat.shape[1]).index_put((is_real,), kept).flatten(1)
+        return feat.new_zeros(len(sizes), self.k, feat.shape[1]).index_put((graphs, places), kept).flatten(1)
 
 
 class WeightAndSum(nn.Module):
@@ -231,7 +230,7 @@ class Set2Set(nn.Module):
             <fanin.Value float32[1 rows, 8], lazy>
         """
         sizes = _sizes(self, graph, feat)
-        out = self.lstm.all_weights[0][0].new_zeros(len(sizes), self.output_dim)
+        out = next(self.lstm.parameters(), feat).new_zeros(len(sizes), self.output_dim)  # a quantised one has none
         state: Any = (out.new_zeros(self.n_layers, len(sizes), self.input_dim),) * 2
         for _ in range(self.n_iters):
             query, state = self._step(out, state)

@@ -10,7 +10,15 @@ from fanin.errors import InvalidArgument
 from fanin.handles import Graph
 from fanin.lazy.values import Value
 from fanin.nn import fusing
-from fanin.nn.common import Activation, NeedsInEdges, normalised_sum, require_at_least, require_homogeneous
+from fanin.nn.common import (
+    Activation,
+    NeedsInEdges,
+    dropped,
+    drops,
+    normalised_sum,
+    require_at_least,
+    require_homogeneous,
+)
 from fanin.nn.convolution import EdgeWeightNorm
 from fanin.nn.fusing import through
 from fanin.ops.readout import broadcast_nodes
@@ -69,12 +77,13 @@ class APPNPConv(nn.Module):
         """
         require_homogeneous(self, graph, feat)
         weight, power = _normalised(graph, edge_weight), -0.5 if edge_weight is None else 0
-        drops = self.training and self.edge_drop.p > 0
-        if drops and weight is None:
+        is_dropped = drops(self.edge_drop)
+        if is_dropped and weight is None:
             weight = torch.ones(graph.num_edges(), dtype=_torch_dtype(feat), device=feat.device)
         h = feat
         for _ in range(self._k):  # a program for each step, so that any `k` compiles once
-            h = _restart(graph, h, feat, self.edge_drop(weight) if drops else weight, power, self._alpha)
+            kept = dropped(self.edge_drop, weight, feat) if is_dropped else weight
+            h = _restart(graph, h, feat, kept, power, self._alpha)
         return h
 
 

@@ -13,7 +13,7 @@ from fanin.graphs.core import require_graph
 from fanin.handles import Graph
 from fanin.lazy.values import Value
 from fanin.nn import fusing
-from fanin.nn.common import Activation, aggregate, require_at_least, require_homogeneous
+from fanin.nn.common import Activation, aggregate, require_at_least, require_homogeneous, require_no_message
 
 
 class TypedLinear(nn.Module):
@@ -215,6 +215,7 @@ class RelGraphConv(nn.Module):
             torch.Size([3, 4])
         """
         require_graph("RelGraphConv", "g", g)
+        require_no_message(self)
         own = None if self.loop_weight is None else feat if len(g.ntypes) == 1 else feat[: g.num_dst_nodes()]
         linear = as_setting(self.linear_r)
         if self.layer_norm_weight is None and fusing.fuses(g, feat, (self.loop_weight, self.h_bias)):
@@ -317,7 +318,7 @@ class GatedGraphConv(nn.Module):
         etypes = etypes if isinstance(etypes, Value) else torch.as_tensor(etypes)
         if etypes.dtype not in (torch.int32, torch.int64):  # DGL only compares them, so they come in any dtype
             etypes = etypes.long()
-        if all(fusing.is_plain(linear, nn.Linear) for linear in self.linears):
+        if all(fusing.is_plain(linear, nn.Linear) and linear.bias is not None for linear in self.linears):
             # Each bias is a last row of its matrix, which a column of ones meets.
             weights, biases = map(torch.stack, zip(*((each.weight, each.bias) for each in self.linears), strict=True))
             matrices = torch.cat([weights.mT, biases[:, None]], 1)
@@ -331,4 +332,5 @@ class GatedGraphConv(nn.Module):
 
 def _padded(x: Any, width: int, number: float) -> Any:
     missing = width - x.shape[1]
-    return torch.cat([x, torch.full_like(x[:, :1], number).expand(-1, missing)], 1) if missing else x
+    column = x[:, :1] if x.shape[1] else x.sum(1, keepdims=True)
+    return torch.cat([x, torch.full_like(column, number).expand(-1, missing)], 1) if missing else x

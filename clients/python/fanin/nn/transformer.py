@@ -9,7 +9,7 @@ from fanin import ops
 from fanin.handles import Graph
 from fanin.lazy.values import Value
 from fanin.nn import fusing
-from fanin.nn.common import ends, like
+from fanin.nn.common import ends, like, require_no_message
 from fanin.nn.relational import TypedLinear, as_setting, through_typed
 
 _SMALL = 2**22  # multiplications by the zeros beside one head's matrix, which take about as long as its own calls
@@ -88,6 +88,7 @@ class HGTConv(nn.Module):
             >>> fanin.nn.HGTConv(2, 4, 2, 2, 3).eval()(g, g.ndata["x"], g.ndata["kind"], g.edata["kind"]).shape
             (3, 8)
         """
+        require_no_message(self)
         ntype = like(x, ntype)
         (x, own), (ntype, own_type) = ends(g, x), ends(g, ntype)
         h = self._attend(g, self.linear_k(x, ntype), self.linear_q(own, own_type), self.linear_v(x, ntype), etype)
