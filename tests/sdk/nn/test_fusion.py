@@ -73,14 +73,14 @@ def test_a_layer_still_calls_the_parts_that_have_hooks(name):
     assert called == parts
 
 
-@pytest.mark.filterwarnings("error:Error detected in")
-def test_sort_pooling_compiles_with_its_backward_pass():
+def test_sort_pooling_compiles_with_its_backward_pass(recwarn):
     case, g = CASES["SortPooling"], graph_of(fanin, "batch")
     layer, inputs = built(case, nn), inputs_for(case, g)
 
     found = run(case, torch.compile(layer, backend="aot_eager"), g, inputs)
 
     torch.testing.assert_close(found, run(case, layer, g, inputs))
+    assert [each for each in recwarn if "Error detected" in str(each.message)] == []
 
 
 @pytest.mark.parametrize("name", CASES)
