@@ -159,6 +159,11 @@ def join(parts: Sequence[Array]) -> Array:
     return sys.modules["torch"].cat([to_torch(part) if isinstance(part, np.ndarray) else part for part in parts])
 
 
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The integers of some ranges, end to end."""
+    return np.arange(lengths.sum()) + (starts - (lengths.cumsum() - lengths)).repeat(lengths)
+
+
 def sizes_after(sizes: Sequence[int], kept: np.ndarray) -> list[int]:
     """The lengths of consecutive runs of rows, once only the sorted rows `kept` are left."""
     return np.diff(np.searchsorted(kept, np.cumsum(sizes)), prepend=0).tolist()

@@ -2,7 +2,8 @@
 
 import fnmatch
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from importlib.machinery import PathFinder
 from typing import Any, NoReturn
 
 _COPY_IT = "copy its source from DGL and change the imports"
@@ -86,7 +87,10 @@ def attribute(module: str, name: str) -> Any:
         return top[name]
     if path := sys.modules.get(f"{module}.{name}"):
         return path
-    raise AttributeError(complaint(module, name) or f"module {module!r} has no attribute {name!r}")
+    # Importing a real submodule asks for it here first, and matching the patterns would slow every start.
+    is_submodule = PathFinder.find_spec(f"{module}.{name}", vars(sys.modules[module]).get("__path__", []))
+    advice = None if is_submodule else complaint(module, name)
+    raise AttributeError(advice or f"module {module!r} has no attribute {name!r}")
 
 
 def also_at(module: str, *paths: str) -> Callable[[str], Any]:
@@ -96,13 +100,10 @@ def also_at(module: str, *paths: str) -> Callable[[str], Any]:
     return lambda name: attribute(module, name)
 
 
-class _Finder:
+def refuse_module(name: str) -> None:
     """`from m import x` drops the message of an AttributeError, but then looks for a module `m.x`."""
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> None:
-        owner, _, last = name.rpartition(".")
-        if owner.partition(".")[0] == "fanin" and (advice := complaint(owner, last)):
-            raise ModuleNotFoundError(advice)  # with a `name`, Python would swap it for its own message
+    if advice := complaint(*name.rpartition(".")[::2]):
+        raise ModuleNotFoundError(advice)  # with a `name`, Python would swap it for its own message
 
 
 class _Absent:
@@ -127,6 +128,3 @@ class AbsentMethods:
     """The methods of DGL's graph that are not offered."""
 
     vars().update({name: _Absent() for name in _METHODS.split()})
-
-
-sys.meta_path.append(_Finder())

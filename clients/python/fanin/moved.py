@@ -89,12 +89,14 @@ def attribute(old: str, name: str) -> Any:
 
 
 class _Finder:
-    """It comes after Python's own, so it is asked only for modules that do not exist."""
+    """It comes last, so it is asked only for modules that do not exist."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:
         package, _, old = name.partition(".")
-        new = _successor(old) if package == "fanin" else None
-        if new is None or importlib.util.find_spec(f"fanin.{new}") is None:
+        if package != "fanin":
+            return None
+        if (new := _successor(old)) is None or importlib.util.find_spec(f"fanin.{new}") is None:
+            dgl_names.refuse_module(name)
             return None
         return importlib.machinery.ModuleSpec(name, self, is_package="." not in old)  # type: ignore[arg-type]
 
@@ -105,4 +107,4 @@ class _Finder:
         vars(module)["__getattr__"] = lambda name: attribute(module.__name__.removeprefix("fanin."), name)
 
 
-sys.meta_path.insert(-1, _Finder())  # before that of `dgl_names`, which raises
+sys.meta_path.append(_Finder())

@@ -72,11 +72,8 @@ def _top_k(asked: Answer, k: int) -> Document:
     if period and period.as_of.size != 1 and len(nodes):
         raise InvalidArgument("with 'top_k', 'as_of' is one time for all the nodes; send a request for each time")
     if period and period.as_of.ndim:
-        as_of = period.as_of[0] if len(nodes) else np.array(0)
-        command, period = (
-            dataclasses.replace(command, as_of=np.array(as_of)),
-            dataclasses.replace(period, as_of=np.array(as_of)),
-        )
+        as_of = np.array(period.as_of[0] if len(nodes) else 0)
+        command, period = dataclasses.replace(command, as_of=as_of), dataclasses.replace(period, as_of=as_of)
     excluded = _excluded(asked, nodes, among, period)
     asked = Answer(asked.runner, asked.keeper, asked.lease, graph, dataclasses.replace(command, exclude=None))
     (sources,) = asked.rows(_SOURCES, nodes)

@@ -13,6 +13,7 @@ from fanin.dataloading.samplers import Sampler
 from fanin.errors import InvalidArgument, require_choice
 from fanin.graphs import host_graph, selections
 from fanin.graphs.field_views import Fields
+from fanin.graphs.graph_types import by_type
 from fanin.graphs.host_graph import HostGraph
 from fanin.handles import Graph
 from fanin.interop.dgl_rules import as_dgl_graph
@@ -169,7 +170,7 @@ def as_edge_prediction_sampler(
 
 
 def _by_relation(g: Graph, given: Any) -> dict[EdgeType, Any]:
-    return {g.types.relation(name): x for name, x in (given if isinstance(given, Mapping) else {None: given}).items()}
+    return by_type(given, g.types.relation)
 
 
 def _distinct(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,12 +1,13 @@
 """Declaring by hand that a graph is a batch. The sizes belong to the handle, and are not stored with the graph."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from fanin import arrays
 from fanin.errors import InvalidArgument, quote
 from fanin.graphs.core import GraphCore
 from fanin.graphs.field_views import FieldReader
+from fanin.graphs.graph_types import by_type
 from fanin.protocol.commands import Frame
 
 
@@ -45,8 +46,8 @@ def set_batch_num_edges(g: GraphCore, val: Any) -> None:
 
 def _set(g: GraphCore, name: str, given: Any, resolve: Callable[[Any], Frame]) -> None:
     reader, sizes = FieldReader(g), dict[Frame, list[int]]()
-    for key, each in (given if isinstance(given, Mapping) else {None: given}).items():
-        own = sizes[frame := resolve(key)] = arrays.as_ids(each, f"{name}: 'val'").tolist()
+    for frame, each in by_type(given, resolve).items():
+        own = sizes[frame] = arrays.as_ids(each, f"{name}: 'val'").tolist()
         if min(own, default=-1) < 0 or sum(own) != reader.count(frame):
             raise InvalidArgument(
                 f"{name}: {quote(own)} does not share out the {reader.count(frame)} rows of {quote(frame)}; "

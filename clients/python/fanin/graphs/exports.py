@@ -46,11 +46,7 @@ def to_networkx(
     edges = _attributes(g, types.relations, "edge_attrs", edge_attrs, edge_tags)
     if edge_tags and eid_attr in (edge_attrs or ()):
         raise InvalidArgument(f"to_networkx: {quote(eid_attr)} is both a field and 'eid_attr'; choose another name")
-    starts = dict(zip(types.nodes, np.cumsum([0, *found.num_nodes.values()]).tolist(), strict=False))
-    src, dst = (
-        np.concatenate([np.asarray(ends[i], np.int64) + starts[etype[2 * i]] for etype, ends in found.edges.items()])
-        for i in (0, 1)
-    )
+    src, dst = found.end_to_end()
     result.add_nodes_from(enumerate(nodes))
     result.add_edges_from(
         zip(src.tolist(), dst.tolist(), ({eid_attr: i} | x for i, x in enumerate(edges)), strict=True)

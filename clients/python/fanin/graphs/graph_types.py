@@ -6,7 +6,7 @@ by one, as in DGL. On any other graph the names are the same.
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from fanin.errors import InvalidArgument, NotFound, quote
@@ -133,3 +133,8 @@ class Types:
 def shared_types(nodes: tuple[Any, ...], relations: tuple[Any, ...], is_block: bool = False) -> Types:
     """Types never change, and every graph of a data set has the same."""
     return Types(nodes, relations, is_block)
+
+
+def by_type(given: Any, resolve: Callable[[Any], Any]) -> dict[Any, Any]:
+    """A dict by type, or what stands for the only type, with its keys resolved."""
+    return {resolve(key): x for key, x in (given if isinstance(given, Mapping) else {None: given}).items()}

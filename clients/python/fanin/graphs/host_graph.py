@@ -40,6 +40,15 @@ class HostGraph:
         """Those that an engine takes. Where only some frames have been given sizes, the handle holds them."""
         return self.batch_sizes if len(set(map(len, self.batch_sizes.values()))) == 1 else {}
 
+    def end_to_end(self) -> tuple[np.ndarray, np.ndarray]:
+        """All the relations' sources and destinations, with each node type numbered on from the one before."""
+        starts = dict(zip(self.num_nodes, np.cumsum([0, *self.num_nodes.values()]), strict=False))
+        src, dst = (
+            np.concatenate([np.asarray(ends[i], np.int64) + starts[etype[2 * i]] for etype, ends in self.edges.items()])
+            for i in (0, 1)
+        )
+        return src, dst
+
     def rows(self, frame: Frame, ids: Any) -> dict[str, Array]:
         """Some rows of each field of a node type or a relation."""
         return {name: x[ids] for (owner, name), x in self.fields.items() if owner == frame}

@@ -292,7 +292,7 @@ def _between(g: GraphCore, u: Any, v: Any, etype: Relation, label: str) -> list[
     order = np.lexsort((ids, codes))
     starts = np.searchsorted(codes, wanted, "left", order)
     counts = np.searchsorted(codes, wanted, "right", order) - starts
-    places = np.arange(counts.sum()) + (starts - (counts.cumsum() - counts)).repeat(counts)
+    places = arrays.ranges(starts, counts)
     return [src, dst, counts, ids[order[places]]]
 
 

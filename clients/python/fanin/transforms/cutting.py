@@ -3,7 +3,7 @@
 Only the chosen edges and rows are fetched, so a small part of a large graph is cheap.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from fanin.errors import InvalidArgument, quote
 from fanin.graphs import host_graph, selections, structure
 from fanin.graphs.core import GraphCore, require_graph
 from fanin.graphs.field_views import FieldReader
+from fanin.graphs.graph_types import by_type
 from fanin.graphs.host_graph import HostGraph
 from fanin.graphs.selections import Found
 from fanin.ir.rules import EdgeType
@@ -42,10 +43,6 @@ def chosen_nodes(reader: FieldReader, given: Any, label: str, may_repeat: bool =
         if not may_repeat and not np.diff(np.sort(chosen[ntype])).all():
             raise InvalidArgument(f"{label} names a node twice, in {quote(chosen[ntype].tolist())}; pass each once")
     return chosen
-
-
-def by_type(given: Any, resolve: Callable[[Any], Any]) -> dict[Any, Any]:
-    return {resolve(key): ids for key, ids in (given if isinstance(given, Mapping) else {None: given}).items()}
 
 
 def unmasked(reader: FieldReader, frame: Frame, given: Any, label: str) -> Any:

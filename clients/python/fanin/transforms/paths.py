@@ -45,7 +45,10 @@ def line_graph(g: G, backtracking: bool = True, shared: bool = False) -> G:
         gap[:, asked] = [np.searchsorted(codes[order], back[asked], side) for side in ("left", "right")]
     counts = np.stack([gap[0] - starts, stops - gap[1]], 1)
     check_count(int(counts.sum()), "line_graph: the number of edges")
-    first, second = ids.repeat(counts.sum(1)), order[_runs(np.stack([starts, gap[1]], 1).ravel(), counts.ravel())]
+    first, second = (
+        ids.repeat(counts.sum(1)),
+        order[arrays.ranges(np.stack([starts, gap[1]], 1).ravel(), counts.ravel())],
+    )
     if not backtracking:
         second = np.sort(structure.pair_codes(first, second)) & 0xFFFFFFFF
     result = HostGraph({HOMOGENEOUS: (first, second)}, {HOMOGENEOUS[0]: len(src)}, g.id_dtype)
@@ -78,7 +81,10 @@ def khop_graph(g: G, k: int, copy_ndata: bool = True) -> G:
     for is_useful in reversed(goes_on):
         useful = order[is_useful[order]]
         degrees = np.bincount(src[useful], minlength=count)
-        first, last = first.repeat(degrees[last]), dst[useful[_runs((degrees.cumsum() - degrees)[last], degrees[last])]]
+        first, last = (
+            first.repeat(degrees[last]),
+            dst[useful[arrays.ranges((degrees.cumsum() - degrees)[last], degrees[last])]],
+        )
     old, ntype = host_graph.with_nodes_of(g, {g.types.relation(): ()}, copy_ndata), HOMOGENEOUS[0]
     fields: host_graph.FieldArrays = {(ntype, name): x for (_, name), x in old.fields.items()}
     keys = dict(zip([ntype], old.keys.values(), strict=False))
@@ -89,8 +95,3 @@ def _edges(name: str, g: GraphCore) -> list[np.ndarray]:
     if not require_graph(name, "g", g).is_homogeneous:
         raise InvalidArgument(f"{name}: the graph must have one node type and one relation; see to_homogeneous")
     return structure.endpoints(g)
-
-
-def _runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The integers of some ranges, end to end."""
-    return np.arange(lengths.sum()) + (starts - (lengths.cumsum() - lengths)).repeat(lengths)

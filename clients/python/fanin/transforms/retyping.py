@@ -45,9 +45,7 @@ def to_homogeneous(
     """
     old = host_graph.read(require_graph("to_homogeneous", "G", G), ndata=bool(ndata), edata=bool(edata))
     nodes, edges = list(old.num_nodes.values()), [len(src) for src, _ in old.edges.values()]
-    starts = dict(zip(old.num_nodes, np.cumsum([0, *nodes]), strict=False))
-    src, dst = (np.concatenate([ends[i] + starts[etype[2 * i]] for etype, ends in old.edges.items()]) for i in (0, 1))
-    new = HostGraph({HOMOGENEOUS: (src, dst)}, {HOMOGENEOUS[0]: sum(nodes)}, old.id_dtype)
+    new = HostGraph({HOMOGENEOUS: old.end_to_end()}, {HOMOGENEOUS[0]: sum(nodes)}, old.id_dtype)
     kinds: list[tuple[Frame, list[Any], list[int], Any, str, str]] = [
         (HOMOGENEOUS[0], list(old.num_nodes), nodes, ndata, NID, NTYPE),
         (HOMOGENEOUS, list(old.edges), edges, edata, EID, ETYPE),

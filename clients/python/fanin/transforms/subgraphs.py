@@ -17,7 +17,7 @@ from fanin.errors import InvalidArgument, quote
 from fanin.graphs import host_graph, selections, structure
 from fanin.graphs.core import G, GraphCore, require_graph
 from fanin.graphs.field_views import FieldReader
-from fanin.graphs.graph_types import Relation
+from fanin.graphs.graph_types import Relation, by_type
 from fanin.protocol.commands import Frame
 from fanin.torch_hooks.dynamo import opaque
 from fanin.transforms import cutting
@@ -102,7 +102,7 @@ def edge_subgraph(
     """
     reader, label = cutting.reader_of("edge_subgraph", graph), "edge_subgraph: 'edges'"
     chosen = dict.fromkeys(graph.types.relations, [NONE] * 3)
-    for etype, given in cutting.by_type(edges, graph.types.relation).items():
+    for etype, given in by_type(edges, graph.types.relation).items():
         chosen[etype] = selections.edges(reader, etype, cutting.unmasked(reader, etype, given, label), label)
     nodes = cutting.ends_of(graph.types.nodes, chosen) if relabel_nodes else {}
     return to(host_graph.like(graph, cutting.cut(reader, chosen, nodes, store_ids)), output_device)
